@@ -1,0 +1,1 @@
+"""Fit continuous-time stochastic models that are declared symbolically."""

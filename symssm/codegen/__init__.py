@@ -1,0 +1,1 @@
+"""Expressions in, the text of a numba module out. Imported only on a cache miss."""

@@ -1,0 +1,1 @@
+"""Nonlinear SDEs driven by fractional Brownian motion."""

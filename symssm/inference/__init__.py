@@ -1,0 +1,1 @@
+"""The optimiser and the intervals, written once for any likelihood."""

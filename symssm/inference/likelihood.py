@@ -1,0 +1,95 @@
+"""What every family's likelihood offers to users and to the optimiser."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.errors import ModelError
+from symssm.spec.description import Spec
+from symssm.spec.values import parameter_values
+
+if TYPE_CHECKING:
+    from symssm.data.dataset import Dataset
+
+
+class Evaluation(NamedTuple):
+    """A log-likelihood with its derivatives in all of the model's parameters.
+
+    At order 2 the curvature is minus the exact Hessian. At order 1 it is a positive semi-definite
+    stand-in, such as the Fisher information. Derivatives beyond the order asked for are empty.
+    """
+
+    value: float
+    score: Floats = np.empty(0)
+    curvature: Floats = np.empty((0, 0))
+
+
+INVALID = Evaluation(-np.inf)
+
+
+class Likelihood(ABC):
+    """The log-likelihood of one data set, as a function of the free parameters."""
+
+    method: str
+    nobs: int
+
+    def __init__(self, spec: Spec, data: Dataset, fixed: Mapping[str, float]) -> None:
+        self.spec, self.data, self.fixed = spec, data, dict(fixed)
+        self.parameters = tuple(name for name in spec.names if name not in fixed)
+        self.free = np.array([name not in fixed for name in spec.names], dtype=bool)
+        self.lower = np.array([parameter.min for parameter in spec.free], dtype=float)
+        self.upper = np.array([parameter.max for parameter in spec.free], dtype=float)
+
+    @abstractmethod
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        """The evaluation at all of the model's parameters, fixed ones included, or INVALID."""
+
+    @abstractmethod
+    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
+        """Start values from the data, the most promising first, that keep the known values.
+
+        The same data give the same guesses. A likelihood with one maximum needs to yield only one.
+        """
+
+    def pilots(self) -> Iterator[Likelihood]:
+        """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
+        return iter(())
+
+    def loglik(self, theta: Any) -> float:
+        """The log-likelihood at a mapping or an array of parameters; -inf if they are invalid."""
+        return self._at(theta, 0).value
+
+    def score(self, theta: Any) -> Floats:
+        """The gradient of `loglik`; NaN where that is -inf."""
+        found = self._at(theta, 1)
+        return found.score[self.free] if found.value > -np.inf else np.full(len(self.parameters), np.nan)
+
+    def hessian(self, theta: Any) -> Floats:
+        """The matrix of second derivatives of `loglik`; NaN where that is -inf."""
+        found = self._at(theta, 2)
+        if found.value > -np.inf:
+            return -found.curvature[np.ix_(self.free, self.free)]
+        return np.full((len(self.parameters),) * 2, np.nan)
+
+    def complete(self, theta: Any) -> Floats:
+        """All of the model's parameters, from a mapping or an array that may leave out fixed ones."""
+        names = self.spec.names
+        if not hasattr(theta, "keys"):
+            given = np.atleast_1d(np.asarray(theta, dtype=float))
+            if given.shape not in ((len(names),), (len(self.parameters),)):
+                raise ModelError(
+                    f"theta has {given.size} values, but the parameters are {', '.join(self.parameters)}."
+                )
+            theta = dict(zip(names if len(given) == len(names) else self.parameters, given, strict=True))
+        return parameter_values(self.spec, {**theta, **self.fixed})
+
+    def _at(self, theta: Any, order: int) -> Evaluation:
+        values = self.complete(theta)
+        if not np.all(np.isfinite(values) & (self.lower <= values) & (values <= self.upper)):
+            return INVALID
+        return self.evaluate(values, order)

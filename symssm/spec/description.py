@@ -1,0 +1,86 @@
+"""One plain description for every model, however it was declared.
+
+Expressions are text in the grammar of model files, so a description can be hashed, saved and
+pickled without sympy.
+"""
+
+import hashlib
+import math
+import unicodedata
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+Loadings = tuple[tuple[str, str], ...]  # (a noise's name, its coefficient)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    min: float = -math.inf
+    max: float = math.inf
+    start: float | None = None
+    value: float | None = None  # set when the model itself fixes it
+
+
+@dataclass(frozen=True)
+class State:
+    """d(name) = drift * dt + the sum of coefficient * noise."""
+
+    name: str
+    drift: str
+    noise: Loadings = ()
+
+
+@dataclass(frozen=True)
+class Output:
+    """name = mean + the sum of coefficient * standard normal. Without noise it is seen exactly."""
+
+    name: str
+    mean: str
+    noise: Loadings = ()
+
+
+@dataclass(frozen=True)
+class Start:
+    """A state's declared law at the start. A given value is "normal" with an sd of 0."""
+
+    state: str
+    kind: Literal["normal", "diffuse", "stationary"]
+    mean: str = "0"
+    sd: str = "0"
+
+
+@dataclass(frozen=True)
+class Spec:
+    family: Literal["linear", "fractional"]
+    states: tuple[State, ...]
+    outputs: tuple[Output, ...]
+    parameters: tuple[Parameter, ...]
+    starts: tuple[Start, ...] = ()
+    definitions: tuple[tuple[str, str], ...] = ()  # (name, expression), each after those it uses
+    inputs: tuple[str, ...] = ()  # ends with "t" if the equations use the time
+    hold: Literal["step", "linear"] = "step"
+    hurst: tuple[tuple[str, str], ...] = ()  # (noise, a number or a parameter), fractional family
+    epsilon: str = "1"  # multiplies every noise, fractional family
+    ito: bool = True
+
+    @cached_property
+    def free(self) -> tuple[Parameter, ...]:
+        return tuple(parameter for parameter in self.parameters if parameter.value is None)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The free parameters, in the order of every array of their values."""
+        return tuple(parameter.name for parameter in self.free)
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that generated code and checks depend on, which start values are not."""
+        parameters = tuple(replace(parameter, start=None) for parameter in self.parameters)
+        return hashlib.sha256(repr(replace(self, parameters=parameters)).encode()).hexdigest()[:20]
+
+    def spelling(self, name: str) -> str:
+        """The declared spelling of a parameter's name: the micro sign and the Greek mu are one letter."""
+        declared = {unicodedata.normalize("NFKC", each.name): each.name for each in self.parameters}
+        return declared.get(unicodedata.normalize("NFKC", name), name)

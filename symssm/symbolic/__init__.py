@@ -1,0 +1,1 @@
+"""Coefficients and checks in sympy. Imported only on a cache miss, or for a check."""

@@ -1,0 +1,1 @@
+"""The jinja2 sources of the generated modules."""
