@@ -1,1 +1,28 @@
 """Fit continuous-time stochastic models that are declared symbolically."""
+
+import importlib
+from typing import Any
+
+# Each name's module is imported on first use, so that the command starts quickly.
+_HOMES = {
+    "DataError": "errors",
+    "Fit": "fit",
+    "FractionalModel": "model",
+    "LinearModel": "model",
+    "Model": "model",
+    "ModelError": "errors",
+    "load": "model",
+    "loads": "model",
+}
+__all__ = [*_HOMES]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'symssm' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"symssm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.errors import ModelError
+from symssm.errors import DataError, ModelError
 from symssm.spec.description import Spec
 from symssm.spec.values import parameter_values
 
 if TYPE_CHECKING:
     from symssm.data.dataset import Dataset
+    from symssm.inference.climb import Peak
 
 
 class Evaluation(NamedTuple):
@@ -59,6 +61,40 @@ class Likelihood(ABC):
     def pilots(self) -> Iterator[Likelihood]:
         """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
         return iter(())
+
+    def cautions(self, theta: Floats) -> list[str]:
+        """Warnings about an estimate that only this family can give."""
+        return []
+
+    def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
+        """The estimate that this method defines."""
+        from symssm.inference.search import maximise
+
+        return maximise(self, start, restarts)
+
+    def relabelled(self, peak: Peak, transform: Floats) -> Peak:
+        """The same maximum, after a signed permutation of the parameters that leaves the model's law alone."""
+        order, signs = abs(transform).argmax(axis=1) if len(transform) else [], transform.sum(axis=1)
+        return replace(
+            peak,
+            theta=signs * peak.theta[order] + 0.0,
+            score=signs * peak.score[order],
+            curvature=signs[:, None] * peak.curvature[order][:, order] * signs,
+            moving=peak.moving[order],
+        )
+
+    def keep_positive(self, names: Iterable[str]) -> None:
+        """Bound at 0 the parameters whose sign is arbitrary."""
+        for index in map(self.spec.names.index, names):
+            if self.lower[index] < 0 and self.upper[index] >= -self.lower[index]:
+                self.lower[index] = 0.0
+
+    def require_enough_data(self) -> None:
+        if self.nobs <= len(self.parameters):
+            raise DataError(
+                f"There are too few observations to estimate {len(self.parameters)} parameters: "
+                f"{self.nobs}, beyond any that only fix the start."
+            )
 
     def loglik(self, theta: Any) -> float:
         """The log-likelihood at a mapping or an array of parameters; -inf if they are invalid."""

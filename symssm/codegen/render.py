@@ -1,0 +1,50 @@
+"""Names and statements in, the text of a module out."""
+
+import re
+from typing import Any
+
+import jinja2
+
+from symssm.codegen.printing import Printer
+from symssm.spec.description import Spec
+from symssm.spec.text import equations
+from symssm.symbolic.expressions import Scope
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("symssm_templates", ""),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters["literal"] = repr
+_TEMPLATES.filters["docstring"] = lambda text: text.replace("\\", "\\\\").replace('"', '\\"')
+
+
+def render(template: str, spec: Spec, **context: Any) -> str:
+    """The text of a template that extends module.py.j2, which holds what the families share."""
+    scope = Scope(spec)
+    printer = Printer(scope.parameters)
+    derived = [(f"out[{i}, {{}}]", expression) for i, expression in enumerate(scope.derived.values())]
+    values, slopes, _ = printer.jets(derived, scope.parameters)
+    text = _TEMPLATES.get_template(template).render(
+        template=template,
+        equations=equations(spec),
+        parameters=spec.names,
+        derived_names=tuple(scope.derived),
+        derived=printer.unpack(scope.parameters, "theta[{}]", scope.derived.values()) + values + slopes,
+        **context,
+    )
+    return _without_unused_imports(text)
+
+
+def _without_unused_imports(text: str) -> str:
+    """Which of the expressions' own imports are needed shows only once they are printed."""
+    optional = {
+        "import math\n": r"\bmath\.",
+        "from symssm.compiled.functions import power\n": r"\bpower\(",
+    }
+    for line, use in optional.items():
+        if not re.search(use, text):
+            text = text.replace(line, "")
+    return re.sub(r"\n{3,}(?=import )", "\n\n", text)

@@ -1,0 +1,105 @@
+"""numba functions whose machine code is cached by content, and survives a damaged cache."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
+
+from symssm import progress, storage
+
+_PACKAGES = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^from (symssm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_announced: set[bool] = set()
+
+
+def kernel(function: Callable[..., Any] | None = None, *, name: str | None = None, **options: Any) -> Any:
+    """Use in place of numba.njit. Closures of one function each need a `name` of their own."""
+    if function is None:
+        return functools.partial(kernel, name=name, **options)
+    if name:
+        function.__name__ = function.__qualname__ = name
+    defaults = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**{**defaults, **options})(function)
+    compile_or_load = dispatcher.compile
+
+    def compile_once(signature: Any) -> Any:
+        with global_compiler_lock:  # always before a file lock, so that threads cannot deadlock
+            dispatcher._cache = _Cache(function)
+            with storage.lock(Path(dispatcher._cache.cache_path, function.__qualname__)):
+                return compile_or_load(signature)
+
+    dispatcher.compile = compile_once
+    return dispatcher
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A kernel that only other kernels call, which compiles faster."""
+    return numba.njit(
+        error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True, no_cpython_wrapper=True
+    )(function)
+
+
+@functools.cache
+def _stamp(path: Path) -> str:
+    """A hash of a source file and of all that it imports from the package."""
+    sources, waiting = {}, [path]
+    while waiting:
+        if (source := waiting.pop()) not in sources and source.is_file():
+            sources[source] = source.read_text(encoding="utf-8")
+            for module, names in _IMPORT.findall(sources[source]):
+                base = _PACKAGES.joinpath(*module.split("."))
+                waiting += [base.with_suffix(".py"), *(base / f"{n}.py" for n in re.findall(r"\w+", names))]
+    return hashlib.sha256("".join([numba.__version__, *sources.values()]).encode()).hexdigest()[:20]
+
+
+class _Locator(caching._CacheLocator):
+    def __init__(self, source: str) -> None:
+        self._py_file = source
+        self._path = str(storage.writable("kernels", self.get_source_stamp()))
+
+    def get_cache_path(self) -> str:
+        return self._path
+
+    def get_source_stamp(self) -> str:
+        return _stamp(Path(self._py_file))
+
+    def get_disambiguator(self) -> str:
+        return "0"
+
+    @classmethod
+    def from_function(cls, py_func: Any, py_file: str) -> "_Locator":
+        return cls(inspect.getfile(py_func))
+
+
+class _Implementation(caching.CompileResultCacheImpl):
+    _locator_classes = [_Locator]
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Implementation
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            if found := super().load_overload(sig, target_context):
+                return found
+        except Exception:  # unpickling a damaged file can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()
+        if (ours := self._py_func.__module__.startswith("symssm.")) not in _announced:
+            _announced.add(ours)
+            progress.notice(
+                f"compiling {'shared routines' if ours else 'the model'}; the cache keeps the result"
+            )
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next compilation
+            super().save_overload(sig, data)
