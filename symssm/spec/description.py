@@ -7,7 +7,7 @@ pickled without sympy.
 import hashlib
 import math
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -63,7 +63,8 @@ class Spec:
     hold: Literal["step", "linear"] = "step"
     hurst: tuple[tuple[str, str], ...] = ()  # (noise, a number or a parameter), fractional family
     epsilon: str = "1"  # multiplies every noise, fractional family
-    ito: bool = True
+    ito: bool = True  # the noises named dW are read as Ito; those named dB are always geometric
+    implicit: bool = field(default=False, repr=False)  # a file without a [parameters] table
 
     @cached_property
     def free(self) -> tuple[Parameter, ...]:
@@ -73,6 +74,16 @@ class Spec:
     def names(self) -> tuple[str, ...]:
         """The free parameters, in the order of every array of their values."""
         return tuple(parameter.name for parameter in self.free)
+
+    @cached_property
+    def noises(self) -> tuple[str, ...]:
+        """The states' noises, such as "dW1", in the order of the columns of every noise matrix."""
+        return tuple(dict.fromkeys(name for state in self.states for name, _ in state.noise))
+
+    @cached_property
+    def errors(self) -> tuple[str, ...]:
+        """The standard normals of the measurements, likewise."""
+        return tuple(dict.fromkeys(name for output in self.outputs for name, _ in output.noise))
 
     @cached_property
     def key(self) -> str:

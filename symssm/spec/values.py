@@ -20,7 +20,9 @@ def named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> d
     for key, value in dict({} if values is None else values).items():
         name = str(key) if str(key) in declared else spec.spelling(str(key))
         if name not in declared:
-            raise ModelError(f"{option} names {name!r}, which is not a parameter. {suggestion(name, declared)}")
+            raise ModelError(
+                f"{option} names {name!r}, which is not a parameter. {suggestion(name, declared)}"
+            )
         try:
             number = float(value)
         except (TypeError, ValueError):

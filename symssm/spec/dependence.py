@@ -1,0 +1,93 @@
+"""How an expression depends on states and inputs, and whether its constant parts are numbers."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from symssm.errors import ModelError
+from symssm.spec import limits
+from symssm.spec.grammar import FUNCTIONS, quoted
+from symssm.spec.tree import Node
+
+_OPERATIONS: dict[str, Callable[..., float]] = FUNCTIONS | {
+    "sum": lambda *terms: math.fsum(terms),
+    "product": lambda *factors: math.prod(factors),
+    "negative": lambda x: -x,
+    "inverse": lambda x: 1 / x,
+    "power": math.pow,
+}
+
+
+@dataclass(frozen=True)
+class Dependence:
+    state: str = ""  # one of the states or starts that it holds
+    input: str = ""  # one of the inputs that it holds
+    nonlinear: Node | None = None  # a term that is not linear in the states
+    modulated: Node | None = None  # a term in which an input multiplies a state
+    value: float | None = None  # set for a constant
+    size: int = 1
+    depth: int = 1
+    exponent: float = 1
+
+
+def dependence(node: Node, known: Mapping[str, Dependence]) -> Dependence:
+    """`known` holds every name and start, such as "X(0)", that the expression may use."""
+    if node.kind == "number":
+        return Dependence(value=float(node.text))
+    if not node.parts:
+        if str(node) not in known:
+            raise ModelError(f"{node} cannot stand here. {_rule(node)}")
+        return known[str(node)]
+    parts = [dependence(part, known) for part in node.parts]
+    found = _combined(node, parts)
+    if found.depth > limits.DEPTH:
+        raise ModelError(f"With its names written out, it is nested more than {limits.DEPTH} deep.")
+    if found.exponent > limits.EXPONENT:
+        raise ModelError(f"The exponents of {quoted(node)} come to more than {limits.EXPONENT}.")
+    limits.require_at_most(found.size, limits.SIZE, "operations with its names written out")
+    return found
+
+
+def _rule(node: Node) -> str:
+    if node.kind == "start":
+        return "Only the mean of a start may use a start, and only a Normal or a value given above it."
+    return "A measurement is no part of an expression, and dt and noises belong in a state's equation."
+
+
+def _combined(node: Node, parts: list[Dependence]) -> Dependence:
+    power = parts[1].value if node.kind == "power" else None
+    bare = Dependence(
+        size=1 + sum(part.size for part in parts),
+        depth=1 + max(part.depth for part in parts),
+        exponent=max(part.exponent for part in parts) * max(1, abs(power or 1)),
+    )
+    values = [part.value for part in parts if part.value is not None]
+    if len(values) == len(parts):
+        return replace(bare, value=_constant(node, values))
+    if power == 0 or (node.kind == "product" and 0 in values):  # a fixed value may switch a term off
+        return replace(bare, value=float(power == 0))
+    holders = [part for part in parts if part.state]
+    linear = node.kind in ("sum", "negative") or power == 1 or (node.kind == "product" and len(holders) == 1)
+    modulated = node.kind == "product" and any(part.input and not part.state for part in parts)
+    return replace(
+        bare,
+        state=holders[0].state if holders else "",
+        input=next((part.input for part in parts if part.input), ""),
+        nonlinear=_first([part.nonlinear for part in parts], node if holders and not linear else None),
+        modulated=_first([part.modulated for part in parts], node if holders and modulated else None),
+    )
+
+
+def _first(inner: list[Node | None], own: Node | None) -> Node | None:
+    """The innermost term at fault."""
+    return next((node for node in inner if node is not None), own)
+
+
+def _constant(node: Node, values: list[float]) -> float:
+    try:
+        value = float(_OPERATIONS[node.text or node.kind](*values))
+    except (ArithmeticError, ValueError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise ModelError(f"{quoted(node)} is not a finite real number.")
+    return value

@@ -1,0 +1,122 @@
+"""Model files: TOML around a block of equations."""
+
+import os
+import tomllib
+from dataclasses import replace
+from typing import Any
+
+from symssm.errors import ModelError, suggestion
+from symssm.spec import limits
+from symssm.spec.description import Output, Parameter, Spec
+from symssm.spec.equations import Equations, parse_equations
+from symssm.spec.grammar import is_reserved, letters, located, parse, quoted
+from symssm.spec.parameters import declared_parameter, number
+from symssm.spec.validation import expressions, validated
+
+_KEYS = ("equations", "observed", "inputs", "hold", "hurst", "parameters")
+
+
+def read_model(path: str | os.PathLike[str]) -> Spec:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(limits.CHARACTERS + 1)
+    except OSError as error:
+        raise ModelError(f"The model file {os.fspath(path)} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ModelError(f"The model file {os.fspath(path)} is not UTF-8 text. Save it as UTF-8.") from None
+    with located(os.fspath(path)):
+        return parse_model(text)
+
+
+def parse_model(text: str) -> Spec:
+    document = _document(text)
+    equations = parse_equations(_equations(document))
+    hold = document.get("hold", "step")
+    if hold not in ("step", "linear"):
+        raise ModelError(f'hold must be "step" or "linear", not {quoted(hold)}.')
+    observed = [] if equations.measurements else [state.name for state in equations.states]
+    observed = _names(document, "observed", equations) if "observed" in document else observed
+    draft = Spec(
+        family="linear",
+        states=tuple(equations.states),
+        outputs=(*(Output(name, name) for name in observed), *equations.measurements),
+        parameters=(),
+        starts=tuple(equations.starts),
+        definitions=tuple(equations.definitions),
+        inputs=tuple(_names(document, "inputs", equations)),
+        hold=hold,
+        implicit="parameters" not in document,
+    )
+    draft = replace(draft, hurst=_hurst(document.get("hurst", {}), draft, equations))
+    parameters = _implied(draft, equations) if draft.implicit else _table(document["parameters"], equations)
+    return validated(replace(draft, parameters=parameters), equations.places, choose_family=True)
+
+
+def _document(text: str) -> dict[str, Any]:
+    if not isinstance(text, str):
+        raise ModelError(f"A model's text must be a string, not {type(text).__name__}.")
+    if len(text) > limits.CHARACTERS:
+        raise ModelError(f"A model file may have at most {limits.CHARACTERS:,} characters.")
+    try:
+        document = tomllib.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise ModelError(
+            f'The model is not valid TOML: {error}. A model file begins like equations = "dX = b*dW".'
+        ) from None
+    for key in document:
+        if key not in _KEYS:
+            raise ModelError(f"{quoted(key)} is not a key of a model file. {suggestion(key[:100], _KEYS)}")
+    return document
+
+
+def _equations(document: dict[str, Any]) -> str:
+    lines = document.get("equations")
+    if isinstance(lines, list) and all(isinstance(line, str) for line in lines):
+        return "\n".join(lines)
+    if not isinstance(lines, str):
+        raise ModelError('A model file needs equations = "dX = -a*X*dt + b*dW", as text above any [table].')
+    return lines
+
+
+def _names(document: dict[str, Any], key: str, equations: Equations) -> list[str]:
+    names = document.get(key, [])
+    with located(f"In {key}"):
+        return [equations.spelt(name) for name in (names if isinstance(names, list) else [names])]
+
+
+def _hurst(entry: Any, draft: Spec, equations: Equations) -> tuple[tuple[str, str], ...]:
+    if not isinstance(entry, dict):
+        fractional = [name for name in draft.noises if name.startswith("dB")]
+        entry = dict.fromkeys(fractional or ["dB"], entry)
+    with located("In hurst"):
+        return tuple(
+            (equations.spelt("d" + key.removeprefix("d")), _index(value, equations))
+            for key, value in entry.items()
+        )
+
+
+def _index(value: Any, equations: Equations) -> str:
+    if not isinstance(value, str):
+        return repr(number(value, "A Hurst index"))
+    node = parse(value)
+    return repr(float(node.text)) if node.kind == "number" else equations.spelt(value)
+
+
+def _implied(draft: Spec, equations: Equations) -> tuple[Parameter, ...]:
+    """Every name that is nothing else, in order of first use."""
+    used = {name for _, text in expressions(draft) for name in parse(text).names()}
+    used -= {*equations.places, *draft.inputs, *(output.name for output in draft.outputs)}
+    used -= {f"d{state.name}" for state in draft.states}
+    return tuple(
+        Parameter(name) for name in equations.spellings.values() if name in used and not is_reserved(name)
+    )
+
+
+def _table(table: Any, equations: Equations) -> tuple[Parameter, ...]:
+    if not isinstance(table, dict):
+        raise ModelError("parameters must be a table, with lines such as a = { min = 0 } below [parameters].")
+    for key in table:
+        if key in _KEYS and letters(key) not in equations.spellings:
+            raise ModelError(f"{key} stands below [parameters], so it is read as one. Move it above.")
+    with located("In [parameters]"):
+        return tuple(declared_parameter(equations.spelt(name), entry) for name, entry in table.items())

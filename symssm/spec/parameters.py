@@ -1,0 +1,52 @@
+"""Parameters as users declare them: a number, or a table of min, max and start."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from symssm.errors import ModelError, suggestion
+from symssm.spec.description import Parameter
+from symssm.spec.grammar import quoted
+
+_KEYS = ("min", "max", "start")
+
+
+def declared_parameter(name: str, entry: Any) -> Parameter:
+    if not isinstance(entry, Mapping):
+        return Parameter(name, value=number(entry, f"The value of {name}"))
+    for key in entry:
+        if key not in _KEYS:
+            hint = (
+                f"To fix it, write {name} = 0.3."
+                if key in ("value", "fixed")
+                else suggestion(str(key), _KEYS)
+            )
+            raise ModelError(f"The parameter {name} has the unknown key {quoted(key)}. {hint}")
+    given = {key: number(value, f"The {key} of {name}") for key, value in entry.items() if value is not None}
+    return Parameter(name, **given)
+
+
+def number(value: Any, what: str) -> float:
+    try:
+        if not isinstance(value, bool | str) and not math.isnan(found := float(value)):
+            return found + 0.0  # no negative zero, which would change the model's key
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ModelError(f"{what} must be a number, not {quoted(value)}.")
+
+
+def narrowed(parameter: Parameter, low: float, high: float) -> Parameter:
+    return replace(parameter, min=max(parameter.min, low), max=min(parameter.max, high))
+
+
+def check_parameter(parameter: Parameter) -> None:
+    name, low, high = parameter.name, parameter.min, parameter.max
+    if not low < high:
+        raise ModelError(
+            f"The parameter {name} has min = {low:g} and max = {high:g}, which leaves no range. "
+            "To fix it, give it a number in place of bounds."
+        )
+    for what, value in (("start", parameter.start), ("value", parameter.value)):
+        if value is not None and not (math.isfinite(value) and low <= value <= high):
+            raise ModelError(f"The {what} of {name}, {value:g}, must be finite and in [{low:g}, {high:g}].")

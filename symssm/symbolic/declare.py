@@ -1,0 +1,239 @@
+"""Models declared in Python, with numbers, strings and sympy expressions for coefficients."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy.printing.str import StrPrinter
+
+from symssm.errors import ModelError, suggestion
+from symssm.spec import limits
+from symssm.spec.dependence import dependence
+from symssm.spec.description import Loadings, Output, Parameter, Spec, State
+from symssm.spec.grammar import checked_name, is_reserved, letters, located, parse, quoted
+from symssm.spec.parameters import declared_parameter, narrowed, number
+from symssm.spec.tree import ZERO, Node, negative, product, total
+from symssm.spec.validation import validated
+
+Rows = list[list[Node]]
+
+
+def linear_spec(
+    a: Any,
+    b: Any,
+    c: Any,
+    sigma: Any,
+    observation: str = "integrated",
+    parameters: Mapping[Any, Any] | None = None,
+    *,
+    drift_offset: Any = None,
+    output_offset: Any = None,
+    inputs: Any = (),
+    hold: str = "step",
+) -> Spec:
+    """dX = (drift_offset - a X) dt + b dW1, seen through c X + output_offset with noise sigma."""
+    if observation not in ("integrated", "point"):
+        raise ModelError(f'observation must be "integrated" or "point", not {quoted(observation)}.')
+    reader = _Reader()
+    rates = reader.matrix("a", a)
+    size = len(rates)
+    if len(rates[0]) != size:
+        raise ModelError(f"a must be square, but it is {size} by {len(rates[0])}.")
+    loading = reader.matrix("b", b, rows=size)
+    design = reader.matrix("c", c, columns=size)
+    errors = reader.matrix("sigma", sigma, rows=len(design))
+    forcing = reader.vector("drift_offset", 0 if drift_offset is None else drift_offset, size)
+    offset = reader.vector("output_offset", 0 if output_offset is None else output_offset, len(design))
+    hidden, seen = _numbered("X", size), _numbered("Y", len(design))
+    if clash := [name for name in hidden + seen if name in reader.spellings]:
+        raise ModelError(f"A coefficient holds {clash[0]}, which is a state or an output. Rename it.")
+    noises = [f"dW{i + 1}" for i in range(len(loading[0]) + len(errors[0]))]
+    states = [
+        State(name, _affine(constant, map(negative, row), hidden), _loadings(noises, noise))
+        for name, constant, row, noise in zip(hidden, forcing, rates, loading, strict=True)
+    ]
+    outputs = []
+    for name, constant, row, noise in zip(seen, offset, design, errors, strict=True):
+        mean = _affine(constant, row, hidden)
+        if observation == "integrated":
+            states.append(State(name, mean, _loadings(noises[len(loading[0]) :], noise)))
+            outputs.append(Output(name, name))
+        else:
+            outputs.append(Output(name, mean, _loadings([f"e{i + 1}" for i in range(len(noise))], noise)))
+    return reader.finished(Spec("linear", tuple(states), tuple(outputs), ()), parameters, inputs, hold)
+
+
+def fractional_spec(
+    states: Any,
+    drift: Any,
+    sigma: Any,
+    hurst: Any,
+    epsilon: Any = 1,
+    ito: bool = False,
+    parameters: Mapping[Any, Any] | None = None,
+    inputs: Any = (),
+    hold: str = "step",
+) -> Spec:
+    """dX = drift dt + epsilon sigma dB, with every state observed."""
+    reader = _Reader()
+    names = reader.names("states", states)
+    if not names:
+        raise ModelError("states must name at least one state.")
+    drifts = reader.vector("drift", drift, len(names), repeat=False)
+    loading = reader.matrix("sigma", sigma, rows=len(names))
+    noises = _numbered("dW" if ito else "dB", len(loading[0]))
+    indices = [_index(node) for node in reader.vector("hurst", hurst, len(noises))]
+    if ito and set(indices) != {"0.5"}:
+        raise ModelError("ito=True needs hurst=0.5. At any other index the integral is geometric.")
+    draft = Spec(
+        family="fractional",
+        states=tuple(
+            State(name, str(node), _loadings(noises, row))
+            for name, node, row in zip(names, drifts, loading, strict=True)
+        ),
+        outputs=tuple(Output(name, name) for name in names),
+        parameters=(),
+        epsilon=str(reader.vector("epsilon", epsilon, 1)[0]),
+    )
+    pairs = tuple(
+        (noise, index) for noise, index in zip(noises, indices, strict=True) if noise in draft.noises
+    )
+    return reader.finished(replace(draft, hurst=pairs), parameters, inputs, hold)
+
+
+class _Printer(StrPrinter):
+    def _print_Float(self, value: sympy.Float) -> str:
+        return repr(float(value))
+
+    def _print_Exp1(self, _: sympy.Expr) -> str:
+        return "exp(1)"
+
+    def _print_Dummy(self, dummy: sympy.Dummy) -> str:
+        return str(dummy.name)
+
+
+class _Reader:
+    """Turns coefficients into trees, and keeps their names in order of first use."""
+
+    def __init__(self) -> None:
+        self.spellings: dict[str, str] = {}
+        self.symbols: dict[str, sympy.Symbol] = {}
+
+    def names(self, what: str, given: Any) -> list[str]:
+        with located(f"In {what}"):
+            return [self._name(each) for each in _array(given).ravel()]
+
+    def vector(self, what: str, given: Any, size: int, repeat: bool = True) -> list[Node]:
+        with located(f"In {what}"):
+            array = _array(given)
+            if repeat and array.ndim == 0:
+                return [self._entry(array.item())] * size
+            if array.size != size or max(array.shape, default=1) != size:
+                raise ModelError(f"There must be a list of {size}, but there are {array.size} entries.")
+            return [self._entry(each) for each in array.ravel()]
+
+    def matrix(self, what: str, given: Any, rows: int | None = None, columns: int | None = None) -> Rows:
+        """One entry stands for that multiple of the identity, and a flat list must be unambiguous."""
+        with located(f"In {what}"):
+            array = _array(given)
+            if array.ndim == 0:
+                entry, size = self._entry(array.item()), rows or columns or 1
+                return [[entry if i == j else ZERO for j in range(size)] for i in range(size)]
+            if array.ndim == 1 and (rows == 1 or columns or array.size == 1):
+                array = array.reshape((-1, 1) if columns == 1 else (1, -1))
+            if array.ndim != 2 or not array.size:
+                raise ModelError("Give a matrix as a list of rows of one length, such as [[p, 0], [0, q]].")
+            for side, wanted, found in zip(("rows", "columns"), (rows, columns), array.shape, strict=True):
+                if wanted not in (None, found):
+                    raise ModelError(f"The number of {side} must be {wanted}, but it is {found}.")
+            return [[self._entry(each) for each in row] for row in array]
+
+    def finished(self, draft: Spec, table: Mapping[Any, Any] | None, inputs: Any, hold: Any) -> Spec:
+        if hold not in ("step", "linear"):
+            raise ModelError(f'hold must be "step" or "linear", not {quoted(hold)}.')
+        columns = self.names("inputs", () if inputs is None else inputs)
+        others = {*columns, *(state.name for state in draft.states)}
+        names = [name for name in self.spellings.values() if name not in others and not is_reserved(name)]
+        declared = self._declared({} if table is None else table, names)
+        parameters = tuple(self._assumed(declared.get(name, Parameter(name))) for name in names)
+        return validated(replace(draft, parameters=parameters, inputs=tuple(columns), hold=hold))
+
+    def _declared(self, table: Mapping[Any, Any], names: list[str]) -> dict[str, Parameter]:
+        if not isinstance(table, Mapping):
+            raise ModelError('parameters must be a mapping, such as {"a": {"min": 0}, "s": 0.02}.')
+        declared = {}
+        for key, entry in table.items():
+            name = self.spellings.get(letters(str(key)), "")
+            if name not in names:
+                hint = suggestion(str(key), names)
+                raise ModelError(f"parameters names {quoted(key)}, which is not a parameter. {hint}")
+            declared[name] = declared_parameter(name, entry)
+        return declared
+
+    def _assumed(self, parameter: Parameter) -> Parameter:
+        symbol = self.symbols.get(parameter.name, sympy.Dummy())
+        low, high = 0.0 if symbol.is_nonnegative else -math.inf, 0.0 if symbol.is_nonpositive else math.inf
+        return narrowed(parameter, low, high)
+
+    def _name(self, given: Any) -> str:
+        name = checked_name(given.name if isinstance(given, sympy.Symbol) else given)
+        name = self.spellings.setdefault(letters(name), name)
+        if isinstance(given, sympy.Symbol):
+            if name != "t" and is_reserved(name):
+                raise ModelError(f"A symbol cannot be called {name}: dt, pi and noises like dW are reserved.")
+            if self.symbols.setdefault(name, given).assumptions0 != given.assumptions0:
+                raise ModelError(f"Two symbols called {name} have different assumptions. Use one symbol.")
+        return name
+
+    def _entry(self, given: Any) -> Node:
+        node = parse(given if isinstance(given, str) else self._text(given))
+        node = node.renamed({name: self._name(name) for name in node.names()})
+        for symbol in sorted(given.free_symbols, key=str) if isinstance(given, sympy.Expr) else ():
+            self._name(symbol)
+        return node
+
+    def _text(self, given: Any) -> str:
+        if not isinstance(given, sympy.Expr):
+            value = number(given, "An entry that is no string or sympy expression")
+            given = (
+                sympy.Integer(int(value)) if value.is_integer() and abs(value) < 1e15 else sympy.Float(value)
+            )
+        for atom in given.atoms():
+            if atom.is_Symbol:
+                checked_name(atom.name)
+            elif not (atom in (sympy.pi, sympy.E) or (atom.is_Number and math.isfinite(atom))):
+                raise ModelError(f"{quoted(atom)} is not a finite real number or a symbol.")
+        return str(_Printer().doprint(given))
+
+
+def _array(given: Any) -> np.ndarray:
+    try:
+        array = np.array(given.tolist() if hasattr(given, "tolist") else given, dtype=object)
+    except ValueError:
+        raise ModelError("The rows must have one length.") from None
+    limits.require_at_most(array.size, limits.STATES * limits.NOISES, "entries in one coefficient")
+    return array
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [stem] if count == 1 else [f"{stem}{i + 1}" for i in range(count)]
+
+
+def _affine(constant: Node, row: Iterable[Node], names: Sequence[str]) -> str:
+    terms = [product([w, Node("name", name)]) for w, name in zip(row, names, strict=True) if w != ZERO]
+    return str(total([constant, *terms]))
+
+
+def _loadings(noises: Sequence[str], row: Sequence[Node]) -> Loadings:
+    return tuple((name, str(node)) for name, node in zip(noises, row, strict=False) if node != ZERO)
+
+
+def _index(node: Node) -> str:
+    """A Hurst index: a parameter's name, or a constant such as 1/3 as a decimal."""
+    if node.names():
+        return str(node)
+    with located("In hurst"):
+        return repr(dependence(node, {}).value)
