@@ -1,12 +1,17 @@
 """Validated data, as the likelihoods take them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from symssm.arrays import Floats, Integers
+from symssm.data.clock import Clock
+from symssm.data.grid import regular_steps
+from symssm.data.table import Source
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,7 @@ class Dataset:
 
     If any output is an increment, each series begins with an added row for its start, which has no
     values and repeats the next row's inputs. A row's inputs then cover the step that ends there.
+    The input `t` is always the row's own time. The arrays may be the user's own: never write to them.
     """
 
     values: Floats  # (rows, outputs), C order, NaN where missing; rates are turned into increments
@@ -26,6 +32,11 @@ class Dataset:
     spacing: Floats | None = None  # the steps, unless `step` is set
     labels: tuple[Any, ...] | None = None  # of the series
     complete: bool = False  # no value is missing, apart from those of added rows
+    rates: tuple[bool, ...] = ()  # for each output: did the user give rates?
+    clock: Clock | None = None  # set when the times were dates
+    source: Source = Source()
+    order: Integers | None = None  # the user's row for each row, unless they came in order
+    notes: tuple[str, ...] = ()  # what was left out in reading, for the user to see
 
     @cached_property
     def times(self) -> Floats:
@@ -43,6 +54,54 @@ class Dataset:
         steps[self.edges[:-1]] = 0
         return steps
 
+    @cached_property
+    def series(self) -> Integers:
+        """The number of each row's series."""
+        return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+
+    def index(self, times: Floats | None = None, series: Integers | None = None) -> pd.Index:
+        """Labels for results at these times in these series, or at every row: the user's dates and labels."""
+        if times is None or series is None:
+            times, series = (self.times, self.series) if times is None else (times, np.zeros(len(times), int))
+        index = pd.Index(times if self.clock is None else self.clock.dates(times, series), name="t")
+        if self.labels is None:
+            return index
+        return pd.MultiIndex.from_arrays([pd.Index(self.labels)[series], index], names=["series", "t"])
+
     def place(self, row: int) -> str:
         """Where a row stands in the user's own data, for a message."""
-        return f"row {row + 1}"
+        if self.order is not None:
+            return self.source.place(int(self.order[row]))
+        if any(self.increments):
+            series = int(np.searchsorted(self.edges, row, side="right")) - 1
+            row = max(row - 1, int(self.edges[series])) - series
+        return self.source.place(row)
+
+    def split(self) -> Iterator["Dataset"]:
+        """Each series alone, as if it had been passed alone."""
+        added = int(any(self.increments))
+        for number in range(len(self.edges) - 1):
+            first, stop = int(self.edges[number]), int(self.edges[number + 1])
+            values, edges = self.values[first:stop], np.array([0, stop - first])
+            stamps = None if self.stamps is None else self.stamps[first:stop]
+            step, spacing = self.step, None
+            if step is None:
+                step, spacing = regular_steps(self.times[first:stop], self.steps[first:stop].copy(), edges)
+            if self.order is None:
+                order = np.maximum(np.arange(stop - first) - added, 0) + first - added * number
+            else:
+                order = self.order[first:stop]
+            yield Dataset(
+                values,
+                self.increments,
+                self.inputs[first:stop],
+                edges,
+                step,
+                stamps,
+                spacing,
+                complete=self.complete or not np.isnan(values[added:]).any(),
+                rates=self.rates,
+                clock=self.clock and self.clock.part(number),
+                source=self.source,
+                order=order,
+            )

@@ -1,0 +1,102 @@
+"""Files as people save them, as tables."""
+
+import bz2
+import gzip
+import lzma
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.data.columns import is_key, variables
+from symssm.data.layout import find_layout
+from symssm.data.options import Options
+from symssm.data.table import TIME_NAMES, Source, Table, as_table, frame_table
+from symssm.data.text import labelled, text_table
+from symssm.errors import DataError, suggestion
+from symssm.spec.description import Spec
+
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+def read_table(file: str | os.PathLike[str], spec: Spec, options: Options) -> Table:
+    renamed = options.columns or {}
+    wanted = [str(renamed.get(name, name)) for name in variables(spec)]
+    return read_columns(file, wanted, options)
+
+
+def read_columns(file: str | os.PathLike[str], names: list[str], options: Options) -> Table:
+    """The table in a file, whose header is the row that has these names."""
+    path = Path(file).expanduser()
+    keys = [str(option) for option in (options.time, options.series) if is_key(option)]
+    wanted = [*names, *keys, *(TIME_NAMES if options.time is None else ())]
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+            return _workbook(path, wanted, options)
+        if suffix in (".parquet", ".pq"):
+            frame = pd.read_parquet(path)
+            return frame_table(frame, Source(path.name, "row", range(1, len(frame) + 1)))
+        if suffix == ".npy":
+            return as_table(np.load(path))
+        return text_table(_content(path), path.name, wanted, len(names) + len(keys), options)
+    except DataError:
+        raise
+    except ImportError as error:
+        extra = "parquet" if suffix in (".parquet", ".pq") else "excel"
+        remedy = (
+            "Save it as xlsx or CSV." if suffix in (".xls", ".ods") else f"Run: pip install 'symssm[{extra}]'"
+        )
+        raise DataError(f"Reading {path.name} needs a package that is not installed. {remedy}") from error
+    except DAMAGE as error:
+        raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _content(path: Path) -> bytes:
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            files = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+            if len(files) != 1:
+                raise DataError(
+                    f"{path.name} holds {len(files)} files. Unpack it, and pass the one with the data."
+                )
+            return archive.read(files[0])
+    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+        return stream.read()
+
+
+def _workbook(path: Path, wanted: list[str], options: Options) -> Table:
+    with pd.ExcelFile(path) as book:
+        names = [str(name) for name in book.sheet_names]
+        if options.sheet is not None and options.sheet not in names:
+            raise DataError(
+                f"{path.name} has no sheet {options.sheet!r}. {suggestion(str(options.sheet), names)}"
+            )
+        chosen = names if options.sheet is None else [options.sheet]
+        sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in chosen}
+    layouts = {}
+    for name, cells in sheets.items():
+        rows = [[str(cell) for cell in row] for row in cells.head(500).itertuples(index=False)]
+        layouts[name] = find_layout(
+            rows, [bool(row) and row[0].startswith("# ") for row in rows], wanted, "", 0
+        )
+    best = max(merit[:2] for merit, _ in layouts.values())
+    rivals = [name for name, (merit, layout) in layouts.items() if merit[:2] == best and layout.sample]
+    if len(rivals) > 1:
+        raise DataError(
+            f"The sheets {', '.join(rivals)} of {path.name} could each be the data. Choose with sheet=."
+        )
+    if not rivals:
+        raise DataError(f"{path.name} has no rows.")
+    layout = layouts[rivals[0]][1]
+    cells = sheets[rivals[0]].iloc[layout.first :]
+    cells = cells.mask(cells == "")
+    cells = cells.dropna(axis=1, how="all") if layout.header is None else cells
+    return labelled(
+        cells.infer_objects(), cells.index.to_numpy() + 1, layout, Source(path.name, "row"), options
+    )

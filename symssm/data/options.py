@@ -1,0 +1,67 @@
+"""The options that describe data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from symssm.errors import DataError, suggestion
+
+KINDS = ("level", "increment", "rate")
+
+
+@dataclass(slots=True)
+class Options:
+    dt: Any = None
+    time: Any = None
+    time_unit: str | None = None
+    columns: Mapping[str, Any] | None = None
+    values: str | Mapping[str, str] | None = None
+    series: Any = None
+    # These settle what text leaves open.
+    dayfirst: bool | None = None
+    date_format: str | None = None
+    timezone: str | None = None
+    decimal: str | None = None
+    missing: Any = None
+    empty_rows: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.dt is not None and self.time is not None:
+            raise DataError("Give dt or time, not both: dt takes the rows as evenly spaced.")
+        if self.columns is not None and not isinstance(self.columns, Mapping):
+            raise DataError("columns must map the model's names to columns, as in {'Y': 'gyro_x'}.")
+        if self.decimal not in (None, ".", ","):
+            raise DataError(f"decimal is {self.decimal!r}, but must be '.' or ','.")
+        if self.empty_rows not in (None, "skip", "missing"):
+            raise DataError(f"empty_rows is {self.empty_rows!r}, but must be 'skip' or 'missing'.")
+
+
+NAMES = tuple(field.name for field in fields(Options))
+
+
+def checked_options(given: Mapping[str, Any]) -> Options:
+    for name in given:
+        if name not in NAMES:
+            known = (*NAMES, "method", "start", "fixed")
+            raise DataError(f"There is no option {name!r} here. {suggestion(name, known)}")
+    return Options(**given)
+
+
+def output_kinds(outputs: list[str], values: str | Mapping[str, str] | None) -> list[str]:
+    """Whether each output's column holds levels, increments or rates."""
+    if isinstance(values, Mapping):
+        for name in values:
+            if name not in outputs:
+                raise DataError(
+                    f"values names {name!r}, which is not observed. {suggestion(str(name), outputs)}"
+                )
+        kinds = [values.get(name, "level") for name in outputs]
+    else:
+        kinds = ["level" if values is None else values] * len(outputs)
+    for kind in kinds:
+        if not isinstance(kind, str) or kind not in KINDS:
+            raise DataError(f"values cannot be {kind!r}. {suggestion(str(kind), KINDS)}")
+    return kinds

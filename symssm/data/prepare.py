@@ -1,0 +1,185 @@
+"""Any data and their options in, a Dataset out."""
+
+import math
+import os
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Floats, Integers
+from symssm.data.cells import numbers
+from symssm.data.checks import require_distinct_times
+from symssm.data.columns import Roles, assign, is_key
+from symssm.data.dataset import Dataset
+from symssm.data.dates import time_column
+from symssm.data.files import read_table
+from symssm.data.increments import with_starts
+from symssm.data.options import Options, checked_options, output_kinds
+from symssm.data.table import Table, as_table
+from symssm.data.timeline import Timeline, fixed_step, grouped, set_times
+from symssm.errors import DataError
+from symssm.spec.description import Spec
+
+
+def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
+    """The data, validated and in order. A Dataset is returned as it is."""
+    options = checked_options(data_options)
+    if isinstance(data, Dataset):
+        return data
+    outputs = [output.name for output in spec.outputs]
+    kinds = output_kinds(outputs, options.values)
+    table = read_table(data, spec, options) if isinstance(data, str | os.PathLike) else as_table(data)
+    if not table.rows:
+        raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
+    roles = assign(spec, table, options)
+    columns = {name: column_numbers(table, key, options) for name, key in roles.columns.items()}
+    complete = _is_complete(columns, roles, table, outputs)
+    line = _timeline(table, roles, columns, options, complete)
+    if line.order is not None:
+        columns = {name: column[line.order] for name, column in columns.items()}
+    dataset = Dataset(
+        _stacked([columns[name] for name in outputs], line.edges[-1]),
+        (False,) * len(outputs),
+        _stacked([columns.get(name) for name in spec.inputs], line.edges[-1]),
+        line.edges,
+        line.step,
+        line.stamps,
+        line.spacing,
+        line.labels,
+        complete or not any(np.isnan(columns[name]).any() for name in outputs),
+        tuple([kind == "rate" for kind in kinds]),
+        line.clock,
+        table.source,
+        line.order,
+        table.notes,
+    )
+    if not complete:
+        dataset = _without_blank_inputs(spec, dataset, roles)
+    if kinds.count("level") < len(kinds):
+        dataset = with_starts(dataset, kinds)
+    if "t" in spec.inputs:
+        dataset.inputs[:, spec.inputs.index("t")] = dataset.times
+    require_distinct_times(spec, dataset)
+    return dataset
+
+
+def column_numbers(table: Table, key: Any, options: Options) -> Floats:
+    return numbers(_whole(table.columns[key], key, table), key, table.source, options, table.decimal)
+
+
+def _whole(column: Any, name: Any, table: Table) -> Any:
+    """A column, if it has one cell for each row."""
+    if not hasattr(column, "shape"):
+        column = pd.Series(column) if pd.api.types.is_list_like(column) else np.asarray(column)
+    if column.shape != (table.rows,):
+        if column.shape == (table.rows, 1):
+            return np.asarray(column)[:, 0]
+        found = f"{len(column)} values" if len(column.shape) == 1 else f"shape {column.shape}"
+        raise DataError(f"{name!r} has {found}, but needs one value for each of the {table.rows} rows.")
+    return column
+
+
+def _is_complete(columns: dict[str, Floats], roles: Roles, table: Table, outputs: list[str]) -> bool:
+    """Are all values there? Infinite ones, and outputs with none, are refused."""
+    complete = True
+    for name, column in columns.items():
+        if math.isfinite(np.einsum("i->", column)):  # one pass, with no temporary array
+            continue
+        complete = False
+        if np.any(infinite := np.isinf(column)):
+            raise DataError(
+                f"Column {roles.columns[name]!r} is infinite at "
+                f"{table.source.place(int(np.argmax(infinite)))}. "
+                "Correct the value, or leave it blank if it is missing."
+            )
+    if not complete and all(np.isnan(columns[name]).all() for name in outputs):
+        raise DataError(
+            f"Every value of {', '.join(outputs)} is missing. Check that the right columns are used."
+        )
+    return complete
+
+
+def _timeline(
+    table: Table, roles: Roles, columns: dict[str, Floats], options: Options, complete: bool
+) -> Timeline:
+    labels = times = kept = None
+    if options.series is not None:
+        given = options.series if roles.series is None else table.columns[roles.series]
+        labels = pd.Series(_whole(given, "series", table))
+    if options.dt is None:
+        name = "time" if roles.time is None else roles.time
+        given = table.dates if options.time is None else options.time
+        given = given if roles.time is None and not is_key(given) else table.columns[roles.time]
+        times = time_column(_whole(given, name, table), name, table, options)
+        kept = _timed_rows(times, name, columns, table)
+    if not complete and labels is not None and kept is None and labels.hasnans:
+        kept = np.flatnonzero(labels.notna().to_numpy() | _filled(columns))
+    line = grouped(table.rows, labels, kept, table.source)
+    if times is None:
+        line.step = fixed_step(options)
+    else:
+        set_times(line, times, options)
+    return line
+
+
+def _timed_rows(times: Any, name: Any, columns: dict[str, Floats], table: Table) -> Integers | None:
+    """The rows that have a time, or None for all. Only an empty row may lack one."""
+    dated = isinstance(times, pd.Index)
+    if not times.hasnans if dated else math.isfinite(np.einsum("i->", times)):
+        return None
+    timed = times.notna() if dated else np.isfinite(times)
+    if np.any(lost := _filled(columns) & ~timed):
+        place = table.source.place(int(np.argmax(lost)))
+        raise DataError(f"Column {name!r} has no valid time at {place}. Give it one, or remove the row.")
+    return np.flatnonzero(timed)
+
+
+def _filled(columns: dict[str, Floats]) -> Any:
+    return np.any([~np.isnan(column) for column in columns.values()], axis=0)
+
+
+def _stacked(columns: list[Any], rows: int) -> Floats:
+    """Columns side by side, with zeros for None. A single one is not copied."""
+    if len(columns) == 1 and columns[0] is not None:
+        return np.ascontiguousarray(columns[0]).reshape(-1, 1)
+    stacked = np.empty((rows, len(columns)))
+    for number, column in enumerate(columns):
+        stacked[:, number] = 0 if column is None else column
+    return stacked
+
+
+def _without_blank_inputs(spec: Spec, data: Dataset, roles: Roles) -> Dataset:
+    """Refuses a missing input, but for one such as the error bar of a missing value, which is never used."""
+    blanks = np.isnan(data.inputs)
+    if not blanks.any():
+        return data
+    inputs = data.inputs.copy()
+    for number in np.flatnonzero(blanks.any(axis=0)):
+        name, blank = spec.inputs[number], blanks[:, number]
+        if np.any(needed := blank & _rows_using(spec, data, name)) or blank.all():
+            raise DataError(
+                f"Column {roles.columns[name]!r} is blank at {data.place(int(np.argmax(needed)))}, "
+                "but the input "
+                f"{name} must be known in every row. Fill it in, or remove the row."
+            )
+        inputs[blank, number] = inputs[~blank, number][0]
+    return replace(data, inputs=inputs)
+
+
+def _rows_using(spec: Spec, data: Dataset, name: str) -> Any:
+    names = {name}
+
+    def uses(*expressions: str) -> bool:
+        return not names.isdisjoint(re.findall(r"\w+", " ".join(expressions)))
+
+    for defined, expression in spec.definitions:
+        if uses(expression):
+            names.add(defined)
+    in_states = any(uses(state.drift, *dict(state.noise).values()) for state in spec.states)
+    if in_states or any(uses(start.mean, start.sd) for start in spec.starts):
+        return True
+    readers = [uses(output.mean, *dict(output.noise).values()) for output in spec.outputs]
+    return ~np.isnan(data.values[:, readers]).all(axis=1)

@@ -1,0 +1,106 @@
+"""The order of the rows, and their times."""
+
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Floats, Integers
+from symssm.data.clock import TICKS, Clock, unit_seconds
+from symssm.data.grid import regular_steps
+from symssm.data.options import Options
+from symssm.data.table import Source
+from symssm.errors import DataError
+
+
+@dataclass(slots=True)
+class Timeline:
+    """The fields are those of a Dataset."""
+
+    edges: Integers
+    order: Integers | None = None
+    labels: tuple[Any, ...] | None = None
+    step: float | None = None
+    stamps: Floats | None = None
+    spacing: Floats | None = None
+    clock: Clock | None = None
+
+
+def fixed_step(options: Options) -> float:
+    dt = options.dt
+    try:
+        if isinstance(dt, timedelta | np.timedelta64) or (isinstance(dt, str) and dt[-1:].isalpha()):
+            dt = pd.Timedelta(dt) / pd.Timedelta(seconds=1) / unit_seconds(options.time_unit)
+        step = float(dt)
+    except DataError:
+        raise
+    except (TypeError, ValueError):
+        step = math.nan
+    if not 0 < step < math.inf:
+        raise DataError(f"dt is {options.dt!r}, but must be one positive number. Uneven times go in time=.")
+    return step
+
+
+def grouped(rows: int, labels: Any, kept: Integers | None, source: Source) -> Timeline:
+    """The rows that are kept, gathered by series in order of first appearance."""
+    if labels is None:
+        return Timeline(np.array([0, rows if kept is None else len(kept)]), kept)
+    codes, distinct = pd.factorize(labels if kept is None else labels.iloc[kept])
+    order = None if np.all(codes[1:] >= codes[:-1]) else np.argsort(codes, kind="stable")
+    if codes.min() < 0:
+        row = int(np.argmin(codes))
+        raise DataError(f"The series label is blank at {source.place(row if kept is None else kept[row])}.")
+    edges = np.concatenate([[0], np.cumsum(np.bincount(codes))])
+    return Timeline(edges, _composed(kept, order), tuple(distinct.tolist()))
+
+
+def set_times(line: Timeline, column: Any, options: Options) -> None:
+    """Sorts each series by the times in a column, which has none missing, and finds its steps."""
+    dated = isinstance(column, pd.Index)
+    unit = unit_seconds(options.time_unit) if dated else 1.0
+    ticks = column.asi8 if dated else np.ascontiguousarray(column, dtype=float)
+    ticks = ticks if line.order is None else ticks[line.order]
+    steps = _differences(ticks, line.edges)
+    if steps.min() < 0:
+        order = _time_order(ticks, steps, line.edges)
+        line.order, ticks = _composed(line.order, order), ticks[order]
+        steps = _differences(ticks, line.edges)
+    if not dated:
+        epsilon = float(np.finfo(column.dtype).eps) if column.itemsize < 8 else 2.0**-52
+        line.stamps = ticks
+        line.step, line.spacing = regular_steps(ticks, steps, line.edges, epsilon)
+        return
+    firsts = line.edges[:-1]
+    origins = column[firsts if line.order is None else line.order[firsts]]
+    origins = origins * 0 if isinstance(column, pd.TimedeltaIndex) else origins
+    zeros = origins.asi8 if len(firsts) == 1 else np.repeat(origins.asi8, np.diff(line.edges))
+    seconds = (ticks - zeros) / TICKS[column.unit]
+    step, spacing = regular_steps(seconds, steps / TICKS[column.unit], line.edges)
+    line.clock, line.stamps = Clock(origins, unit), np.divide(seconds, unit, out=seconds)
+    line.step, line.spacing = (
+        (None if step is None else step / unit),
+        (None if spacing is None else spacing / unit),
+    )
+
+
+def _differences(times: Any, edges: Integers) -> Any:
+    steps = np.empty_like(times)
+    np.subtract(times[1:], times[:-1], out=steps[1:])
+    steps[edges[:-1]] = 0
+    return steps
+
+
+def _time_order(times: Any, steps: Any, edges: Integers) -> Integers:
+    """Rows at one time keep their order, or have it reversed with the rest if the newest came first."""
+    position = np.arange(len(times))
+    series = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    return np.lexsort((position if steps.max() > 0 else -position, times, series))
+
+
+def _composed(first: Integers | None, second: Integers | None) -> Integers | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first[second]
