@@ -19,3 +19,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if close:
         return f"Did you mean {choices[close[0]]!r}?"
     return f"Choose from: {', '.join(choices.values())}."
+
+
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
+    """Names as a sentence has them: "a, b and c"."""
+    *others, last = list(names) or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

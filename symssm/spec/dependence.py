@@ -9,7 +9,8 @@ from symssm.spec import limits
 from symssm.spec.grammar import FUNCTIONS, quoted
 from symssm.spec.tree import Node
 
-_OPERATIONS: dict[str, Callable[..., float]] = FUNCTIONS | {
+_OPERATIONS: dict[str, Callable[..., float]] = {
+    **FUNCTIONS,
     "sum": lambda *terms: math.fsum(terms),
     "product": lambda *factors: math.prod(factors),
     "negative": lambda x: -x,

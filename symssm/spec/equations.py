@@ -131,7 +131,7 @@ def _coefficients(node: Node) -> dict[str, list[Node]]:
     if not carriers:
         raise ModelError(f"The term {quoted(node)} has neither dt nor a noise. Multiply it by one of them.")
     if node.kind == "sum":
-        found = defaultdict(list)
+        found: dict[str, list[Node]] = defaultdict(list)
         for part in node.parts:
             for key, terms in _coefficients(part).items():
                 found[key] += terms

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import sympy
-from sympy.printing.str import StrPrinter
 
 from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
@@ -17,6 +16,7 @@ from symssm.spec.grammar import checked_name, is_reserved, letters, located, par
 from symssm.spec.parameters import declared_parameter, narrowed, number
 from symssm.spec.tree import ZERO, Node, negative, product, total
 from symssm.spec.validation import validated
+from symssm.symbolic.expressions import written
 
 Rows = list[list[Node]]
 
@@ -102,17 +102,6 @@ def fractional_spec(
         (noise, index) for noise, index in zip(noises, indices, strict=True) if noise in draft.noises
     )
     return reader.finished(replace(draft, hurst=pairs), parameters, inputs, hold)
-
-
-class _Printer(StrPrinter):
-    def _print_Float(self, value: sympy.Float) -> str:
-        return repr(float(value))
-
-    def _print_Exp1(self, _: sympy.Expr) -> str:
-        return "exp(1)"
-
-    def _print_Dummy(self, dummy: sympy.Dummy) -> str:
-        return str(dummy.name)
 
 
 class _Reader:
@@ -206,7 +195,7 @@ class _Reader:
                 checked_name(atom.name)
             elif not (atom in (sympy.pi, sympy.E) or (atom.is_Number and math.isfinite(atom))):
                 raise ModelError(f"{quoted(atom)} is not a finite real number or a symbol.")
-        return str(_Printer().doprint(given))
+        return written(given)
 
 
 def _array(given: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import cached_property
 
 import sympy
+from sympy.printing.str import StrPrinter
 
 from symssm.errors import ModelError
 from symssm.spec import limits
@@ -73,6 +74,25 @@ def symbol(name: str) -> sympy.Symbol:
 
 def exact(digits: str) -> sympy.Rational:
     return sympy.Rational(*Fraction(digits).as_integer_ratio())
+
+
+def written(expression: sympy.Expr) -> str:
+    """In the grammar of model files."""
+    return str(_Printer().doprint(expression)).replace("**", "^")
+
+
+class _Printer(StrPrinter):
+    def _print_Float(self, value: sympy.Float) -> str:
+        return repr(float(value))
+
+    def _print_Exp1(self, _: sympy.Expr) -> str:
+        return "exp(1)"
+
+    def _print_Abs(self, value: sympy.Abs) -> str:
+        return f"abs({self._print(value.args[0])})"
+
+    def _print_Dummy(self, dummy: sympy.Dummy) -> str:
+        return str(dummy.name)
 
 
 def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:

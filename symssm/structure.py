@@ -1,0 +1,149 @@
+"""What follows from a model's equations and fixed values alone: its starts, and what data can determine.
+
+Answers are stored beside the generated module, so only the first call imports sympy.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symssm import cache
+from symssm.arrays import Floats
+from symssm.errors import listed
+from symssm.spec.description import Spec
+
+_Fixed = tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether unlimited data would determine the parameters, and what would still be arbitrary."""
+
+    names: tuple[str, ...]  # of every array of parameters, fixed ones included
+    free: tuple[str, ...]
+    identifiable: bool | None
+    exact: bool = False  # decided in exact arithmetic
+    obstacle: str = ""  # why it is undecided
+    undetermined: tuple[str, ...] = ()
+    combinations: tuple[str, ...] = ()  # of undetermined parameters, that are determined
+    to_fix: tuple[str, ...] = ()  # a smallest set whose fixing determines the rest
+    even: tuple[str, ...] = ()  # each one's own sign is arbitrary, and its range reaches 0
+    flips: tuple[tuple[str, ...], ...] = ()  # groups that may change sign together
+    swaps: tuple[tuple[tuple[str, str], ...], ...] = ()  # sets of pairs that may change places together
+    ranking: tuple[tuple[str, int], ...] = ()  # what puts interchangeable states in order
+
+    @property
+    def rank(self) -> int:
+        return len(self.free) - len(self.to_fix)
+
+    @property
+    def message(self) -> str:
+        if self.identifiable is None:
+            return f"Identifiability is undecided, because {self.obstacle}. The model can still be fitted."
+        if self.identifiable:
+            return "Every parameter is determined."
+        known = [name for name in self.free if name not in self.undetermined] + list(self.combinations)
+        if unnamed := self.rank - len(known):
+            known.append(f"{unnamed} {'more ' * bool(known)}combination{'s' * (unnamed > 1)}")
+        seen = f"only {listed(known)} {'are' if self.rank > 1 else 'is'}" if known else "nothing is"
+        return (
+            f"The model is not identifiable: {seen} determined, and no data can give "
+            f"{listed(self.undetermined, 'or')}. Fix {self._remedy()} in the model, or with fixed=."
+        )
+
+    def canonical(self, theta: Floats) -> Floats:
+        """The equivalent parameters with arbitrary signs positive, and faster states first."""
+        order, signs = self._arrangement(np.asarray(theta, dtype=float))
+        return signs * np.asarray(theta, dtype=float)[order]
+
+    def transform(self, theta: Floats) -> Floats:
+        """The signed permutation matrix that takes theta to `canonical(theta)`."""
+        order, signs = self._arrangement(np.asarray(theta, dtype=float))
+        return signs[:, None] * np.eye(len(order))[order]
+
+    def _remedy(self) -> str:
+        if len(self.to_fix) == 1:
+            return listed(self.undetermined, "or")
+        if self.to_fix == self.undetermined:
+            return listed(self.to_fix)
+        return f"{len(self.to_fix)} of them, such as {listed(self.to_fix)},"
+
+    def _arrangement(self, theta: Floats) -> tuple[Any, Floats]:
+        order = np.arange(len(theta))
+        while self.swaps:
+            best = max(
+                [order, *(order[swap] for swap in self._exchanges)], key=lambda o: self._merit(theta[o])
+            )
+            if best is order:
+                break
+            order = best
+        return order, self._signs(theta[order])
+
+    def _signs(self, theta: Floats) -> Floats:
+        signs = np.ones(len(theta))
+        for group in self._groups:
+            if theta[group[0]] < 0:
+                signs[group] *= -1
+        return signs
+
+    def _merit(self, theta: Floats) -> list[float]:
+        theta = np.nan_to_num(theta)
+        sizes = [direction * abs(theta[self.names.index(name)]) for name, direction in self.ranking]
+        return sizes + (self._signs(theta) * theta).tolist()
+
+    @functools.cached_property
+    def _groups(self) -> list[list[int]]:
+        return [[self.names.index(name) for name in group] for group in self.flips]
+
+    @functools.cached_property
+    def _exchanges(self) -> list[list[int]]:
+        partners = [dict(pairs) | {second: first for first, second in pairs} for pairs in self.swaps]
+        return [[self.names.index(partner.get(name, name)) for name in self.names] for partner in partners]
+
+
+def verdict(spec: Spec, fixed: Mapping[str, float]) -> Verdict:
+    return _verdict(spec, _frozen(fixed))
+
+
+def start_kinds(spec: Spec, fixed: Mapping[str, float]) -> tuple[str, ...]:
+    """How each state of a linear model starts: "normal", "diffuse" or "stationary"."""
+    return _starts(spec, _frozen(fixed))[0]
+
+
+def settled_states(spec: Spec, fixed: Mapping[str, float]) -> tuple[bool, ...]:
+    """The states of the joint stationary law: those that start from it, and all that drive them."""
+    return _starts(spec, _frozen(fixed))[1]
+
+
+@functools.lru_cache(maxsize=256)
+def _verdict(spec: Spec, fixed: _Fixed) -> Verdict:
+    def compute() -> dict[str, Any]:
+        from symssm.symbolic.identifiability import analyse
+
+        return analyse(spec, dict(fixed))
+
+    found = cache.remember(spec, f"verdict {fixed}", compute)
+    free = tuple(name for name in spec.names if name not in dict(fixed))
+    return Verdict(spec.names, free, **{key: _tuples(value) for key, value in found.items()})
+
+
+@functools.lru_cache(maxsize=256)
+def _starts(spec: Spec, fixed: _Fixed) -> tuple[tuple[str, ...], tuple[bool, ...]]:
+    def compute() -> Sequence[Any]:
+        from symssm.symbolic.linear import linear_system
+        from symssm.symbolic.starts import starts
+
+        return starts(linear_system(spec, dict(fixed)))
+
+    return _tuples(cache.remember(spec, f"starts {fixed}", compute))
+
+
+def _frozen(fixed: Mapping[str, float]) -> _Fixed:
+    return tuple(sorted((name, float(value)) for name, value in fixed.items()))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,79 @@
+"""Which states of a linear model have a stationary law, and so how each one starts."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from symssm.arrays import Flags, Floats
+from symssm.errors import ModelError
+from symssm.symbolic.arithmetic import Undecided, generic_rank
+from symssm.symbolic.linear import LinearSystem
+from symssm.symbolic.sampling import Bounds, Points, bounds_of, descend, eigenvalues, matrices
+
+MARGIN = 1e-12  # of the largest rate: nearer to the axis than this, rounding decides
+
+
+class Starts(NamedTuple):
+    kinds: list[str]
+    settled: list[bool]  # the stationary states, and all that drive them
+
+
+def starts(system: LinearSystem) -> Starts:
+    spec, drivers = system.scope.spec, driven_by(system.drift)
+    restless = restless_states(system)
+    forced = np.array([entry.has_free(*system.scope.inputs) for entry in system.forcing], dtype=bool)
+    declared = {start.state: start.kind for start in spec.starts}
+    kinds = []
+    for state, sources in zip(spec.states, drivers, strict=True):
+        kinds.append(
+            declared.get(state.name, "diffuse" if (sources & (restless | forced)).any() else "stationary")
+        )
+        if kinds[-1] == "stationary" and (sources & restless).any():
+            source = spec.states[int(np.argmax(sources & restless))].name
+            raise ModelError(
+                f"{state.name}(0) cannot be Stationary: {source} has no stationary law for any allowed "
+                f"parameters. Write {state.name}(0) ~ Diffuse, or give the start."
+            )
+    return Starts(list(kinds), drivers[np.array(kinds) == "stationary"].any(axis=0).tolist())
+
+
+def driven_by(drift: sympy.Matrix) -> Flags:
+    """Entry (i, j) says that state j drives state i, directly or not. A state drives itself."""
+    reach = np.eye(drift.rows, dtype=bool)
+    for position in drift.todok():
+        reach[position] = True
+    for _ in range(drift.rows.bit_length()):
+        reach = reach @ reach
+    return reach
+
+
+def blocks(drift: sympy.Matrix) -> list[list[int]]:
+    """The groups of states that drive one another. The drift's eigenvalues are those of these blocks."""
+    reach = driven_by(drift)
+    groups = [np.flatnonzero(row).tolist() for row in reach & reach.T]
+    return [group for state, group in enumerate(groups) if group[0] == state]
+
+
+def restless_states(system: LinearSystem) -> Flags:
+    """The states whose own block is stable for no allowed parameters."""
+    restless = np.zeros(system.drift.rows, dtype=bool)
+    for group in blocks(system.drift):
+        block = system.drift.extract(group, group)
+        used = [symbol for symbol in system.scope.parameters if symbol in block.free_symbols]
+        restless[group] = not _can_be_stable(block, bounds_of(system.scope.spec, used))
+    return restless
+
+
+def growth(block: sympy.Matrix, points: Points) -> Floats:
+    """The largest real part of an eigenvalue, over the largest size of one: negative when stable."""
+    roots = eigenvalues(matrices(block, points))
+    return np.asarray(roots.real.max(axis=-1) / np.maximum(abs(roots).max(axis=-1), 1e-300))
+
+
+def _can_be_stable(block: sympy.Matrix, bounds: Bounds) -> bool:
+    with contextlib.suppress(Undecided):
+        if block.rows > 1 and generic_rank(block, bounds) < block.rows:  # something is conserved
+            return False
+    return descend(lambda points: growth(block, points), bounds, -MARGIN)[0] < -MARGIN
