@@ -11,8 +11,10 @@ _HOMES = {
     "LinearModel": "model",
     "Model": "model",
     "ModelError": "errors",
+    "Study": "studies.summary",
     "load": "model",
     "loads": "model",
+    "study": "studies.experiment",
 }
 __all__ = [*_HOMES]
 __version__ = "0.1.0"

@@ -132,6 +132,12 @@ class Model:
         peak = likelihood.maximum(starts, restarts)
         return Fit(self, likelihood, likelihood.relabelled(peak, verdict.transform(peak.theta)))
 
+    def fit_each(self, data: Any, series: Any = None, executor: Any = None, **options: Any) -> pd.DataFrame:
+        """One fit for each series, as a table. It takes the options of `fit`, and runs as `study` does."""
+        from symssm.studies.each import fit_each
+
+        return fit_each(self, data, series, executor, options)
+
     def _theta(self, values: Values, option: str) -> np.ndarray:
         return parameter_values(self.spec, bounded_values(self.spec, values, option), option)
 

@@ -43,7 +43,10 @@ class Dataset:
         if self.stamps is not None:
             return self.stamps
         assert self.step is not None
-        return (np.arange(len(self.values)) - np.repeat(self.edges[:-1], np.diff(self.edges))) * self.step
+        times = np.arange(len(self.values), dtype=float)
+        if len(self.edges) > 2:
+            times -= np.repeat(self.edges[:-1], np.diff(self.edges))
+        return np.multiply(times, self.step, out=times)
 
     @cached_property
     def steps(self) -> Floats:
@@ -102,6 +105,6 @@ class Dataset:
                 complete=self.complete or not np.isnan(values[added:]).any(),
                 rates=self.rates,
                 clock=self.clock and self.clock.part(number),
-                source=self.source,
-                order=order,
+                source=self.source.part(order),
+                order=np.arange(stop - first),
             )

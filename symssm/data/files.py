@@ -2,8 +2,8 @@
 
 import bz2
 import gzip
+import io
 import lzma
-import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -24,17 +24,19 @@ OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
-def read_table(file: str | os.PathLike[str], spec: Spec, options: Options) -> Table:
+def read_table(file: Any, spec: Spec, options: Options) -> Table:
     renamed = options.columns or {}
     wanted = [str(renamed.get(name, name)) for name in variables(spec)]
     return read_columns(file, wanted, options)
 
 
-def read_columns(file: str | os.PathLike[str], names: list[str], options: Options) -> Table:
+def read_columns(file: Any, names: list[str], options: Options) -> Table:
     """The table in a file, whose header is the row that has these names."""
-    path = Path(file).expanduser()
     keys = [str(option) for option in (options.time, options.series) if is_key(option)]
     wanted = [*names, *keys, *(TIME_NAMES if options.time is None else ())]
+    if isinstance(file, io.IOBase):
+        return text_table(file.read(), "the input", wanted, len(names) + len(keys), options)
+    path = Path(file).expanduser()
     suffix = path.suffix.lower()
     try:
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):

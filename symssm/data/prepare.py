@@ -1,5 +1,6 @@
 """Any data and their options in, a Dataset out."""
 
+import io
 import math
 import os
 import re
@@ -31,7 +32,8 @@ def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
         return data
     outputs = [output.name for output in spec.outputs]
     kinds = output_kinds(outputs, options.values)
-    table = read_table(data, spec, options) if isinstance(data, str | os.PathLike) else as_table(data)
+    is_file = isinstance(data, str | os.PathLike | io.IOBase)
+    table = read_table(data, spec, options) if is_file else as_table(data)
     if not table.rows:
         raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
     roles = assign(spec, table, options)

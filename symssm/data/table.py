@@ -20,11 +20,23 @@ class Source(NamedTuple):
     file: str = ""
     word: str = "line"
     marks: Any = None  # each row's line in the file, or its label in the frame
+    rows: Any = None  # each row's position in the whole, if this is a part
 
     def place(self, row: int) -> str:
+        row, mark = self._whole(row)
         if self.file:
-            return f"{self.word} {self.marks[row]} of {self.file}"
-        return f"row {row + 1} (index {row if self.marks is None else self.marks[row]})"
+            return f"{self.word} {mark} of {self.file}"
+        return f"row {row + 1} (index {mark})"
+
+    def part(self, rows: Any) -> "Source":
+        """The source of some rows alone, which is light to send to a worker."""
+        if isinstance(self.marks, range | pd.RangeIndex):
+            return self._replace(marks=self.marks.start + self.marks.step * rows, rows=rows)
+        return self._replace(marks=None if self.marks is None else self.marks[rows], rows=rows)
+
+    def _whole(self, row: int) -> tuple[int, Any]:
+        position = row if self.rows is None else self.rows[row]
+        return position, position if self.marks is None else self.marks[row]
 
 
 @dataclass(slots=True)

@@ -21,8 +21,8 @@ HEAD_LINES = (60, 2000)  # the lines, in which the header is looked for
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 
 
-def text_table(content: bytes, file: str, wanted: list[str], width: int, options: Options) -> Table:
-    text = _decoded(content, file, options.encoding)
+def text_table(content: bytes | str, file: str, wanted: list[str], width: int, options: Options) -> Table:
+    text = content if isinstance(content, str) else _decoded(content, file, options.encoding)
     if "\n" not in text[:HEAD]:
         text = text.replace("\r", "\n")
     layout = _layout(text, file, wanted, width, options)

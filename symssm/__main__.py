@@ -1,0 +1,6 @@
+"""python -m symssm"""
+
+from symssm.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="symssm")

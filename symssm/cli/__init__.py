@@ -1,0 +1,22 @@
+"""The symssm command. Each subcommand imports what it needs when it runs, so that help is instant."""
+
+import click
+
+from symssm import __version__
+from symssm.cli.failures import Commands
+from symssm.cli.fit import fit
+from symssm.cli.models import cache, check, generate, simulate
+from symssm.cli.study import study
+
+
+@click.group(
+    cls=Commands,
+    commands=[check, generate, simulate, fit, study, cache],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="symssm")
+def main() -> None:
+    """Check, simulate and fit continuous-time stochastic models that are written as equations.
+
+    The exit status is 0 on success, 1 for a failed check or a fit that did not converge, and 2 for bad input.
+    """

@@ -1,0 +1,68 @@
+"""Bad input ends in a message and an exit status, not in a traceback."""
+
+import errno
+import io
+import os
+import re
+import sys
+from typing import Any
+
+import click
+
+from symssm.errors import DataError, ModelError
+
+INTERRUPTED = 130
+KEYWORDS = (
+    "dt|time|times|time_unit|values|series|date_format|timezone|decimal|missing|empty_rows|delimiter|encoding"
+    "|sheet|method|start|fixed|m0|drop|n|x0|checkpoint|seed"
+)
+FLAGS = (  # messages name Python's keywords
+    (r"\bcolumns=\{'([^']*)': ([^}]*)\}", r"--column \1=\2"),
+    (r"\binputs=\{'([^']*)': [^}]*\}", r"--input \1=VALUE or --inputs FILE"),
+    (r"\b(fixed|start|x0)=\{['\"]([^'\"]*)['\"]: ([^,}]*)\}", r"--\1 \2=\3"),
+    (r"\bcolumns=", "--column"),
+    (r"\bdayfirst=True", "--dayfirst"),
+    (r"\bdayfirst=False", "--monthfirst"),
+    (rf"(?<![\w'\"-])(?<!--column )(?<!--fixed )(?<!--start )({KEYWORDS})=(?=['\d])", r"--\1 "),
+    (rf"(?<![\w'\"-])({KEYWORDS})=(?=[.,]?(\s|$))", r"--\1"),
+    (r"--(time|date|empty)_", r"--\1-"),
+)
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a name such as θ, on a console without it
+        try:
+            return super().invoke(ctx)
+        except (ModelError, DataError) as error:
+            raise BadInput(with_flags(str(error))) from None
+        except MemoryError:
+            raise BadInput("There is not enough memory. Use fewer rows or steps.") from None
+        except KeyboardInterrupt as interrupt:
+            click.echo(" ".join(["\nInterrupted.", *getattr(interrupt, "__notes__", ())]), err=True)
+            ctx.exit(INTERRUPTED)
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # click ends quietly
+                raise
+            _abandon_unwritable_output()
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+            raise BadInput(f"{cause.rstrip('.')}.") from None
+
+
+def with_flags(message: str) -> str:
+    for keyword, flag in FLAGS:
+        message = re.sub(keyword, flag, message)
+    return message
+
+
+def _abandon_unwritable_output() -> None:
+    """Otherwise Python would try again as it exits, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,68 @@
+"""symssm fit"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import symssm
+from symssm.cli import options
+from symssm.cli.failures import with_flags
+
+
+@click.command()
+@options.model_file
+@click.argument("data_file", metavar="DATA")
+@click.option(
+    "--method", metavar="NAME", help="exact or quasi; for a fractional model exact, trapezoid or girsanov."
+)
+@options.repeated("--start", help="A start value. None is needed.")
+@options.repeated("--fixed", help="Hold a parameter at a value.")
+@click.option("--m0", type=options.numbers, metavar="LIST", help="For quasi: where the filter starts.")
+@click.option("--drop", type=options.terms, metavar="N|auto", help="For quasi: the first terms to leave out.")
+@options.data
+@click.option("--each", is_flag=True, help="With --series: one fit for each series, as a table.")
+@options.workers
+@options.as_json
+@options.output("--out", "-o", help="With --each: write the table here.")
+def fit(
+    model_file: str,
+    data_file: str,
+    each: bool,
+    workers: int | None,
+    scheduler: str | None,
+    as_json: bool,
+    out: Path | None,
+    **settings: Any,
+) -> None:
+    """Estimate a model's parameters from a data file, or from standard input if DATA is -."""
+    options.require_distinct(model_file, data_file, out)
+    if not each and (workers or scheduler or out):
+        raise click.UsageError("--workers, --scheduler and --out go with --each.")
+    model, settings = symssm.load(model_file), options.given(settings)
+    data = sys.stdin.buffer if data_file == "-" else data_file
+    if each:
+        with options.executor(workers, scheduler) as executor:
+            converged = _show_each(model.fit_each(data, executor=executor, **settings), as_json, out)
+    else:
+        converged = _show(model.fit(data, **settings), as_json)
+    sys.exit(0 if converged else 1)
+
+
+def _show(result: Any, as_json: bool) -> bool:
+    if as_json:
+        options.echo_json(result.to_dict())
+    else:
+        click.echo(with_flags(str(result.summary())))
+    return result.converged
+
+
+def _show_each(table: Any, as_json: bool, out: Path | None) -> bool:
+    from symssm.data.writing import write_table
+
+    if out or not as_json:
+        write_table(table.reset_index(), out)
+    if as_json:
+        options.echo_json({str(label): row for label, row in table.to_dict("index").items()})
+    return bool(table.select_dtypes(bool).all(axis=None))

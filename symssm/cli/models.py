@@ -1,0 +1,105 @@
+"""The commands that need no data: check, generate, simulate and cache."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import symssm
+from symssm.cli import options
+
+
+@click.command()
+@options.model_file
+@options.repeated("--at", help="The parameters at which to check, and to predict standard errors.")
+@options.design
+@options.as_json
+def check(model_file: str, as_json: bool, **design: Any) -> None:
+    """Say whether a model can be estimated, and with --at, --n and --dt how precisely."""
+    report = symssm.load(model_file).check(**design)
+    if as_json:
+        conditions = report.conditions.items()
+        options.echo_json(
+            {
+                "ok": report.ok,
+                "identifiable": report.identifiable,
+                "undetermined": list(report.undetermined),
+                "conditions": {
+                    name: {"holds": each.holds, "detail": each.detail} for name, each in conditions
+                },
+                "stderr": None if report.stderr is None else dict(report.stderr),
+            }
+        )
+    else:
+        click.echo(report)
+    sys.exit(0 if report.ok else 1)
+
+
+@click.command()
+@options.model_file
+@click.argument("folder", required=False, type=click.Path(file_okay=False))
+@click.option("--out", "-o", type=click.Path(file_okay=False), help="The same as FOLDER.")
+def generate(model_file: str, folder: str | None, out: str | None) -> None:
+    """Write a model's generated module into FOLDER (by default ./generated), and print its path."""
+    if folder and out:
+        raise click.UsageError("Give FOLDER or --out, not both.")
+    click.echo(symssm.load(model_file).generate(folder or out or "generated"))
+
+
+@click.command()
+@options.model_file
+@options.repeated("--params", "--param", "-p", "params", help="The parameters' values.")
+@options.design
+@options.known_inputs
+@options.seed
+@options.output(
+    "--out", "-o", help="A .csv, .tsv, .csv.gz, .xlsx or .parquet file. By default standard output."
+)
+def simulate(model_file: str, params: dict[str, float] | None, out: Path | None, **settings: Any) -> None:
+    """Simulate a path, as a table that fit takes."""
+    from symssm.data.writing import write_table
+
+    options.require_distinct(model_file, settings["inputs_file"], out)
+    options.require_distinct(settings["times"], out)
+    model = symssm.load(model_file)
+    write_table(model.simulate(params or {}, **with_inputs(model, **settings)), out)
+
+
+def with_inputs(
+    model: Any, times: str | None, constants: dict[str, float] | None, inputs_file: str | None, **rest: Any
+) -> dict[str, Any]:
+    """The options of a simulation, with its times and inputs read. The inputs' file may hold the times."""
+    from symssm.data.inputs import read_inputs
+
+    inputs: dict[str, Any] = dict(constants or {})
+    if inputs_file is not None:
+        names = [name for name in model.spec.inputs if name != "t" and name not in inputs]
+        inputs |= read_inputs(inputs_file, names)
+        if times is None and rest["n"] is None and rest["dt"] is None:
+            times = inputs_file
+    if times is not None:
+        listed = not Path(times[:200]).exists() and times.lstrip("-.")[:1].isdigit()
+        rest["times"] = [*map(options.number, times.split(","))] if listed else read_inputs(times, ["t"])["t"]
+    return {**rest, "inputs": inputs or None}
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["list", "path", "clear"]), default="list")
+@click.option("--clear", is_flag=True, help="The same as the action clear.")
+def cache(action: str, clear: bool) -> None:
+    """Show or empty the cache of generated and compiled code. SYMSSM_CACHE_DIR moves it."""
+    from symssm import cache as store
+
+    if action == "path" and not clear:
+        click.echo(store.folder())
+        return
+    modules = store.entries()
+    total = f"{len(modules)} model{'s' * (len(modules) != 1)}"
+    if clear or action == "clear":
+        store.clear()
+        click.echo(f"Removed {total} from {store.folder()}")
+        return
+    files = [path for part in ("models", "kernels") for path in (store.folder() / part).rglob("*")]
+    size = sum(path.stat().st_size for path in files if path.is_file())
+    click.echo("\n".join([f"{store.folder()}: {total}, {size / 1e6:.1f} MB", *map(str, modules)]))

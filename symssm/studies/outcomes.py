@@ -1,0 +1,94 @@
+"""What is kept of one fit among many, and tables of these."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from symssm import structure
+from symssm.data.dataset import Dataset
+from symssm.data.options import NAMES
+from symssm.errors import DataError, ModelError, suggestion
+from symssm.spec.values import bounded_values
+
+if TYPE_CHECKING:
+    from symssm.model import Model
+
+FIT_OPTIONS = ("method", "start", "fixed", "restarts", "m0", "drop")
+FAILURES = (
+    ValueError,
+    ArithmeticError,
+)  # of one data set; ModelError, DataError and LinAlgError are among them
+Z = 1.959963984540054  # the normal quantile of a 95% interval
+
+
+class Outcome(NamedTuple):
+    """Plain values, for JSON and for sending. Lists follow the model's parameters."""
+
+    estimates: list[float]
+    errors: list[float]
+    lower: list[float]  # of the 95% intervals
+    upper: list[float]
+    loglik: float = math.nan
+    nobs: int = 0
+    converged: bool = False
+    message: str = ""
+
+
+def failure(model: Model, error: Exception) -> Outcome:
+    unknown = [math.nan] * len(model.parameters)
+    return Outcome(unknown, unknown, unknown, unknown, message=str(error) or type(error).__name__)
+
+
+def attempt(model: Model, data: Any, options: Mapping[str, Any]) -> Outcome:
+    try:
+        fit = model.fit(data, **options)
+    except FAILURES as error:
+        return failure(model, error)
+    theta, errors = fit.peak.theta, fit.errors
+    lower, upper = theta - Z * errors, theta + Z * errors
+    usual = fit.converged and not math.isnan(errors.sum())
+    message = "" if usual else " ".join(fit.warnings)
+    lists = (array.tolist() for array in (theta, errors, lower, upper))
+    return Outcome(*lists, fit.loglik, int(fit.nobs), fit.converged, message)  # type: ignore[call-arg, arg-type]
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options of fitting, and those of the data."""
+    for name in options:
+        if name not in FIT_OPTIONS and name not in NAMES:
+            raise DataError(f"There is no option {name!r} here. {suggestion(str(name), FIT_OPTIONS + NAMES)}")
+    fitting = {name: value for name, value in options.items() if name in FIT_OPTIONS}
+    return fitting, {name: value for name, value in options.items() if name not in fitting}
+
+
+def rehearse(model: Model, data: Dataset, options: Mapping[str, Any]) -> str | None:
+    """Raises what every fit with these options would raise, before any is run. Returns the method."""
+    bounded_values(model.spec, options.get("start"), "start")
+    verdict = structure.verdict(model.spec, bounded_values(model.spec, options.get("fixed"), "fixed"))
+    if verdict.identifiable is False:
+        raise ModelError(verdict.message)
+    with contextlib.suppress(DataError):
+        return model.likelihood(
+            data, **{k: v for k, v in options.items() if k not in ("start", "restarts")}
+        ).method
+    return None
+
+
+def outcome_table(model: Model, outcomes: Sequence[Outcome], index: pd.Index) -> pd.DataFrame:
+    """A row for each fit. A parameter keeps its name, and a column that would share it gains an "
+    "underscore."""
+    fields = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
+    columns = dict(zip(model.parameters, np.array(fields["estimates"]).T, strict=True))
+    others = dict(zip([f"{name}_stderr" for name in columns], np.array(fields["errors"]).T, strict=True))
+    others |= {name: list(fields[name]) for name in ("loglik", "nobs", "converged", "message")}
+    for name, column in others.items():
+        while name in columns:
+            name += "_"
+        columns[name] = column
+    return pd.DataFrame(columns, index)

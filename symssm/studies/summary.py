@@ -1,0 +1,132 @@
+"""The results of a Monte Carlo study."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import Counter
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Floats
+from symssm.studies.outcomes import FAILURES, Outcome, outcome_table
+
+if TYPE_CHECKING:
+    from symssm.studies.experiment import Experiment
+
+COLUMNS = ["truth", "mean", "bias", "sd", "stderr", "predicted", "coverage", "failed"]
+MONTE_CARLO = ["bias_mc", "sd_mc", "stderr_mc", "coverage_mc"]
+
+
+class Study:
+    """Every fit of a study, and their summary."""
+
+    def __init__(self, experiment: Experiment, labels: list[Any], replications: list[list[Outcome]]) -> None:
+        self.model, self.truth, self.seed = experiment.model, experiment.truth, experiment.seed
+        self.replications = len(replications)
+        self.estimators = dict(zip(labels, experiment.estimators.values(), strict=True))
+        self._experiment = experiment
+        self._outcomes = dict(zip(labels, zip(*replications, strict=True), strict=True))
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """A row for each estimator and replication, failed ones included."""
+        levels = [list(self.estimators), range(self.replications)]
+        index = pd.MultiIndex.from_product(levels, names=["estimator", "replication"])
+        return outcome_table(self.model, [each for fits in self._outcomes.values() for each in fits], index)
+
+    def summary(self) -> pd.DataFrame:
+        """Statistics of the converged fits, the number of the others, and Monte Carlo errors (`_mc`)."""
+        rows = {}
+        for label, outcomes in self._outcomes.items():
+            fits = np.array([each[:4] for each in outcomes if each.converged]).reshape(-1, 4, len(self.truth))
+            for number, (name, truth) in enumerate(self.truth.items()):
+                rest = {"predicted": self._predicted[label][number], "failed": len(outcomes) - len(fits)}
+                rows[label, name] = _statistics(truth, *fits[:, :, number].T) | rest
+        index = pd.MultiIndex.from_tuples(rows, names=["estimator", "parameter"])
+        return pd.DataFrame(list(rows.values()), index, COLUMNS + MONTE_CARLO)
+
+    def path(self, replication: int) -> pd.DataFrame:
+        """The data of one replication, simulated again."""
+        return self._experiment.path(replication)
+
+    def plot(self) -> Any:
+        """A matplotlib Figure with a histogram for each estimator and parameter, against its normal limit."""
+        from symssm.studies.histograms import histograms
+
+        converged = [each.converged for fits in self._outcomes.values() for each in fits]
+        return histograms(self.estimates[converged], self.summary())
+
+    def to_dict(self) -> dict[str, Any]:
+        summary = self.summary()
+        return {
+            "replications": self.replications,
+            "seed": self.seed,
+            "summary": {str(label): summary.xs(label).to_dict("index") for label in self.estimators},
+            "failures": {str(label): dict(self._failures(label)) for label in self.estimators},
+        }
+
+    def __repr__(self) -> str:
+        lines = [f"{self.replications:,} replications, seed {self.seed}", ""]
+        lines.append(self.summary().to_string(float_format="{:.5g}".format, formatters=_BRIEF))
+        for label in self.estimators:
+            lines += [
+                f"{label}: {count} failed. {cause}" for cause, count in self._failures(label).most_common(3)
+            ]
+        return "\n".join(lines)
+
+    def _failures(self, label: Any) -> Counter[str]:
+        return Counter(each.message for each in self._outcomes[label] if not each.converged)
+
+    @cached_property
+    def _predicted(self) -> dict[Any, Floats]:
+        return {label: self._spread(options) for label, options in self.estimators.items()}
+
+    def _spread(self, options: dict[str, Any]) -> Floats:
+        """The standard deviations that the design's Fisher information predicts; NaN where it has none."""
+        design = self._experiment.design
+        fixed = {self.model.spec.spelling(str(name)) for name in dict(options.get("fixed") or {})}
+        free = np.array([name not in fixed for name in self.truth])
+        spread = np.where(free, np.nan, 0)
+        if design["dt"] is not None and design["inputs"] is None:
+            with contextlib.suppress(*FAILURES), np.errstate(all="ignore"):
+                where = design["n"], design["dt"], design["x0"]
+                information = self.model.information(self.truth, *where, options.get("method")).to_numpy()
+                spread[free] = np.sqrt(np.linalg.inv(information[np.ix_(free, free)]).diagonal())
+        return spread
+
+
+_BRIEF = {name: "{:.2g}".format for name in MONTE_CARLO} | {"coverage": "{:.3f}".format}
+
+
+def _statistics(
+    truth: float, estimates: Floats, errors: Floats, lower: Floats, upper: Floats
+) -> dict[str, float]:
+    mean, mean_error = _mean(estimates)
+    variance, variance_error = _mean((estimates - mean) ** 2)
+    sd = math.sqrt(variance * len(estimates) / (len(estimates) - 1)) if len(estimates) > 1 else math.nan
+    stderr, stderr_error = _mean(errors[np.isfinite(errors)])
+    coverage, coverage_error = _mean(((lower <= truth) & (truth <= upper)).astype(float))
+    return {
+        "truth": truth,
+        "mean": mean,
+        "bias": mean - truth,
+        "sd": sd,
+        "stderr": stderr,
+        "coverage": coverage,
+        "bias_mc": mean_error,
+        "sd_mc": variance_error / (2 * sd) if sd else 0.0,  # needs no normality
+        "stderr_mc": stderr_error,
+        "coverage_mc": coverage_error,
+    }
+
+
+def _mean(values: Floats) -> tuple[float, float]:
+    """A mean and its standard error."""
+    count = len(values)
+    return values.mean() if count else math.nan, values.std(ddof=1) / math.sqrt(
+        count
+    ) if count > 1 else math.nan
