@@ -12,6 +12,7 @@ _HOMES = {
     "Model": "model",
     "ModelError": "errors",
     "Study": "studies.summary",
+    "fgn": "fractional.noise",
     "load": "model",
     "loads": "model",
     "study": "studies.experiment",

@@ -72,6 +72,12 @@ class Fit:
     def warnings(self) -> tuple[str, ...]:
         return tuple(findings(self.likelihood, self.peak))
 
+    def processes(self) -> pd.DataFrame:
+        """The fractional paper's Y, Z and Q at the estimate, with a column under each for every noise."""
+        from symssm.fractional.processes import processes
+
+        return processes(self.likelihood, self.peak.theta)
+
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values for JSON, with None for a missing error."""
 

@@ -191,6 +191,12 @@ class FractionalModel(Model):
             states, drift, sigma, hurst, epsilon, ito=ito, parameters=parameters, inputs=inputs
         )
 
+    def limit_contrast(self, theta: Values, truth: Values, n: int, dt: float, x0: Any = None) -> float:
+        """The paper's Y_H(theta): epsilon² times the log-likelihood ratio to the truth, as epsilon shrinks."""
+        at, true = self._theta(theta, "theta"), self._theta(truth, "truth")
+        first = design.first_state(self.spec, x0)
+        return self._family().limit_contrast(self.spec, at, true, *design.grid(n, dt), first)
+
 
 def load(path: str | os.PathLike[str]) -> Model:
     """The model in a TOML file."""

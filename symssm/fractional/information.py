@@ -1,0 +1,139 @@
+"""The information in a design, and the paper's limits for small noise: Gamma_H and the contrast Y_H."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from symssm import design
+from symssm.arrays import Floats
+from symssm.data.dataset import Dataset
+from symssm.errors import ModelError
+from symssm.fractional.coefficients import Coefficients, hurst_parameters, hurst_values
+from symssm.fractional.covariance import autocovariance
+from symssm.fractional.likelihood import FractionalLikelihood, chosen_method
+from symssm.fractional.simulation import Course, planned, require_finite
+from symssm.fractional.toeplitz import Toeplitz
+from symssm.spec.description import Spec
+
+Signals = Callable[[Floats], Floats]  # points -> (noise, signal, point)
+
+_SIMULATED = 200_000  # steps over which to average a Hessian
+
+
+def information(
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str | None
+) -> Floats:
+    """Gamma_H / epsilon² for "girsanov". For the others, minus the mean Hessian over seeded paths.
+
+    Gamma_H knows only the drift, so parameters of the noise keep their information from the paths.
+    """
+    method, at = chosen_method(spec, method), Coefficients(spec, theta, 1)
+    if method != "girsanov":
+        return _expected(spec, theta, n, dt, x0, method)
+    limit = small_noise_information(spec, theta, n, dt, x0)
+    noisy = {*at.shaping, *(i for each in at.module.SCALERS for i in each), *hurst_parameters(spec)}
+    if places := [i for i in noisy if i is not None]:
+        block = np.ix_(places, places)
+        limit[block] = _expected(spec, theta, n, dt, x0, method)[block]
+    return limit
+
+
+def small_noise_information(
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, on_grid: bool = False
+) -> Floats:
+    """Gamma_H / epsilon², along the noiseless path. That of the n steps `on_grid` tends to it."""
+    at = Coefficients(spec, theta, 1)
+
+    def slopes(points: Floats) -> Floats:
+        zero = np.zeros(len(points))
+        return np.array([[g.first.get(i, zero) for i in range(len(theta))] for g in at.at("drift", points)])
+
+    return _energy(at, slopes, n, dt, x0, on_grid)
+
+
+def limit_contrast(spec: Spec, theta: Floats, truth: Floats, n: int, dt: float, x0: Floats | None) -> float:
+    """Y_H(theta): the limit of epsilon² times the log-likelihood ratio of theta to the truth."""
+    at, other = Coefficients(spec, truth), Coefficients(spec, theta)
+
+    def gaps(points: Floats) -> Floats:
+        pairs = zip(other.at("drift", points), at.at("drift", points), strict=True)
+        return np.array([[g.value - true.value] for g, true in pairs])
+
+    epsilon = at.at("scale", np.empty((1, 0)))[-1].value[0]
+    return float(-(epsilon**2) * _energy(at, gaps, n, dt, x0, False)[0, 0] / 2)
+
+
+def _energy(
+    at: Coefficients, signals: Signals, n: int, dt: float, x0: Floats | None, on_grid: bool
+) -> Floats:
+    """The products of signals added to the drift, once each noise is whitened."""
+
+    def along(times: Floats, noise: int) -> Floats:
+        stamps, places = np.unique(np.r_[0, times.ravel()], return_inverse=True)
+        course, inputs = _course(at.spec, at.theta, stamps, None, x0)
+        require_finite(at.spec, path := course.noiseless(), stamps)
+        return signals(np.hstack([path, inputs]))[noise][:, places[1:]].reshape(-1, *times.shape)
+
+    terms = []
+    for j, (hurst, scale) in enumerate(zip(hurst_values(at.spec, at.theta), at.scales(), strict=True)):
+        if on_grid or hurst > 0.5:
+            means = along((np.arange(n) + 0.5) * dt, j)
+            energy = Toeplitz(autocovariance(n, hurst)).gram(means) * dt ** (2 - 2 * hurst)
+        else:
+            energy = _continuous_energy(lambda times, j=j: along(times, j), hurst, n * dt)  # type: ignore[misc]
+        terms.append(energy / scale.value**2)
+    return np.sum(terms, axis=0)
+
+
+def _continuous_energy(signals: Callable[[Floats], Floats], hurst: float, horizon: float) -> Floats:
+    """The integral of Q Q', by Gauss-Jacobi rules that absorb the powers in Q, refined until they agree.
+
+    With o = 1/2 - H, Q(t) is t^o Γ(o + 1) / (Γ(2o + 1) d_H) times the mean of g(t v) for v ~ Beta(o + 1, o).
+    """
+    from scipy.special import roots_jacobi
+
+    order, gamma, previous = 0.5 - hurst, math.gamma, np.nan
+    d_squared = 2 * hurst * gamma(1.5 - hurst) * gamma(hurst + 0.5) / gamma(2 - 2 * hurst)
+    total = (
+        (gamma(order + 1) / gamma(2 * order + 1)) ** 2
+        / d_squared
+        * horizon ** (2 * order + 1)
+        / (2 * order + 1)
+    )
+    for size in 32 * 2 ** np.arange(6):
+        outer, weights = roots_jacobi(size, 0, 2 * order)
+        inner, shares = roots_jacobi(size, order - 1, order) if order > 1e-9 else (np.ones(1), np.ones(1))
+        means = signals(horizon * np.outer(outer + 1, inner + 1) / 4) @ (shares / shares.sum())
+        energy = total * (means * weights / weights.sum()) @ means.T
+        if np.all(abs(energy - previous).diagonal() <= 1e-7 * energy.diagonal()):
+            break
+        previous = energy
+    return energy
+
+
+def _expected(spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str) -> Floats:
+    times = np.linspace(0, n * dt, n + 1)
+    course, inputs = _course(spec, theta, times, dt, x0)
+    paths = course.antithetic_paths(min(max(_SIMULATED // (2 * n), 1 if n > _SIMULATED else 8), 500))
+    if not paths:
+        raise ModelError("Every simulated path explodes or leaves the model's domain. Check x0 and `at`.")
+    values = np.concatenate(paths)
+    edges, levels = np.arange(len(paths) + 1) * (n + 1), (False,) * len(spec.states)
+    data = Dataset(values, levels, np.tile(inputs, (len(paths), 1)), edges, dt, complete=True)
+    found = FractionalLikelihood(spec, data, method, {}).evaluate(theta, 2)
+    if found.value == -np.inf:
+        raise ModelError("The likelihood is zero at these parameters, so they have no information.")
+    return found.curvature / len(paths)
+
+
+def _course(
+    spec: Spec, theta: Floats, times: Floats, step: float | None, x0: Floats | None
+) -> tuple[Course, Floats]:
+    if inputs := [name for name in spec.inputs if name != "t"]:
+        raise ModelError(
+            f"The information depends on the values of the input {inputs[0]!r}, which a design lacks. "
+            "Simulate with inputs= and take minus the Hessian of that likelihood."
+        )
+    rows = design.input_rows(spec, None, times)
+    return planned(spec, theta, times, step, x0, rows), rows

@@ -1,0 +1,178 @@
+"""A data set as the steps between its levels."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symssm.arrays import Flags, Floats, Integers
+from symssm.data.dataset import Dataset
+from symssm.errors import DataError, ModelError
+from symssm.spec.dependence import Dependence, dependence
+from symssm.spec.description import Spec
+from symssm.spec.grammar import parse
+
+
+class Block(NamedTuple):
+    """Series with equally many steps of one length, which share a covariance."""
+
+    start: int
+    series: int
+    n: int
+    step: float
+
+    def of(self, values: Floats) -> Floats:
+        return values[self.start : self.start + self.series * self.n].reshape(self.series, self.n)
+
+
+@dataclass(frozen=True)
+class Steps:
+    before: Floats  # (steps, states + inputs)
+    after: Floats
+    lengths: Floats | float
+    rows: Integers  # the row of the data at which each step ends
+    blocks: tuple[Block, ...]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, chosen: Integers, blocks: tuple[Block, ...]) -> Steps:
+        lengths = self.lengths[chosen] if isinstance(self.lengths, np.ndarray) else self.lengths
+        return Steps(self.before[chosen], self.after[chosen], lengths, self.rows[chosen], blocks)
+
+    def excerpts(self, n: int, most: int) -> Steps:
+        """Up to `most` runs of n steps or fewer, spread evenly over the data, as separate series."""
+        runs = [
+            (block.start + series * block.n + offset, min(n, block.n), block.step)
+            for block in self.blocks
+            for series in range(block.series)
+            for offset in np.linspace(0, max(block.n - n, 0), -(-block.n // n)).astype(int)
+        ]
+        wanted = min(len(runs), -(-most * n * len(runs) // sum(size for _, size, _ in runs)))
+        kept = np.array(runs)[np.linspace(0, len(runs) - 1, wanted).astype(int)]
+        return self.grouped(kept[:, 0].astype(int), kept[:, 1].astype(int), kept[:, 2])
+
+    def grouped(self, starts: Integers, counts: Integers, lengths: Floats) -> Steps:
+        """Runs of steps as series, with those that share a covariance side by side."""
+        order = np.lexsort((lengths, counts))
+        starts, counts, lengths = starts[order], counts[order], lengths[order]
+        offsets = np.cumsum(counts) - counts
+        firsts = np.flatnonzero(np.r_[True, (np.diff(counts) != 0) | (np.diff(lengths) != 0)])
+        blocks = tuple(
+            Block(int(offsets[i]), int(series), int(counts[i]), float(lengths[i]))
+            for i, series in zip(firsts, np.diff(firsts, append=len(order)), strict=True)
+        )
+        if np.array_equal(starts, offsets) and counts.sum() == len(self):
+            return replace(self, blocks=blocks)
+        return self.take(np.repeat(starts - offsets, counts) + np.arange(counts.sum()), blocks)
+
+
+def steps_of(spec: Spec, data: Dataset, levels: Floats, brownian: bool) -> Steps:
+    """The steps between complete rows. Only Brownian noise allows gaps and uneven steps."""
+    known = np.flatnonzero(~np.isnan(levels).any(axis=1))
+    series = np.searchsorted(data.edges, known, side="right")
+    within = series[1:] == series[:-1]
+    first, last, series = known[:-1][within], known[1:][within], series[1:][within]
+    if brownian:
+        usable = _bridgeable(spec, data, first, last)
+        first, last, series = first[usable], last[usable], series[usable]
+    if len(last) == 0:
+        raise DataError("There are too few observations: no series has two complete rows.")
+    adjacent = last - first == 1
+    lengths = data.step if data.step is not None and adjacent.all() else _lengths(data, first, last)
+    starts = np.flatnonzero(np.diff(series, prepend=-1))
+    counts = np.diff(starts, append=len(last))
+    leading = np.broadcast_to(lengths, len(last))[starts]
+    if not brownian:
+        _require_even(data, first, last, lengths, np.repeat(leading, counts))
+    ends = input_ends(spec, data.inputs[first], data.inputs[last], any(data.increments))
+    before, after = np.hstack([levels[first], ends[:, 0]]), np.hstack([levels[last], ends[:, 1]])
+    return Steps(before, after, lengths, last, ()).grouped(starts, counts, leading)
+
+
+def input_ends(spec: Spec, before: Floats, after: Floats, covering: bool = False) -> Floats:
+    """The inputs at both ends of each step: (steps, 2, inputs). `covering` rows hold back over their step."""
+    ends = np.stack([before, after], axis=1)
+    held = [name != "t" and (covering or spec.hold == "step") for name in spec.inputs]
+    ends[:, :, held] = (after if covering else before)[:, None, held]
+    return ends
+
+
+def levels_of(spec: Spec, data: Dataset, fixed: dict[str, float], needed: bool) -> Floats:
+    """The states at each row, with increments summed from the declared start. The model may not need it."""
+    levels = data.values.copy() if any(data.increments) else data.values
+    for i in np.flatnonzero(data.increments):
+        name, missing = spec.states[i].name, _missing_increments(data)
+        start = declared_start(spec, name, fixed)
+        if needed and missing.any():
+            raise DataError(
+                f"An increment is missing in {data.place(int(missing.argmax()))}, so the level of {name} is "
+                "unknown from there on, and the model depends on it. Give levels instead."
+            )
+        if needed and math.isnan(start):
+            raise ModelError(
+                f"{name}(0) holds a free parameter, but the level before the first increment cannot be "
+                "estimated. Fix it, or give the data as levels."
+            )
+        for series in np.split(levels[:, i], data.edges[1:-1]):
+            series[:] = np.nancumsum(series) + np.nan_to_num(start)
+    return levels
+
+
+def declared_start(spec: Spec, state: str, values: dict[str, float]) -> float:
+    """The value on the line state(0) = ...; 0 without one, and NaN if it needs more than these values."""
+    numbers = {"pi": math.pi, **{each.name: each.value for each in spec.parameters}, **values}
+    known = defaultdict(Dependence, {name: Dependence(value=value) for name, value in numbers.items()})
+    for name, text in (*spec.definitions, *((f"{each.state}(0)", each.mean) for each in spec.starts)):
+        known[name] = dependence(parse(text), known)
+    value = known.get(f"{state}(0)", Dependence(value=0.0)).value
+    return math.nan if value is None else value
+
+
+def _missing_increments(data: Dataset) -> Flags:
+    missing: Flags = np.isnan(data.values[:, np.array(data.increments)]).sum(axis=1) > 0
+    missing[data.edges[:-1]] = False
+    return missing
+
+
+def _bridgeable(spec: Spec, data: Dataset, first: Integers, last: Integers) -> Flags:
+    """A step cannot span a missing increment, nor a row with inputs of its own."""
+    missed = np.cumsum(_missing_increments(data))
+    return (missed[first] == missed[last]) & ((last - first == 1) | (set(spec.inputs) <= {"t"}))
+
+
+def _lengths(data: Dataset, first: Integers, last: Integers) -> Floats:
+    if data.step is not None:
+        return data.step * (last - first)
+    lengths = np.where(last - first == 1, data.steps[last], data.times[last] - data.times[first])
+    if len(ties := np.flatnonzero(lengths <= 0)):
+        raise DataError(
+            f"{data.place(first[ties[0]])} and {data.place(last[ties[0]])} have the same time, "
+            "but a state seen without noise has one value at a time."
+        )
+    return lengths
+
+
+def _require_even(
+    data: Dataset, first: Integers, last: Integers, lengths: Floats | float, usual: Floats
+) -> None:
+    remedy = "Fit the even stretches as separate series (series=), or use dW or fix the Hurst index at 0.5."
+    uneven, missing = np.flatnonzero(abs(lengths - usual) > 1e-9 * usual), _missing_increments(data)
+    gaps = first[last - first > 1] + 1 if len(uneven) else first[:0]
+    if missing.any() or len(gaps):
+        row = int(missing.argmax() if missing.any() else gaps[0])
+        raise DataError(
+            f"A value is missing in {data.place(row)}, and fractional noise (H other than 1/2) cannot "
+            f"be fitted across a gap. {remedy}"
+        )
+    if len(uneven):
+        i = uneven[0]
+        raise DataError(
+            f"The steps are uneven: the one that ends at {data.place(last[i])} is {np.take(lengths, i):g}, "
+            f"not {usual[i]:g}. Fractional noise (H other than 1/2) needs evenly spaced rows. {remedy} "
+            "If the rows count as evenly spaced, as trading days do, give dt=."
+        )
