@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -48,7 +48,7 @@ def _weights(rng: np.random.Generator, *shape: int) -> Exact:
 
 
 class LinearLaw:
-    """The mean and covariance of the outputs over time. A diffuse start is an unknown beside the parameters."""
+    """The outputs' mean and covariance over time. A diffuse start is an unknown beside the parameters."""
 
     def __init__(self, system: LinearSystem) -> None:
         self.system, self.scope, self.drift = system, system.scope, system.drift
@@ -110,14 +110,14 @@ class LinearLaw:
         return np.roll(rows[1:].T, self.nuisance, axis=1)
 
     def _settle_covariance(self, jets: _Jets, drift: Exact, noise: Exact, start: Exact) -> None:
-        inner = (slice(None), *np.ix_(self.settled, self.settled))
+        inner: Any = (slice(None), *np.ix_(self.settled, self.settled))
         full = np.zeros_like(start)
         full[inner] = jets.lyapunov(drift[inner], noise[inner])
-        own = (slice(None), *np.ix_(self.stationary, self.stationary))
+        own: Any = (slice(None), *np.ix_(self.stationary, self.stationary))
         start[own] = full[own]
 
     def _means_and_errors(self, jets: _Jets, drift: Exact, design: Exact, rng: np.random.Generator) -> Exact:
-        """The mean's derivatives at the start and the errors' covariance, for several values of the inputs."""
+        """The mean's derivatives at the start and the errors' covariance, at several values of the inputs."""
         system = self.system
         terms = _time_derivatives(system.forcing.col_join(system.offset))
         points = self._input_points(jets.point, rng, time_moves=len(terms) == 1)
@@ -128,8 +128,8 @@ class LinearLaw:
             rest[:, self.settled] = -jets.solve(inner, values[0][:, self.settled, :1])
             mean[:, self.stationary] = rest[:, self.stationary]
         one = jets.point.arithmetic.one
-        for layer, state in enumerate(self.diffuse, jets.width - self.nuisance):
-            mean[0, state], mean[layer, state] = one * int(rng.integers(1, 2**24)), one
+        for layer, i in enumerate(self.diffuse, jets.width - self.nuisance):
+            mean[0, i], mean[layer, i] = one * int(rng.integers(1, 2**24)), one
         found = [jets.square(jets.of(system.errors, point)) for point in points]
         state = mean.repeat(len(points), axis=2)
         for value in values + [np.zeros_like(values[0])] * (2 * size + 1):

@@ -73,7 +73,7 @@ def descend(score: Callable[[Points], Floats], bounds: Bounds, goal: float) -> t
 
 def eigenvalues(stack: Floats) -> Any:
     """Those of each matrix, and NaN for a matrix that is not finite."""
-    valid = np.isfinite(stack).all(axis=(-2, -1))
+    valid = np.asarray(np.isfinite(stack).all(axis=(-2, -1)))
     return np.where(valid[..., None], np.linalg.eigvals(np.where(valid[..., None, None], stack, 0)), np.nan)
 
 
