@@ -32,7 +32,8 @@ MISSING = frozenset(
     )
     + ("missing", "(blank)", ".", "..", "-", "--", "---", "–", "—", "?")
 )
-SPELLINGS = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+SPELLINGS: dict[int, Any] = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+SPELLINGS |= {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
 
 
 def _number(decimal: str, groups: str) -> re.Pattern[str]:

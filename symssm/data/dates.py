@@ -15,7 +15,7 @@ from symssm.data.table import Table
 from symssm.errors import DataError
 
 ISO = re.compile(r"\d{4}-\d\d(-\d\d|$)|\d{8}T")
-ZONE = re.compile(r"\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(Z|UTC|[+-]\d\d(?::?\d\d)?)$")
+ZONE = re.compile(r"\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(Z|[+-]\d\d(?::?\d\d)?)$")
 DURATION = re.compile(r"(\d+ days?,? )?\d+:\d\d(:\d\d([.,]\d+)?)?")
 DAYS = (
     "%m/%d/%y",
@@ -45,13 +45,18 @@ def time_column(column: Any, name: Any, table: Table, options: Options) -> Any:
     if options.date_format is None and cells.dtype.kind in "fiu":
         if not _are_packed_dates(cells, name, options):
             return cells.to_numpy(dtype=np.float32 if cells.dtype == np.float32 else float, na_value=np.nan)
-        return _zoned(pd.DatetimeIndex(pd.to_datetime(cells, format="%Y%m%d")), options)
+        return _zoned(pd.DatetimeIndex(pd.to_datetime(cells.astype(str), format="%Y%m%d")), options)
     first = next((cell for cell in cells if not pd.isna(cell) and not is_missing(str(cell))), 0)
     if options.date_format is None and not isinstance(first, datetime.date) and possible_marks(str(first)):
         return numbers(cells, name, table.source, options, table.decimal)
     if isinstance(first, datetime.timedelta):
         return pd.TimedeltaIndex(cells)
     texts = cells.astype("string").str.strip()
+    if str(first).rstrip().endswith((" UTC", " GMT")) and options.date_format is None:
+        texts, first = (
+            texts.str.replace(" (UTC|GMT)$", "+00:00", regex=True),
+            str(first).rstrip()[:-4] + "+00:00",
+        )
     texts = texts.mask(texts.isin([form for word in MISSING for form in (word, word.upper())]))
     return _zoned(_parsed(texts, str(first).strip(), name, table, options), options)
 
@@ -60,7 +65,7 @@ def _are_packed_dates(cells: pd.Series, name: Any, options: Options) -> bool:
     """Whole numbers such as 20240131, which would give false steps at each month's end."""
     if cells.dtype.kind == "f" or not len(cells) or cells.hasnans or not 18e6 < cells.iloc[0] < 22e6:
         return False
-    if pd.to_datetime(cells, format="%Y%m%d", errors="coerce").hasnans:
+    if pd.to_datetime(cells.astype(str), format="%Y%m%d", errors="coerce").hasnans:
         return False
     if options.time_unit is None and (cells // 100).nunique() > 1:
         raise DataError(

@@ -15,8 +15,9 @@ import pandas as pd
 from symssm.data.columns import is_key, variables
 from symssm.data.layout import find_layout
 from symssm.data.options import Options
+from symssm.data.records import labelled
 from symssm.data.table import TIME_NAMES, Source, Table, as_table, frame_table
-from symssm.data.text import labelled, text_table
+from symssm.data.text import text_table
 from symssm.errors import DataError, suggestion
 from symssm.spec.description import Spec
 
@@ -33,10 +34,10 @@ def read_table(file: Any, spec: Spec, options: Options) -> Table:
 def read_columns(file: Any, names: list[str], options: Options) -> Table:
     """The table in a file, whose header is the row that has these names."""
     keys = [str(option) for option in (options.time, options.series) if is_key(option)]
-    wanted = [*names, *keys, *(TIME_NAMES if options.time is None else ())]
-    if isinstance(file, io.IOBase):
-        return text_table(file.read(), "the input", wanted, len(names) + len(keys), options)
-    path = Path(file).expanduser()
+    wanted = [name for name in (*names, *keys) if not name.isdigit()] + list(
+        TIME_NAMES
+    )  # digits are positions
+    path = Path("the input") if isinstance(file, io.IOBase) else Path(file).expanduser()
     suffix = path.suffix.lower()
     try:
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
@@ -46,7 +47,8 @@ def read_columns(file: Any, names: list[str], options: Options) -> Table:
             return frame_table(frame, Source(path.name, "row", range(1, len(frame) + 1)))
         if suffix == ".npy":
             return as_table(np.load(path))
-        return text_table(_content(path), path.name, wanted, len(names) + len(keys), options)
+        content = file.read() if isinstance(file, io.IOBase) else _content(path)
+        return text_table(content, path.name, wanted, len(names) + len(keys), options)
     except DataError:
         raise
     except ImportError as error:
@@ -80,7 +82,7 @@ def _workbook(path: Path, wanted: list[str], options: Options) -> Table:
                 f"{path.name} has no sheet {options.sheet!r}. {suggestion(str(options.sheet), names)}"
             )
         chosen = names if options.sheet is None else [options.sheet]
-        sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in chosen}
+        sheets = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
     layouts = {}
     for name, cells in sheets.items():
         rows = [[str(cell) for cell in row] for row in cells.head(500).itertuples(index=False)]
@@ -97,8 +99,7 @@ def _workbook(path: Path, wanted: list[str], options: Options) -> Table:
         raise DataError(f"{path.name} has no rows.")
     layout = layouts[rivals[0]][1]
     cells = sheets[rivals[0]].iloc[layout.first :]
-    cells = cells.mask(cells == "")
+    cells = pd.DataFrame(np.where(cells == "", np.nan, cells), cells.index)
     cells = cells.dropna(axis=1, how="all") if layout.header is None else cells
-    return labelled(
-        cells.infer_objects(), cells.index.to_numpy() + 1, layout, Source(path.name, "row"), options
-    )
+    source = Source(path.name, "row", cells.index.to_numpy() + 1)
+    return labelled(cells.infer_objects(), layout, source, options)

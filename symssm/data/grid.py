@@ -25,7 +25,7 @@ def regular_steps(
     # Spreadsheets and R print 15 digits, which is a little coarser than a float.
     noise = min(max(2 * epsilon * largest, min(2e-14 * largest, 1e-6 * usual)), COARSEST * usual)
     near = sample[abs(sample - usual) <= COARSEST * usual]
-    if 4 * len(near) < len(sample):
+    if 4 * len(near) < len(sample) or len(near) == 1 < len(sample):
         return None, steps
     found = None
     if near[-1] - near[0] > noise:
@@ -78,20 +78,20 @@ def _printed_grid(
 
 
 def _resolution(times: Floats, noise: float) -> Floats | float:
-    """The size of the times' last printed digit, or 0. Whole numbers are taken as exact."""
-    probe = np.concatenate([times[:32], times[-32:]])
-    for digits in range(4, 11):  # as %g prints them: fewer decimals as the times grow
-        if _multiples(probe, _last_digit(probe, digits), noise):
-            sizes = _last_digit(times, digits)
-            if _multiples(times, sizes, noise) and not _multiples(times, sizes.max(), noise):
-                fine = 10 * sizes.min(where=times != 0, initial=np.inf)
-                if not _multiples(times, fine, noise) and sizes.max() < 1:
-                    return np.maximum(sizes, np.roll(sizes, 1))
-    for decimals in range(13):
-        size = 10.0**-decimals
-        if _multiples(probe, size, noise) and _multiples(times, size, noise):
-            return size if decimals else 0
-    return 0
+    """The size of the last printed digit, for all steps or for each, or 0. Whole numbers are taken "
+    "as exact."""
+    early, late = _last_decimal(times[:32], noise), _last_decimal(times[-32:], noise)
+    if early < late < 1:  # as %g prints them: fewer decimals as the times grow
+        digits = round(np.log10(_last_digit(abs(times[-32:]).max(), 0) / late))
+        if _multiples(times, sizes := _last_digit(times, digits), noise):
+            return np.maximum(sizes, np.roll(sizes, 1))
+    size = min(early, late)
+    size = size if size and _multiples(times, size, noise) else _last_decimal(times, noise) if size else 0
+    return size % 1
+
+
+def _last_decimal(times: Floats, noise: float) -> float:
+    return next((size for size in 10.0 ** -np.arange(13) if _multiples(times, size, noise)), 0)
 
 
 def _last_digit(times: Floats, digits: int) -> Floats:
@@ -99,7 +99,10 @@ def _last_digit(times: Floats, digits: int) -> Floats:
 
 
 def _multiples(times: Floats, size: Floats | float, noise: float) -> bool:
-    return bool(np.all(abs(times - np.rint(times / size) * size) <= noise))
+    nearest = np.rint(times / size)
+    nearest *= size
+    nearest -= times
+    return bool(-noise <= nearest.min() and nearest.max() <= noise)
 
 
 def _evened(

@@ -4,14 +4,16 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from symssm.data.cells import is_missing, possible_marks
 from symssm.data.table import plain
 
 SPACES, WIDE_SPACES = " ", "  "  # any run of blanks; two or more, between cells that hold single ones
 DELIMITERS = ("\t", ";", ",", "|", WIDE_SPACES, SPACES)
-COMMENT = re.compile(r"\s*(#(?!N/?A|NV|DIV|VALUE|REF|NUM|NAME)|%|//)", re.IGNORECASE)
+COMMENT = re.compile(r"\s*(#(?!N/?A|NV|DIV|VALUE|REF|NUM|NAME)|%|//|```)", re.IGNORECASE)
 DATE = re.compile(r"\s*\d{1,4}[-/.:]\d{1,2}\b")
+DAMAGED_NUMBER = re.compile(r"^\s*#|(?<![\w^/-])-?\d+(?![\w/^])|\d\.\d")
 
 Row = list[str]
 
@@ -27,6 +29,12 @@ class Layout:
     @property
     def width(self) -> int:
         return max(len(self.header or ()), len(self.sample[0]) if self.sample else 0)
+
+    @property
+    def names(self) -> list[Any]:
+        if self.header is None:
+            return list(range(self.width))
+        return [*(name.strip() for name in self.header), *[""] * (self.width - len(self.header))]
 
 
 def split(line: str, delimiter: str) -> Row:
@@ -76,7 +84,7 @@ def find_layout(
 
 def _below(rows: list[Row], filled: list[int], header: int, delimiter: str) -> Layout:
     following = [number for number in filled if number > header][:40]
-    if len(following) > 1 and _is_text(rows[following[0]]) and _is_data(rows[following[1]]):
+    if len(following) > 1 and _is_units(rows[following[0]]) and _is_data(rows[following[1]]):
         units, *rest = following
         return Layout(delimiter, rows[header], units + 1, [rows[number] for number in rest], units)
     return Layout(delimiter, rows[header], header + 1, [rows[number] for number in following])
@@ -117,13 +125,17 @@ def _agreement(header: Row, sample: list[Row]) -> float:
     return sum(merit(row) for row in sample if not _is_text(row)) / max(len(sample), 1)
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return bool(possible_marks(cell) or DATE.match(cell) and not re.search(r"[;,\t|]|\s\S*\.", cell.strip()))
 
 
 def _is_data(row: Row) -> bool:
-    return any(map(_is_value, row))
+    return any(map(is_value, row))
 
 
 def _is_text(row: Row) -> bool:
     return not _is_data(row) and not all(map(is_missing, row))
+
+
+def _is_units(row: Row) -> bool:
+    return _is_text(row) and not any(map(DAMAGED_NUMBER.search, row))

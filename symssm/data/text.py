@@ -6,45 +6,45 @@ import io
 import re
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from symssm.data.cells import evident_mark, missing_codes, possible_marks
 from symssm.data.layout import COMMENT, SPACES, WIDE_SPACES, Layout, split, text_layout
 from symssm.data.options import Options
-from symssm.data.table import Source, Table, frame_table, plain
+from symssm.data.records import label_columns, labelled
+from symssm.data.table import Source, Table, plain
 from symssm.errors import DataError
 
-HEAD = 1 << 18  # the bytes, and
-HEAD_LINES = (60, 2000)  # the lines, in which the header is looked for
+HEAD, HEAD_LINES = 1 << 18, 2000  # the characters and the lines in which the header is looked for
+LINE_END = re.compile(r"\r*\n|\r")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 
 
 def text_table(content: bytes | str, file: str, wanted: list[str], width: int, options: Options) -> Table:
     text = content if isinstance(content, str) else _decoded(content, file, options.encoding)
-    if "\n" not in text[:HEAD]:
-        text = text.replace("\r", "\n")
+    if re.search(r"\r(?!\n)", text[:HEAD]):
+        text = LINE_END.sub("\n", text)
     layout = _layout(text, file, wanted, width, options)
     if layout.delimiter == WIDE_SPACES:
         text = re.sub(r"[ \t]{2,}", "\t", re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text))
     decimal = options.decimal or _decimal_mark(layout, file, wanted)
     frame, lines = _rows(text, layout, decimal, file, options)
-    table = labelled(frame, lines, layout, Source(file), options)
+    table = labelled(frame, layout, Source(file, "line", lines), options)
     table.decimal = decimal
     return table
 
 
 def _decoded(content: bytes, file: str, encoding: str | None) -> str:
+    from bs4.dammit import UnicodeDammit
+
     try:
-        choices = ["utf_8", "utf_16", "cp1252"] if encoding is None else [codecs.lookup(encoding).name]
+        named = [] if encoding is None else [codecs.lookup(encoding).name]
     except LookupError:
         raise DataError(f"There is no encoding {encoding!r}.") from None
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=choices, threshold=10, preemptive_behaviour=False
-    )
-    if not match or "\0" in (text := str(match.best()))[:HEAD]:
-        raise DataError(f"{file} is not text in {' or '.join(choices)}. Save it as UTF-8, or give encoding=.")
+    text = UnicodeDammit(content, named, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text[:HEAD]:
+        raise DataError(f"{file} is not text in a usual encoding. Save it as UTF-8, or give encoding=.")
     return text
 
 
@@ -53,16 +53,7 @@ def _layout(text: str, file: str, wanted: list[str], width: int, options: Option
     if delimiter is not None and len(delimiter) != 1:
         raise DataError(f"delimiter is {delimiter!r}, but must be one character, 'tab' or 'space'.")
     lines = [line.rstrip("\r") for line in text[:HEAD].split("\n")[: None if len(text) <= HEAD else -1]]
-    for count in HEAD_LINES:
-        layout = text_layout(lines[:count], wanted, delimiter, width)
-        if (
-            len(lines) <= count
-            or len(layout.sample) > 9
-            and {*map(plain, wanted)} & {*map(plain, layout.header or ())}
-        ):
-            break
-        if len(layout.sample) > 39:
-            break
+    layout = text_layout(lines[: _preamble(lines[:HEAD_LINES], wanted) + 60], wanted, delimiter, width)
     if not layout.sample:
         raise DataError(f"{file} has no rows of numbers." if text.strip() else f"{file} is empty.")
     unsure = layout.header is None and len(layout.sample[0]) == 1 and not (delimiter or options.decimal)
@@ -74,6 +65,13 @@ def _layout(text: str, file: str, wanted: list[str], width: int, options: Option
                 "Give decimal=',' for one, or delimiter=',' for two."
             )
     return layout
+
+
+def _preamble(lines: list[str], wanted: list[str]) -> int:
+    """The last line that may be a header or stand above the data, which bounds the search."""
+    words = "|".join(re.escape(plain(name)).replace("_", r"[\s_]+") for name in wanted)
+    sign = re.compile(rf"^\s*[#%]|(?<![\w.+-])({words})(?![\w.])", re.IGNORECASE)
+    return next((number for number in reversed(range(len(lines))) if sign.search(lines[number])), 0)
 
 
 def _decimal_mark(layout: Layout, file: str, wanted: list[str]) -> str | None:
@@ -103,7 +101,7 @@ def _rows(
         end -= 1
     body = text[start:end]
     # Most files have a row on every line, and so need no look at single lines.
-    if not any(mark in body for mark in "#%") and not ("/" in body and "//" in body):
+    if not any(mark in body for mark in "#%`") and not ("/" in body and "//" in body):
         content = body.encode()
         try:
             frame = _parsed(content, layout, decimal, options)
@@ -113,14 +111,15 @@ def _rows(
         if frame is not None and len(frame) == breaks + 1 and not _may_be_ragged(frame, layout):
             return frame, range(layout.first + 1, layout.first + 1 + len(frame))
     records, lines = _records(body, layout, file, options)
-    return _parsed("\n".join(records).encode(), layout, decimal, options), np.array(lines)
+    frame = _parsed("\n".join(records).encode(), layout, decimal, options)
+    if len(frame) != len(lines):
+        raise DataError(f"The quotation marks in {file} do not pair up, so its rows cannot be told apart.")
+    return frame, np.array(lines)
 
 
 def _parsed(content: bytes, layout: Layout, decimal: str | None, options: Options) -> pd.DataFrame:
-    names = _names(layout)
-    labels = [number for number, name in enumerate(names) if plain(name) == plain(options.series)]
-    labels = labels if isinstance(options.series, str | int) else []
-    blanks = ["", "NA", "NaN", "nan", *map(str, missing_codes(options))]
+    labels = label_columns(layout.names, options)
+    blanks = ["", "NA", "NaN", "nan", "-", *map(str, missing_codes(options))]
     frame = pd.read_csv(
         io.BytesIO(content),
         sep={SPACES: r"\s+", WIDE_SPACES: "\t"}.get(layout.delimiter, layout.delimiter),
@@ -136,18 +135,7 @@ def _parsed(content: bytes, layout: Layout, decimal: str | None, options: Option
     )
     if not isinstance(frame.index, pd.RangeIndex):
         raise pd.errors.ParserError("the first row has more cells than the header")
-    for number in labels:
-        frame[number] = _labels(frame[number])
     return frame
-
-
-def _labels(texts: pd.Series) -> pd.Series:
-    """Labels stay as they were written, so 007 is not 7, nor NA missing. Plain whole numbers are numbers."""
-    codes, distinct = pd.factorize(texts)
-    names = [name.strip() for name in distinct]
-    if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in names):
-        return pd.Series(pd.array([*map(int, names), None], dtype="Int64")[codes])
-    return pd.Series(np.array([*names, None], dtype=object)[codes])
 
 
 def _may_be_ragged(frame: pd.DataFrame, layout: Layout) -> bool:
@@ -160,8 +148,7 @@ def _records(body: str, layout: Layout, file: str, options: Options) -> tuple[li
     records: list[str] = []
     lines: list[int] = []
     blanks, unclosed = [], False
-    for number, line in enumerate(body.split("\n"), start=layout.first + 1):
-        line = line.rstrip("\r")
+    for number, line in enumerate(LINE_END.split(body), start=layout.first + 1):
         if unclosed:
             records[-1] += "\n" + line
         elif not line.strip(" " if layout.delimiter == "\t" else None):
@@ -217,58 +204,3 @@ def _fitted(record: str, line: int, layout: Layout, file: str) -> str:
     raise DataError(
         f"Line {line} of {file} has {len(cells)} cells, but the table has {layout.width} columns. {remedy}"
     )
-
-
-def _names(layout: Layout) -> list[Any]:
-    if layout.header is None:
-        return list(range(layout.width))
-    return [*(name.strip() for name in layout.header), *[""] * (layout.width - len(layout.header))]
-
-
-def labelled(frame: pd.DataFrame, lines: Any, layout: Layout, source: Source, options: Options) -> Table:
-    """The table of a file's rows, under its header and without the rows that are no records."""
-    names = list(range(frame.shape[1])) if layout.header is None else _names(layout)
-    if (
-        layout.header
-        and len(names) > len(layout.header)
-        and frame.iloc[:, len(layout.header) :].notna().any(axis=None)
-    ):
-        first = frame.iloc[:, 0].astype(str)
-        if len(names) > len(layout.header) + 1 or not _are_row_names(first):
-            raise DataError(
-                f"The rows of {source.file} have {len(names)} cells, but its header has "
-                f"{len(layout.header)}. "
-                "Name every column, and quote any cell that holds the delimiter."
-            )
-        names = ["", *names[:-1]]  # R leaves its column of row names out of the header
-    frame = frame.set_axis(names, axis=1)
-    if layout.header is None and frame.shape[1] > 1 and frame.iloc[:, -1].isna().all():
-        frame = frame.iloc[:, :-1]  # a delimiter ends each line
-    if options.empty_rows != "missing" and frame.iloc[:, 0].hasnans:
-        empty = frame.isna().all(axis=1).to_numpy()
-        if empty.any() and (options.empty_rows == "skip" or _has_stamps(frame[~empty])):
-            frame, lines = frame[~empty], np.asarray(lines)[~empty]
-    table = frame_table(frame.reset_index(drop=True), source._replace(marks=lines))
-    if layout.units is not None:
-        table.notes = (
-            f"{source.word.title()} {layout.units + 1} of {source.file} has no numbers, and was skipped.",
-        )
-    return table
-
-
-def _are_row_names(first: pd.Series) -> bool:
-    counted = first.tolist() == [str(number + 1) for number in range(len(first))]
-    return counted or first.is_unique and not possible_marks(first.iloc[0])
-
-
-def _has_stamps(frame: pd.DataFrame) -> bool:
-    """Does every record carry a time, a count or a label? An empty row is then no record of missing "
-    "values."""
-    for _, column in frame.items():
-        if frame.shape[1] > 1 and len(column) and not column.hasnans:
-            if column.dtype.kind in "fiu" and column.is_unique:
-                if column.is_monotonic_increasing or column.is_monotonic_decreasing:
-                    return True
-            elif column.dtype.kind not in "fiu" and not possible_marks(str(column.iloc[0])):
-                return True
-    return False

@@ -89,7 +89,8 @@ class _Work:
                 future.cancel()
 
     def _on_pool(self, processes: int) -> None:
-        import loky  # unlike multiprocessing, it neither forks a threaded process nor runs the user's script again
+        """Unlike multiprocessing, loky neither forks a threaded process nor runs the user's script again."""
+        import loky
 
         pool = loky.get_reusable_executor(processes, timeout=IDLE_SECONDS, initializer=_ignore_interrupts)
         try:

@@ -1,0 +1,121 @@
+"""The rows of a file or a sheet, under their header and without those that are no records."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Flags
+from symssm.data.cells import is_missing, possible_marks
+from symssm.data.columns import is_key
+from symssm.data.layout import Layout, is_value
+from symssm.data.options import Options
+from symssm.data.table import Source, Table, frame_table, plain
+from symssm.errors import DataError
+
+SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt|mean|average)\W*", re.IGNORECASE)
+FOOTER_LINES = 20
+
+
+def labelled(frame: pd.DataFrame, layout: Layout, source: Source, options: Options) -> Table:
+    """The table of a frame whose rows are marked in `source`."""
+    names = _names(frame, layout, source)
+    footer = _footer(frame, source)
+    skipped = [] if layout.units is None else [layout.units + 1]
+    skipped += list(source.marks[len(frame) - footer :])
+    frame = frame.iloc[: len(frame) - footer]
+    if (empty := _spacers(frame, options)) is not None:
+        frame, source = frame[~empty], source._replace(marks=np.asarray(source.marks[: len(empty)])[~empty])
+    frame = frame.reset_index(drop=True)
+    for number in label_columns(names, options):
+        frame.isetitem(number, _labels(frame.iloc[:, number]))
+    frame = frame.set_axis(names, axis=1)
+    if layout.header is None and len(names) > 1 and frame.iloc[:, -1].isna().all():
+        frame = frame.iloc[:, :-1]  # a delimiter ends each line
+    table = frame_table(frame, source)
+    table.notes = tuple(
+        f"{source.word.title()} {mark} of {source.file} has no data, and was skipped." for mark in skipped
+    )
+    return table
+
+
+def label_columns(names: list[Any], options: Options) -> list[int]:
+    """The position of the series' labels, if there are any."""
+    if not is_key(options.series):
+        return []
+    exact = [number for number, name in enumerate(names) if str(name) == str(options.series)]
+    return exact or [number for number, name in enumerate(names) if plain(name) == plain(options.series)]
+
+
+def _names(frame: pd.DataFrame, layout: Layout, source: Source) -> list[Any]:
+    if layout.header is None:
+        return list(range(frame.shape[1]))
+    if frame.iloc[:, len(layout.header) :].isna().all(axis=None):
+        return layout.names
+    first = frame.iloc[:, 0].map(str)
+    counted = first.tolist() == [str(number + 1) for number in range(len(first))]
+    if layout.width == len(layout.header) + 1 and (
+        counted or first.is_unique and not possible_marks(first.iloc[0])
+    ):
+        return ["", *layout.names[:-1]]  # R leaves its column of row names out of the header
+    raise DataError(
+        f"The rows of {source.file} have {layout.width} cells, but its header has {len(layout.header)}. "
+        "Name every column, and quote any cell that holds the delimiter."
+    )
+
+
+def _footer(frame: pd.DataFrame, source: Source) -> int:
+    """How many rows at the end are remarks, with text in their first cell alone."""
+    first = frame.iloc[:, 0]
+    if frame.shape[1] == 1 or first.dtype.kind != "O":
+        return 0
+    count = 0
+    for back in range(1, min(FOOTER_LINES, len(frame))):
+        cell, *rest = frame.iloc[-back]
+        is_text = isinstance(cell, str) and not is_value(cell) and not is_missing(cell)
+        if is_text and SUMMARY.fullmatch(cell) and (first == cell).sum() == 1:
+            place = source.place(len(frame) - back)
+            raise DataError(
+                f"The row {cell.strip()!r} at {place} looks like a summary, not a record. Remove it."
+            )
+        if not pd.isna(rest).all() or not (pd.isna(cell) or is_text and (first == cell).sum() == 1):
+            break
+        count = back if is_text else count
+    return count
+
+
+def _spacers(frame: pd.DataFrame, options: Options) -> Flags | None:
+    """The empty rows, unless they stand for missing values."""
+    if options.empty_rows == "missing" or not frame.iloc[:, 0].hasnans:
+        return None
+    empty = frame.isna().all(axis=1).to_numpy()
+    if empty.any() and (
+        options.empty_rows == "skip"
+        or frame.shape[1] > 1
+        and any(_is_stamp(column) for _, column in frame[~empty].items())
+    ):
+        return empty
+    return None
+
+
+def _is_stamp(column: pd.Series) -> bool:
+    """Is this a time, a count or a label, which a record would carry even if its values were missing?"""
+    if not len(column) or column.hasnans:
+        return False
+    if column.dtype.kind in "fiu":
+        return (
+            len(column) > 3
+            and column.is_unique
+            and (column.is_monotonic_increasing or column.is_monotonic_decreasing)
+        )
+    return not possible_marks(str(column.iloc[0]))
+
+
+def _labels(cells: pd.Series) -> Any:
+    """Labels stay as they were written, so 007 is not 7, nor NA missing. Plain whole numbers are numbers."""
+    codes, distinct = pd.factorize(cells)
+    names = [str(name).strip() for name in distinct]
+    if all(re.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0)?", name) for name in names):
+        return pd.array([*(int(name.removesuffix(".0")) for name in names), None], dtype="Int64")[codes]
+    return np.array([*names, None], dtype=object)[codes]

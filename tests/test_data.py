@@ -1,0 +1,276 @@
+"""Data in memory: columns, times, series and kinds of values."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from symssm.data.checks import require_distinct_times, require_variation
+from symssm.data.prepare import prepare
+from symssm.errors import DataError, ModelError
+from symssm.spec.loading import parse_model, read_model
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+OU, HIDDEN, OSCILLATOR, BUILDING, STAR, PANEL = (
+    read_model(EXAMPLES / f"{name}.toml")
+    for name in ("noisy_ou", "hidden_ou", "oscillator", "building", "light_curve", "panel")
+)
+SEASONAL = parse_model('equations = "dX = (k*sin(t) - a*X)*dt + b*dW"')
+Y = np.array([0.5, -1.0, 2.0, 0.25])
+T = np.array([0.0, 0.7, 1.0, 3.1])
+
+
+def timed(times, **options):
+    return prepare(OU, np.arange(len(times), dtype=float), time=times, **options)
+
+
+def test_an_array_of_floats_is_not_copied():
+    data = prepare(OU, Y, dt=0.5)
+    assert np.shares_memory(data.values, Y) and data.complete and data.step == 0.5
+    assert_array_equal(data.times, [0, 0.5, 1, 1.5])
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (pd.DataFrame({"note": list("abcd"), "y": Y, "t": T}), {}),
+        (pd.DataFrame({" Y ": Y, "Time": T}), {}),
+        (pd.DataFrame({"y": Y, "t": T}).set_index("t"), {}),
+        (pd.DataFrame({"y": Y, "t": T}).convert_dtypes(), {}),
+        (pd.DataFrame({"y": Y, "t": T}).astype(str), {}),
+        (pd.DataFrame({"reading": Y, "when": T}), {"columns": {"y": "reading"}, "time": "when"}),
+        (pd.Series(Y, pd.Index(T, name="t"), name="reading"), {}),
+        ({"y": list(Y), "t": tuple(T)}, {}),
+        (np.rec.fromarrays([T, Y], names="t,y"), {}),
+        (np.c_[T, Y], {"time": 0}),
+        (Y.astype(np.float32), {"time": T}),
+        (list(Y), {"time": list(T)}),
+        (pd.DataFrame({"y": Y, "t": T})[::-1], {}),
+        (pd.DataFrame({"y": Y, "t": T}).iloc[[2, 0, 3, 1]], {}),
+    ],
+)
+def test_every_kind_of_data_gives_the_same_rows(data, options):
+    found = prepare(OU, data, **options)
+    assert_array_equal(found.values[:, 0], Y)
+    assert_array_equal(found.times, T)
+    assert_array_equal(found.steps, np.diff(T, prepend=0))
+
+
+def test_masks_and_codes_are_missing_values():
+    masked = prepare(OU, np.ma.masked_less(Y, 0), dt=1)
+    coded = prepare(OU, Y, dt=1, missing=-1)
+    for data in masked, coded:
+        assert_array_equal(data.values[:, 0], [0.5, np.nan, 2, 0.25])
+        assert not data.complete
+
+
+def test_dt_overrules_a_time_column():
+    assert prepare(OU, {"t": T, "y": Y}, dt=2).step == 2
+    assert prepare(OU, Y, dt="30min", time_unit="h").step == 0.5
+
+
+@pytest.mark.parametrize(
+    ("spec", "data", "options", "message"),
+    [
+        (OU, Y, {}, "never assumed"),
+        (OU, {"y": Y, "T": [20.0, 23, 19, 21]}, {}, "never assumed"),
+        (OU, Y, {"dt": 1, "time": T}, "not both"),
+        (OU, Y, {"dt": 0}, "positive"),
+        (OU, Y, {"dt": T}, "time="),
+        (OU, Y, {"dt": 1, "colums": {}}, "Did you mean 'columns'"),
+        (OU, Y, {"dt": 1, "values": "rates"}, "Did you mean 'rate'"),
+        (OU, Y, {"dt": 1, "values": {"z": "rate"}}, "'z', which is not observed"),
+        (OU, {"gyro": Y}, {"dt": 1}, "no column 'y'"),
+        (OU, {"gyro": Y}, {"dt": 1, "columns": {"gyro": "y"}}, "model's name comes first"),
+        (OU, pd.DataFrame(np.c_[Y, Y], columns=["y", "y"]), {"dt": 1}, "Several columns"),
+        (OU, np.c_[Y, Y], {"dt": 1}, "2 unnamed columns"),
+        (OU, np.ones((1, 500)), {"dt": 1}, "Transpose"),
+        (OU, [], {"dt": 1}, "no rows"),
+        (OU, None, {"dt": 1}, "must be a DataFrame"),
+        (OU, [1, np.inf, -np.inf], {"dt": 1}, "infinite at row 2"),
+        (OU, [np.nan, np.nan], {"dt": 1}, "Every value of y is missing"),
+        (OU, {"y": [1, "two", 3]}, {"dt": 1}, "'two' at row 2"),
+        (OU, Y * 1j, {"dt": 1}, "not real numbers"),
+        (OU, Y, {"time": T[:3]}, "3 values"),
+        (OU, Y, {"time": [0, 1, np.nan, 3]}, "no valid time at row 3"),
+        (OU, {"y": Y, "id": ["a", None, "b", "b"]}, {"dt": 1, "series": "id"}, "blank at row 2"),
+        (OU, Y, {"time": pd.date_range("2024", periods=4)}, "time_unit"),
+        (OU, Y, {"time": pd.date_range("2024", periods=4), "time_unit": "m"}, "cannot be 'm'"),
+        (OU, Y, {"time": [20240130, 20240131, 20240201, 20240202]}, "looks like dates"),
+        (HIDDEN, Y, {"time": [0, 1, 1, 2], "values": "rate"}, "row 2 .* row 3 .* same time"),
+        (HIDDEN, Y[:1], {"time": [0], "values": "rate"}, "alone in its series"),
+    ],
+)
+def test_bad_data_are_named(spec, data, options, message):
+    with pytest.raises(DataError, match=message):
+        prepare(spec, data, **options)
+
+
+def test_a_blank_input_names_its_column_and_the_users_row():
+    frame = pd.DataFrame(
+        {"t": T[::-1], "indoor": Y, "outdoor": [1, np.nan, 3, 4], "heating": 0}, list("pqrs")
+    )
+    with pytest.raises(DataError, match=r"'outdoor' is blank at row 2 \(index q\)"):
+        prepare(BUILDING, frame)
+
+
+def test_an_error_bar_may_be_blank_only_with_its_value():
+    frame = pd.DataFrame({"t": T, "magnitude": [1, np.nan, 3, 4], "error": [0.1, np.nan, 0.3, 0.4]})
+    assert np.isfinite(prepare(STAR, frame).inputs).all()
+    with pytest.raises(DataError, match="'error' is blank at row 2"):
+        prepare(STAR, frame.assign(magnitude=Y))
+
+
+def test_an_undeclared_parameter_may_not_be_a_column():
+    text = 'equations = "dX = (u - a*X)*dt + b*dW"\n'
+    with pytest.raises(ModelError, match="u is a column.*inputs"):
+        prepare(parse_model(text), {"X": Y, "u": T}, dt=1)
+    assert prepare(
+        parse_model(text + "[parameters]\nu = {}\na = {}\nb = {}"), {"X": Y, "u": T}, dt=1
+    ).complete
+
+
+def test_two_readings_at_one_time_need_noise():
+    data = prepare(OU, Y, time=[0, 1, 1, 2])
+    assert_array_equal(data.steps, [0, 1, 0, 1])
+    with pytest.raises(DataError, match="row 2 .* row 3 .* without noise"):
+        require_distinct_times(OU, data, {"s": 0})
+    with pytest.raises(DataError, match="row 1 .* row 4 .* without noise"):
+        prepare(HIDDEN, Y, time=[1, 0, 2, 1])
+    halves = {"t": [0, 0, 1], "stress": [1, np.nan, 2], "sleep": [np.nan, 3, 4]}
+    assert_array_equal(prepare(PANEL, halves).steps, [0, 0, 1])
+
+
+@pytest.mark.parametrize(("values", "message"), [([2, np.nan, 2, 2], "constant"), ([1], "one row")])
+def test_data_without_variation_cannot_be_fitted(values, message):
+    with pytest.raises(DataError, match=message):
+        require_variation(OU, prepare(OU, values, dt=1))
+    require_variation(OU, prepare(OU, [1, 2, 2, 2], dt=1))
+
+
+COUNT = np.arange(3000)
+
+
+@pytest.mark.parametrize(
+    ("times", "step"),
+    [
+        (np.array([0.0833, 0.1667, 0.25]), 1 / 12),
+        (np.round(COUNT / 12, 4), 1 / 12),
+        (np.round(1990 + COUNT / 12, 2), 1 / 12),
+        (np.round(COUNT / 128, 3), 1 / 128),
+        (np.round(COUNT * 0.0100003, 4), 0.0100003),
+        (1.7e9 + COUNT / 100, 0.01),
+        (np.round(1.7e9 + COUNT / 30, 3), 1 / 30),
+        (np.cumsum(np.full(3000, 0.1)), 0.1),
+        ((COUNT / 100).astype(np.float32), 0.01),
+        (np.array([float(f"{t:g}") for t in COUNT / 12]), 1 / 12),
+        (np.array([float(f"{t:.15g}") for t in 45000 + COUNT / 24]), 1 / 24),
+        (COUNT * 1e-15, 1e-15),
+    ],
+)
+def test_a_grid_up_to_rounding_is_regular(times, step):
+    data = timed(times)
+    assert data.step == pytest.approx(step, rel=1e-3 if len(times) == 3 else 3e-5)
+    assert_array_equal(data.times, times)
+
+
+JITTER = np.random.default_rng(1).uniform(-1, 1, 3000)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        COUNT / 100 + 1e-7 * JITTER,
+        1.7e9 + COUNT / 100 + 1e-5 * JITTER,
+        np.round(COUNT / 12 + 2e-4 * JITTER, 4),
+        np.round(np.cumsum(0.0833 + 1e-4 * (JITTER > 0)), 4),
+        COUNT + 0.01 * (COUNT == 1500),
+        COUNT / 4 + 0.003 * (COUNT == 1500),
+        np.round(COUNT * 30.44),
+        np.array([0, 1.0, 2.1]),
+    ],
+)
+def test_real_jitter_is_kept(times):
+    data = timed(times)
+    assert data.step is None
+    assert_allclose(data.steps[1:], np.diff(times), rtol=0, atol=4 * np.spacing(times.max()))
+
+
+@pytest.mark.parametrize("times", [1.7e9 + COUNT / 100, COUNT * 0.1, np.round(COUNT / 12, 4)])
+def test_a_grid_with_gaps_has_equal_usual_steps(times):
+    kept = np.delete(COUNT, [5, 700, 701, 702, 2000])
+    steps = timed(times[kept]).steps[1:]
+    assert_array_equal(steps, np.diff(kept) * steps[0])
+    assert steps[0] == pytest.approx(times[-1] / 2999 - times[0] / 2999, rel=1e-5)
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_dates_across_a_change_of_the_clocks_equal_float_hours(unit):
+    dates = pd.date_range("2024-03-25", periods=400, freq="h", tz="Europe/Paris", unit=unit)
+    hours = np.flatnonzero(dates.day_of_week < 5)
+    data = prepare(OU, pd.Series(hours * 1.0, dates[hours]), time_unit="h")
+    assert_array_equal(data.times, hours)
+    assert_array_equal(data.steps, timed(hours).steps)
+    assert (data.index() == dates[hours]).all() and str(data.index().tz) == "Europe/Paris"
+    assert data.clock.dates(np.array([400.0]))[0] == dates[-1] + pd.Timedelta(hours=1)
+    assert_array_equal(data.clock.times(["2024-04-01 00:00"]), [7 * 24 - 1])
+    local = timed(dates[hours].tz_localize(None), time_unit="h", timezone="Europe/Paris")
+    assert_array_equal(local.times, hours)
+    texts = timed(dates[hours].astype(str), time_unit="h")
+    assert_array_equal(texts.times, hours)
+    assert texts.index()[-1].utcoffset() == pd.Timedelta(hours=2)
+
+
+def test_dates_come_back_exactly():
+    dates = pd.Timestamp("1990-01-01") + pd.to_timedelta(np.cumsum(np.int64(4e8 * (1 + JITTER))), unit="ms")
+    assert (timed(dates.as_unit("ns"), time_unit="year").index() == dates).all()
+
+
+def test_durations_and_periods_are_times():
+    assert_array_equal(timed(pd.to_timedelta([30, 60, 150], unit="s"), time_unit="min").times, [0.5, 1, 2.5])
+    assert_array_equal(
+        timed(pd.period_range("2024-01", periods=3, freq="M"), time_unit="D").times, [0, 31, 60]
+    )
+
+
+def test_the_input_t_is_the_true_time():
+    assert_array_equal(prepare(SEASONAL, {"X": Y, "t": T + 10}).inputs[:, 0], T + 10)
+    assert_array_equal(prepare(SEASONAL, Y, dt=2, values="rate").inputs[:, 0], [0, 2, 4, 6, 8])
+    dated = prepare(SEASONAL, Y, time=pd.date_range("2024", periods=4), time_unit="D", values="increment")
+    assert_array_equal(dated.inputs[:, 0], [0, 1, 2, 3, 4])
+    assert dated.index()[1] == pd.Timestamp("2024")
+
+
+def test_rates_cover_the_step_that_ends_at_their_time():
+    frame = pd.DataFrame({"t": [1, 3, 4], "y1": [1, 2, 3], "y2": [4, 5, 6]})
+    data = prepare(OSCILLATOR, frame, values={"y1": "rate"})
+    assert_array_equal(data.values, [[np.nan, np.nan], [2, 4], [4, 5], [3, 6]])
+    assert_array_equal(data.times, [-1, 1, 3, 4])
+    assert_array_equal(data.steps, [0, 2, 2, 1])
+    assert data.increments == (True, False) and data.complete and data.place(2).startswith("row 2 ")
+
+
+@pytest.mark.parametrize("labels", [[f"unit {k}" for k in range(30)], list(range(10, 310, 10))])
+@pytest.mark.parametrize("values", ["level", "rate"])
+def test_a_shuffled_panel_splits_into_its_series(labels, values):
+    rng = np.random.default_rng(2)
+    sizes = rng.integers(1 + (values == "rate"), 41, 30)
+    parts = {
+        label: pd.DataFrame(
+            {"id": label, "t": np.cumsum(rng.random(n) if n % 2 else np.ones(n)), "Y": rng.random(n)}
+        )
+        for label, n in zip(labels, sizes, strict=True)
+    }
+    frame = pd.concat(parts.values(), ignore_index=True).sample(frac=1, random_state=0)
+    data = prepare(HIDDEN, frame, series="id", values=values)
+    assert data.labels == tuple(frame["id"].unique())
+    assert list(data.index().unique("series")) == list(data.labels)
+    for label, part in zip(data.labels, data.split(), strict=True):
+        alone = prepare(HIDDEN, parts[label], values=values)
+        assert part.step == alone.step
+        assert_array_equal(part.values, alone.values)
+        assert_array_equal(part.times, alone.times)
+        last = frame.index[frame["id"] == label].max()
+        assert part.place(len(part.values) - 1) == f"row {frame.index.get_loc(last) + 1} (index {last})"
