@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,9 @@ from symssm.spec.description import Spec
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.text import equations
 from symssm.spec.values import bounded_values, parameter_values
+
+if TYPE_CHECKING:
+    from symssm.checks.report import Report
 
 Values = Mapping[str, float]
 METHOD_OPTIONS = ("m0", "drop")
@@ -57,6 +60,24 @@ class Model:
     def __repr__(self) -> str:
         lines = [*equations(self.spec), f"parameters: {', '.join(self.parameters) or 'none'}"]
         return "\n    ".join([type(self).__name__, *lines])
+
+    def check(
+        self,
+        at: Values | None = None,
+        n: int | None = None,
+        dt: float | None = None,
+        x0: Any = None,
+        *,
+        fixed: Values | None = None,
+        method: str | None = None,
+        inputs: Any = None,
+        precision: float | None = None,
+    ) -> Report:
+        """Whether the model can be estimated, and with at, n and dt, how precisely."""
+        from symssm.checks.run import check
+
+        plan = {"n": n, "dt": dt, "x0": x0, "method": method, "inputs": inputs}
+        return check(self.spec, self._family, at, fixed, precision, **plan)
 
     def generate(self, folder: str | os.PathLike[str]) -> Path:
         """Write the model's generated module into a folder, and return its path."""

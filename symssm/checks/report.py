@@ -1,0 +1,202 @@
+"""The outcome of a check, as text, as HTML and as JSON."""
+
+import html
+import math
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from symssm.checks.condition import Condition
+from symssm.checks.precision import Design
+from symssm.errors import ModelError, listed
+from symssm.spec.description import Spec
+from symssm.spec.text import equations
+from symssm.structure import Verdict
+
+WIDTH = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `model.check` found. The members about a design are None without one."""
+
+    spec: Spec
+    verdict: Verdict
+    conditions: dict[str, Condition]
+    starts: dict[str, str]
+    design: Design | None = None
+    quasi_bias: pd.Series | None = None  # where method="quasi" settles in the long run, less the truth
+    precision: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether a fit would mean something. A condition of a theorem may fail while this holds."""
+        return self.identifiable is not False and not any(each.fatal for each in self.conditions.values())
+
+    @property
+    def identifiable(self) -> bool | None:
+        return self.verdict.identifiable
+
+    @property
+    def undetermined(self) -> tuple[str, ...]:
+        return self.verdict.undetermined
+
+    @property
+    def combinations(self) -> tuple[str, ...]:
+        """Combinations of the undetermined parameters that are determined."""
+        return self.verdict.combinations
+
+    @property
+    def to_fix(self) -> tuple[str, ...]:
+        """A smallest set of parameters whose fixing determines the rest."""
+        return self.verdict.to_fix
+
+    @property
+    def symmetries(self) -> tuple[str, ...]:
+        """Changes of sign and exchanges that no data can detect, and the form that a fit picks."""
+        alone = [group[0] for group in self.verdict.flips if len(group) == 1]
+        found = [f"The sign of {listed(alone, 'and of')} is arbitrary, and a fit makes it positive."] * bool(
+            alone
+        )
+        found += [
+            f"{listed(group)} may change sign together, and a fit makes {group[0]} positive."
+            for group in self.verdict.flips
+            if len(group) > 1
+        ]
+        classes: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+        for first, second in (zip(*pairs, strict=True) for pairs in self.verdict.swaps):
+            if not any(first in others for others in classes.values()):
+                classes.setdefault(first, []).append(second)
+        for first, others in classes.items():
+            groups = listed(f"({', '.join(group)})" for group in (first, *others))
+            found.append(f"{groups} may swap, and a fit puts the faster first.")
+        return tuple(found)
+
+    @property
+    def stderr(self) -> pd.Series | None:
+        """Infinite where the design determines nothing, and NaN for a parameter on a bound."""
+        return self.design and self.design.stderr.reindex(self.verdict.free)
+
+    @property
+    def correlation(self) -> pd.DataFrame | None:
+        return self.design and self.design.correlation
+
+    @property
+    def weakest(self) -> pd.Series | None:
+        """The direction of relative change in the parameters that the design determines least."""
+        return self.design.weakest[0] if self.design and self.design.names else None
+
+    def needed(self, precision: float = 0.1) -> pd.DataFrame:
+        """The n and duration at which each standard error falls to that share of its parameter."""
+        if self.design is None:
+            raise ModelError("That needs a design with information. Give at=, n= and dt= to check.")
+        return self.design.needed(precision)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON: what is not a finite number is None."""
+        names = ("ok", "identifiable", "undetermined", "combinations", "to_fix", "symmetries", "starts")
+        tables = {name: getattr(self, name) for name in ("stderr", "correlation", "weakest", "quasi_bias")}
+        tables["needed"] = self.needed(self.precision) if self.design and self.precision else None
+        return {
+            **{name: _plain(getattr(self, name)) for name in names},
+            "message": self.verdict.message,
+            "conditions": {
+                name: {key: getattr(each, key) for key in ("holds", "evidence", "detail", "fatal")}
+                for name, each in self.conditions.items()
+            },
+            **{name: None if table is None else _plain(table.to_dict()) for name, table in tables.items()},
+        }
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        margin = [max(len(row[column]) for row in rows) + 2 for column in (0, 1)]
+        lines = [*equations(self.spec), ""]
+        for name, status, detail in rows:
+            lines.append(_wrapped(detail, name.ljust(margin[0]) + status.ljust(margin[1])))
+        if self.design and self.design.names:
+            table = self._table(self.design).to_string(float_format="{:.4g}".format)
+            lines += ["", self._heading(self.design), table, *map(_wrapped, self._remarks(self.design))]
+        return "\n".join([*lines, "", _wrapped(self._conclusion())])
+
+    def _repr_html_(self) -> str:
+        def element(tag: str, text: str) -> str:
+            return f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>'
+
+        rows = (
+            element("th", name) + element("td", status) + element("td", text)
+            for name, status, text in self._rows()
+        )
+        parts = [element("pre", "\n".join(equations(self.spec))), "<table>"]
+        parts += [*(f"<tr>{row}</tr>" for row in rows), "</table>"]
+        if self.design and self.design.names:
+            parts += [
+                element("p", self._heading(self.design)),
+                self._table(self.design).to_html(float_format="{:.4g}".format),
+            ]
+            parts += [element("p", remark) for remark in self._remarks(self.design)]
+        return "\n".join([*parts, element("p", self._conclusion())])
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        evidence = "exact" if self.verdict.exact else "385 digits"
+        status = {True: f"holds ({evidence})", False: f"FAILS ({evidence})", None: "undecided"}[
+            self.identifiable
+        ]
+        rows = [("identifiable", status, " ".join([self.verdict.message, *self.symmetries]))]
+        rows += [(name, each.status, each.detail) for name, each in self.conditions.items()]
+        starts = ", ".join(f"{state} {kind}" for state, kind in self.starts.items())
+        return rows + [("starts", "", starts)] * bool(starts)
+
+    def _heading(self, design: Design) -> str:
+        return f"With n = {design.n:,} steps of {design.dt:g}, a duration of {design.n * design.dt:g}:"
+
+    def _table(self, design: Design) -> pd.DataFrame:
+        table = pd.DataFrame(
+            {"value": pd.Series(design.theta[design.free], design.names), "stderr": design.stderr}
+        )
+        table["relative"] = table["stderr"] / abs(table["value"])
+        if self.quasi_bias is not None:
+            table["quasi bias"] = self.quasi_bias
+        if self.precision:
+            table = table.join(self.needed(self.precision).add_suffix(f" for {100 * self.precision:g}%"))
+        return table
+
+    def _remarks(self, design: Design) -> list[str]:
+        direction, error = design.weakest
+        terms = ", ".join(f"{name} {weight:+.2f}" for name, weight in direction.items() if abs(weight) >= 0.1)
+        remarks = [
+            f"The weakest direction of relative change is {terms}, with a standard error of {error:.3g}."
+        ]
+        pairs = design.correlation.stack()
+        if strong := [f"{p} with {q} ({r:+.3f})" for (p, q), r in pairs.items() if p < q and abs(r) > 0.9]:
+            remarks.append(f"Strongly correlated: {listed(strong[:8])}.")
+        if bound := [name for name in self.verdict.free if name not in design.names]:
+            remarks.append(f"On a bound, and so held there without a standard error: {listed(bound)}.")
+        if self.quasi_bias is not None and (ratios := abs(self.quasi_bias) / design.stderr).max() > 0.5:
+            remarks.append(
+                f"method='quasi' would miss {ratios.idxmax()} by {ratios.max():.2g} standard errors."
+            )
+        return remarks
+
+    def _conclusion(self) -> str:
+        if not self.ok:
+            return "A fit would mean nothing: see FAILS above."
+        notes = any(each.holds is False for each in self.conditions.values())
+        return "The model can be fitted." + " A note marks only where a theorem's cover ends." * notes
+
+
+def _wrapped(text: str, lead: str = "") -> str:
+    """No line ends within a relation such as k = 0."""
+    joined = re.sub(r" ([<>]?=|->) ", "\xa0\\1\xa0", text)
+    lines = textwrap.fill(joined, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
+    return lines.replace("\xa0", " ") or lead.rstrip()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return list(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

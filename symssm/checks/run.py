@@ -1,0 +1,147 @@
+"""A model's check, from its options to its report."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm import structure
+from symssm.checks import practical
+from symssm.checks.condition import Condition, undecided
+from symssm.checks.fractional import FractionalConditions
+from symssm.checks.linear import LinearConditions
+from symssm.checks.precision import Design
+from symssm.checks.report import Report
+from symssm.design import first_state, grid
+from symssm.errors import ModelError
+from symssm.spec.description import Spec
+from symssm.spec.values import bounded_values, parameter_values
+from symssm.symbolic.arithmetic import Budget, Undecided
+from symssm.symbolic.fractional import fractional_system
+from symssm.symbolic.linear import linear_system
+
+Values = Mapping[str, float]
+Tests = dict[str, Callable[[], Condition]]
+SECONDS = 3.0  # for each of: the whole range, the given values, and the limit contrast
+
+
+def check(
+    spec: Spec,
+    family: Callable[[], ModuleType],
+    at: Values | None,
+    fixed: Values | None,
+    precision: float | None,
+    **plan: Any,
+) -> Report:
+    """`plan` holds n, dt, x0, method and inputs. The family is imported only if there is a design."""
+    held = bounded_values(spec, fixed, "fixed")
+    values = bounded_values(spec, at, "at") | held
+    verdict = structure.verdict(spec, held)
+    conditions = _conditions(spec, held)
+    if values != held:
+        conditions = {
+            name: _at_values(each, conditions[name]) for name, each in _conditions(spec, values).items()
+        }
+    kinds = structure.start_kinds(spec, held) if spec.family == "linear" else ()
+    starts = dict(zip((state.name for state in spec.states), kinds, strict=False))
+    if all(option is None for option in (precision, plan["n"], plan["dt"])):
+        return Report(spec, verdict, conditions, starts)
+    if plan["n"] is None or plan["dt"] is None or (at is None and verdict.free):
+        raise ModelError("To predict standard errors, give all of at=, n= and dt=.")
+    design = _design(spec, family(), values, held, **plan)
+    if any(each.fatal for each in conditions.values()):
+        return Report(spec, verdict, conditions, starts)
+    practice = _linear_practice if spec.family == "linear" else _fractional_practice
+    conditions |= practice(design, verdict, values)
+    if "information" not in vars(design):  # it could not be worked out, and the conditions say why
+        return Report(spec, verdict, conditions, starts)
+    return Report(spec, verdict, conditions, starts, design, _quasi_bias(design), precision)
+
+
+def _conditions(spec: Spec, values: Values) -> dict[str, Condition]:
+    if spec.family == "linear":
+        return _decided(LinearConditions(linear_system(spec, values), Budget(SECONDS)).tests())
+    return _decided(FractionalConditions(fractional_system(spec, values), Budget(SECONDS)).tests())
+
+
+def _decided(tests: Tests) -> dict[str, Condition]:
+    found = {}
+    for name, test in tests.items():
+        try:
+            found[name] = test()
+        except Undecided as reason:
+            found[name] = undecided(f"It is undecided, because {reason}.")
+    return found
+
+
+def _at_values(here: Condition, everywhere: Condition) -> Condition:
+    """The verdict at the given values, with what is known of the others."""
+    further = [text for text in everywhere.findings if text not in here.findings]
+    return (
+        here.adding("Away from the given values:", *further)
+        if further and everywhere.holds is False
+        else here
+    )
+
+
+def _design(
+    spec: Spec,
+    family: ModuleType,
+    values: Values,
+    held: Values,
+    n: Any,
+    dt: Any,
+    x0: Any,
+    method: Any,
+    inputs: Any,
+) -> Design:
+    theta = parameter_values(spec, values, "at")
+    free = np.array([p.name not in held and p.min < values[p.name] < p.max for p in spec.free], dtype=bool)
+    extras = {} if inputs is None else {"inputs": inputs}
+    return Design(spec, family, theta, free, *grid(n, dt), first_state(spec, x0), method, extras)
+
+
+def _linear_practice(design: Design, verdict: structure.Verdict, values: Values) -> dict[str, Condition]:
+    from symssm.linear import limits
+
+    found = {"information": practical.information(design)}
+    with contextlib.suppress(ModelError):  # the contrasts exist only where "quasi" applies
+        contrasts = limits.Contrasts(design.spec, design.theta)
+        test = partial(
+            practical.separation, design, verdict, lambda theta: sum(contrasts(theta)), design.free
+        )
+        found |= _decided({"separation": partial(test, Budget(SECONDS))})
+    return found | practical.resolution(design, linear_system(design.spec, values))
+
+
+def _fractional_practice(design: Design, verdict: structure.Verdict, values: Values) -> dict[str, Condition]:
+    def contrast(theta: np.ndarray) -> float:
+        options = (design.n, design.dt, design.x0)
+        return float(
+            design.family.limit_contrast(design.spec, theta, design.theta, *options, **design.extras)
+        )
+
+    system = fractional_system(design.spec)
+    moving = practical.drift_parameters(design, system)
+    return _decided(
+        {
+            "information": lambda: practical.small_noise_information(design, system),
+            "separation": lambda: practical.separation(design, verdict, contrast, moving, Budget(SECONDS)),
+        }
+    )
+
+
+def _quasi_bias(design: Design) -> pd.Series | None:
+    if design.spec.family != "linear" or design.lost or not design.names:
+        return None
+    from symssm.linear import limits
+
+    try:
+        bias = limits.quasi_bias(design.spec, design.theta, design.free, design.dt)
+    except ModelError:
+        return None
+    return pd.Series(bias[design.free], design.names, name="quasi_bias")
