@@ -82,6 +82,28 @@ def test_a_form_gives_the_clean_rows(read, form):
     assert not data.notes
 
 
+@pytest.mark.parametrize("ending", ["", "# end\n", "\n\n", "Température,\n"])
+@pytest.mark.parametrize("delimiter", [",", ";", " "])
+def test_a_long_file(read, ending, delimiter):
+    y = np.random.default_rng(0).standard_normal(20_000).round(12)
+    rows = pd.DataFrame({"t": np.arange(len(y)), "y": y})
+    text = "Title\n" + rows.to_csv(index=False, sep=delimiter, decimal="," if delimiter == ";" else ".")
+    data = read((text + ending.replace(",", delimiter.strip() or " NA")).encode("cp1252"))
+    assert_array_equal(data.values[:, 0], y)
+    assert data.step == 1 and data.place(19_999) == "line 20002 of data.csv"
+
+
+def test_a_long_file_of_dates(read):
+    text = pd.DataFrame({"time": pd.date_range("2024", periods=20_000, freq="min"), "y": 1.5}).to_csv(
+        index=False
+    )
+    assert read(text, time_unit="s").step == 60
+    with pytest.raises(DataError, match="'2024-02-30 00:00:00' at line 20002"):
+        read(text + "2024-02-30 00:00:00,1\n", time_unit="s")
+    with pytest.raises(DataError, match="no time zone"):
+        read(text + "2024-02-20 00:00:00+01:00,1\n", time_unit="s")
+
+
 def test_skipped_text_is_reported(read):
     data = read(CLEAN.replace("y\n", "y\ns,m/s^2\n") + "\nSource: the lab\n")
     assert_clean(data)

@@ -1,5 +1,6 @@
 """A time column as numbers, dates or durations."""
 
+import contextlib
 import datetime
 import re
 import warnings
@@ -51,6 +52,9 @@ def time_column(column: Any, name: Any, table: Table, options: Options) -> Any:
         return numbers(cells, name, table.source, options, table.decimal)
     if isinstance(first, datetime.timedelta):
         return pd.TimedeltaIndex(cells)
+    if options.date_format is None and ISO.match(str(first)) and not ZONE.search(str(first)):
+        with contextlib.suppress(ValueError, TypeError):  # tidy dates need none of the care below
+            return _zoned(pd.DatetimeIndex(pd.to_datetime(cells, format="ISO8601", cache=False)), options)
     texts = cells.astype("string").str.strip()
     if str(first).rstrip().endswith((" UTC", " GMT")) and options.date_format is None:
         texts, first = (

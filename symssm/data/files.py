@@ -17,11 +17,12 @@ from symssm.data.layout import find_layout
 from symssm.data.options import Options
 from symssm.data.records import labelled
 from symssm.data.table import TIME_NAMES, Source, Table, as_table, frame_table
-from symssm.data.text import text_table
+from symssm.data.text import text_table, tidy_table
 from symssm.errors import DataError, suggestion
 from symssm.spec.description import Spec
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+PLAIN = (".csv", ".tsv", ".txt", ".dat", ".log", "")
 DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -38,7 +39,7 @@ def read_columns(file: Any, names: list[str], options: Options) -> Table:
         TIME_NAMES
     )  # digits are positions
     path = Path("the input") if isinstance(file, io.IOBase) else Path(file).expanduser()
-    suffix = path.suffix.lower()
+    suffix, width = path.suffix.lower(), len(names) + len(keys)
     try:
         if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
             return _workbook(path, wanted, options)
@@ -47,8 +48,10 @@ def read_columns(file: Any, names: list[str], options: Options) -> Table:
             return frame_table(frame, Source(path.name, "row", range(1, len(frame) + 1)))
         if suffix == ".npy":
             return as_table(np.load(path))
-        content = file.read() if isinstance(file, io.IOBase) else _content(path)
-        return text_table(content, path.name, wanted, len(names) + len(keys), options)
+        if isinstance(file, io.IOBase):
+            return text_table(file.read(), path.name, wanted, width, options)
+        table = tidy_table(path, wanted, width, options) if suffix in PLAIN and path.is_file() else None
+        return table or text_table(_content(path), path.name, wanted, width, options)
     except DataError:
         raise
     except ImportError as error:

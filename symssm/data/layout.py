@@ -25,6 +25,7 @@ class Layout:
     first: int  # the first line below the header, from 0
     sample: list[Row]  # some rows of data
     units: int | None = None  # a line of text between the header and the data
+    decimal: str | None = None  # the mark, if the sample shows it
 
     @property
     def width(self) -> int:

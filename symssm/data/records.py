@@ -34,6 +34,7 @@ def labelled(frame: pd.DataFrame, layout: Layout, source: Source, options: Optio
     if layout.header is None and len(names) > 1 and frame.iloc[:, -1].isna().all():
         frame = frame.iloc[:, :-1]  # a delimiter ends each line
     table = frame_table(frame, source)
+    table.decimal = layout.decimal
     table.notes = tuple(
         f"{source.word.title()} {mark} of {source.file} has no data, and was skipped." for mark in skipped
     )

@@ -4,35 +4,84 @@ import codecs
 import csv
 import io
 import re
+import warnings
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from symssm.data.cells import evident_mark, missing_codes, possible_marks
+from symssm.data.columns import is_key
 from symssm.data.layout import COMMENT, SPACES, WIDE_SPACES, Layout, split, text_layout
 from symssm.data.options import Options
 from symssm.data.records import label_columns, labelled
-from symssm.data.table import Source, Table, plain
+from symssm.data.table import TIME_NAMES, Source, Table, plain
 from symssm.errors import DataError
 
 HEAD, HEAD_LINES = 1 << 18, 2000  # the characters and the lines in which the header is looked for
+PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
+LONE_RETURN = re.compile(r"\r(?!\n)")
 LINE_END = re.compile(r"\r*\n|\r")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 
 
 def text_table(content: bytes | str, file: str, wanted: list[str], width: int, options: Options) -> Table:
+    """The table in a text. Without a header, `width` columns are expected."""
     text = content if isinstance(content, str) else _decoded(content, file, options.encoding)
-    if re.search(r"\r(?!\n)", text[:HEAD]):
+    if LONE_RETURN.search(text[:HEAD]):
         text = LINE_END.sub("\n", text)
     layout = _layout(text, file, wanted, width, options)
     if layout.delimiter == WIDE_SPACES:
         text = re.sub(r"[ \t]{2,}", "\t", re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text))
-    decimal = options.decimal or _decimal_mark(layout, file, wanted)
-    frame, lines = _rows(text, layout, decimal, file, options)
-    table = labelled(frame, layout, Source(file, "line", lines), options)
-    table.decimal = decimal
-    return table
+    frame, lines = _rows(text, layout, file, options)
+    return labelled(frame, layout, Source(file, "line", lines), options)
+
+
+def tidy_table(path: Path, wanted: list[str], width: int, options: Options) -> Table | None:
+    """The table in a long file with a record on every line, or None. pandas is quickest given the path."""
+    with path.open("rb") as stream:
+        head = stream.read(HEAD)
+    if len(head) < HEAD or b"\0" in head or options.encoding is not None:
+        return None
+    text = _decoded(head[: head.rfind(b"\n")], path.name, None)
+    if (
+        LONE_RETURN.search(text[:-1])
+        or '"' in text
+        and not all(line.count('"') % 2 == 0 for line in text.split("\n"))
+    ):
+        return None
+    layout = _layout(text, path.name, wanted, width, options)
+    if layout.delimiter == WIDE_SPACES:
+        return None
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.DtypeWarning):
+            frame = _parsed(
+                path,
+                layout,
+                options,
+                skiprows=layout.first,
+                skip_blank_lines=False,
+                **_date_parsing(layout, options),
+            )
+    except (ValueError, pd.errors.DtypeWarning):
+        return None
+    first = frame.iloc[:, 0]
+    if first.hasnans and frame.isna().all(axis=1).any() or _may_be_ragged(frame, layout):
+        return None
+    if first.dtype.kind == "O" and (first.str.startswith(tuple("#%/`\x1a"), na=False).any()):
+        return None
+    lines = range(layout.first + 1, layout.first + 1 + len(frame))
+    return labelled(frame, layout, Source(path.name, "line", lines), options)
+
+
+def _date_parsing(layout: Layout, options: Options) -> dict[str, Any]:
+    """pandas parses plain ISO dates fastest as it reads them."""
+    names = [plain(options.time)] if is_key(options.time) else TIME_NAMES if options.dt is None else []
+    cells = zip(layout.names, layout.sample[0], strict=False)
+    dated = [n for n, (name, cell) in enumerate(cells) if plain(name) in names and PLAIN_DATE.fullmatch(cell)]
+    return {"parse_dates": dated, "date_format": "ISO8601"} if dated and options.date_format is None else {}
 
 
 def _decoded(content: bytes, file: str, encoding: str | None) -> str:
@@ -64,7 +113,7 @@ def _layout(text: str, file: str, wanted: list[str], width: int, options: Option
                 f"{file} has lines such as {layout.sample[0][0]!r}, which may be one number or two. "
                 "Give decimal=',' for one, or delimiter=',' for two."
             )
-    return layout
+    return replace(layout, decimal=options.decimal or _decimal_mark(layout, file, wanted))
 
 
 def _preamble(lines: list[str], wanted: list[str]) -> int:
@@ -90,9 +139,7 @@ def _decimal_mark(layout: Layout, file: str, wanted: list[str]) -> str | None:
     return mark
 
 
-def _rows(
-    text: str, layout: Layout, decimal: str | None, file: str, options: Options
-) -> tuple[pd.DataFrame, Any]:
+def _rows(text: str, layout: Layout, file: str, options: Options) -> tuple[pd.DataFrame, Any]:
     """The rows below the header, and the line of each."""
     start, end = 0, len(text)
     for _ in range(layout.first):
@@ -104,34 +151,34 @@ def _rows(
     if not any(mark in body for mark in "#%`") and not ("/" in body and "//" in body):
         content = body.encode()
         try:
-            frame = _parsed(content, layout, decimal, options)
+            frame = _parsed(io.BytesIO(content), layout, options, low_memory=False)
         except pd.errors.ParserError:
             frame = None
         breaks = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))
         if frame is not None and len(frame) == breaks + 1 and not _may_be_ragged(frame, layout):
             return frame, range(layout.first + 1, layout.first + 1 + len(frame))
     records, lines = _records(body, layout, file, options)
-    frame = _parsed("\n".join(records).encode(), layout, decimal, options)
+    frame = _parsed(io.StringIO("\n".join(records)), layout, options, low_memory=False)
     if len(frame) != len(lines):
         raise DataError(f"The quotation marks in {file} do not pair up, so its rows cannot be told apart.")
     return frame, np.array(lines)
 
 
-def _parsed(content: bytes, layout: Layout, decimal: str | None, options: Options) -> pd.DataFrame:
+def _parsed(source: Any, layout: Layout, options: Options, **reading: Any) -> pd.DataFrame:
     labels = label_columns(layout.names, options)
     blanks = ["", "NA", "NaN", "nan", "-", *map(str, missing_codes(options))]
     frame = pd.read_csv(
-        io.BytesIO(content),
+        source,
         sep={SPACES: r"\s+", WIDE_SPACES: "\t"}.get(layout.delimiter, layout.delimiter),
         header=None,
         names=range(layout.width),
-        decimal="," if decimal == "," and layout.delimiter != "," else ".",
+        decimal="," if layout.decimal == "," and layout.delimiter != "," else ".",
         # Quoted decimal commas would leave pandas reading 1.234 in its own way.
-        dtype=str if decimal == "," == layout.delimiter else dict.fromkeys(labels, str),
+        dtype=str if layout.decimal == "," == layout.delimiter else dict.fromkeys(labels, str),
         keep_default_na=False,
         na_values={number: [""] if number in labels else blanks for number in range(layout.width)},
         skipinitialspace=True,
-        low_memory=False,
+        **reading,
     )
     if not isinstance(frame.index, pd.RangeIndex):
         raise pd.errors.ParserError("the first row has more cells than the header")
