@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from symssm import cache, design, structure
+from symssm.data.checks import require_distinct_times, require_variation
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
 from symssm.errors import ModelError
@@ -128,7 +129,11 @@ class Model:
         if tuning and method != "quasi":
             raise ModelError(f"{' and '.join(tuning)} can be given only with method='quasi'.")
         dataset = data if isinstance(data, Dataset) and not options else prepare(self.spec, data, **options)
-        return self._family().likelihood(self.spec, dataset, method, held, **tuning)
+        if held:
+            require_distinct_times(self.spec, dataset, held)
+        likelihood = self._family().likelihood(self.spec, dataset, method, held, **tuning)
+        likelihood.tuning = tuning
+        return likelihood
 
     def fit(
         self,
@@ -147,6 +152,7 @@ class Model:
         if verdict.identifiable is False:
             raise ModelError(verdict.message)
         likelihood = self.likelihood(data, method, fixed, **options)
+        require_variation(self.spec, likelihood.data)
         likelihood.require_enough_data()
         likelihood.keep_positive(verdict.even)
         starts = {name: abs(value) if name in verdict.even else value for name, value in starts.items()}

@@ -1,6 +1,6 @@
 """sympy expressions in, Python statements out, with derivatives and common subexpressions.
 
-A jet holds a value with its derivatives in a small square: [0, 0] is the value, [0, i] and [i, 0]
+A jet holds a value with its derivatives in a small square: [0, 0] is the value, [0, i]
 the derivative in parameter i (from 1), and [i, j] with j <= i the second derivative.
 """
 
@@ -83,7 +83,7 @@ def jet(expression: sympy.Expr, parameters: Sequence[sympy.Symbol]) -> Iterator[
     entries = [(0, 0, value)]
     for i, parameter in enumerate(parameters, 1):
         slope = derivative(value, parameter)
-        entries += [(0, i, slope), (i, 0, slope)]
+        entries.append((0, i, slope))
         entries += [(i, j, derivative(slope, other)) for j, other in enumerate(parameters[:i], 1)]
     return (entry for entry in entries if entry[2] != 0)
 

@@ -17,6 +17,7 @@ from symssm import progress, storage
 
 _PACKAGES = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (symssm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _announced: set[bool] = set()
 
 
@@ -26,8 +27,7 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
         return functools.partial(kernel, name=name, **options)
     if name:
         function.__name__ = function.__qualname__ = name
-    defaults = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**{**defaults, **options})(function)
+    dispatcher = numba.njit(**{**_OPTIONS, **options})(function)
     compile_or_load = dispatcher.compile
 
     def compile_once(signature: Any) -> Any:
@@ -40,11 +40,10 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
     return dispatcher
 
 
-def helper(function: Callable[..., Any]) -> Any:
-    """A kernel that only other kernels call, which compiles faster."""
-    return numba.njit(
-        error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True, no_cpython_wrapper=True
-    )(function)
+def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """A function that only kernels call. It is cached as a part of them."""
+    decorate = numba.njit(**{**_OPTIONS, "no_cpython_wrapper": True, **options})
+    return decorate if function is None else decorate(function)
 
 
 @functools.cache

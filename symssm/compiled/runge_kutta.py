@@ -7,7 +7,6 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.compiled.kernel import helper
 
-_TOLERANCE = 1e-8  # relative to the state's move
 _SHORTEST = 1e-12  # a share this short that still fails means that the path has left its domain
 
 _TIMES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
@@ -53,8 +52,13 @@ def prepare_stage(
 
 
 @helper
-def accept(stages: Floats, point: Floats, state: Floats, done: float, share: float) -> tuple[float, float]:
-    """Move the state if the step was accurate. Returns the share done and the next to try, or 0 for none."""
+def accept(
+    stages: Floats, point: Floats, state: Floats, done: float, share: float, tolerance: float
+) -> tuple[float, float]:
+    """Move the state if the error is within a tolerance of its move.
+
+    Returns the share done, and the next to try or 0 for none.
+    """
     excess = 0.0
     for i in range(len(state)):
         error = pace = 0.0
@@ -63,7 +67,7 @@ def accept(stages: Floats, point: Floats, state: Floats, done: float, share: flo
             pace = max(pace, abs(stages[stage, i]))
         if not math.isfinite(error + point[i]):
             return done, share / 4 if share > _SHORTEST else 0.0
-        allowed = _TOLERANCE * pace * max(share, 0.01) + 1e-15 * abs(state[i]) + 1e-300
+        allowed = tolerance * pace * max(share, 0.01) + 1e-15 * abs(state[i]) + 1e-300
         excess = max(excess, share * abs(error) / allowed)
     if excess > 1:
         return done, share * max(0.2, 0.8 * excess**-0.2) if share > _SHORTEST else 0.0

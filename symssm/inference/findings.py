@@ -26,7 +26,7 @@ def findings(likelihood: Likelihood, peak: Peak) -> list[str]:
         )
     if peak.converged:
         found += _flat(likelihood, peak)
-    return found + likelihood.cautions(peak.theta)
+    return [*found, *likelihood.cautions(peak.theta), *likelihood.data.notes]
 
 
 def _flat(likelihood: Likelihood, peak: Peak) -> list[str]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -34,11 +35,20 @@ class Evaluation(NamedTuple):
 INVALID = Evaluation(-np.inf)
 
 
+class Estimate(NamedTuple):
+    """What a fit reports. It is the maximum, unless a caution says how it was corrected."""
+
+    theta: Floats
+    covariance: Floats
+    caution: str | None = None
+
+
 class Likelihood(ABC):
     """The log-likelihood of one data set, as a function of the free parameters."""
 
     method: str
     nobs: int
+    tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
 
     def __init__(self, spec: Spec, data: Dataset, fixed: Mapping[str, float]) -> None:
         self.spec, self.data, self.fixed = spec, data, dict(fixed)
@@ -62,6 +72,18 @@ class Likelihood(ABC):
         """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
         return iter(())
 
+    def objection(self, theta: Floats) -> str | None:
+        """Why a point cannot be an estimate, however high its likelihood."""
+        return None
+
+    def holding(self, values: Mapping[str, float]) -> Self:
+        """The same likelihood with more of its parameters fixed."""
+        other = copy.copy(self)
+        other.fixed = {**self.fixed, **values}
+        other.parameters = tuple(name for name in self.spec.names if name not in other.fixed)
+        other.free = np.array([name not in other.fixed for name in self.spec.names], dtype=bool)
+        return other
+
     def cautions(self, theta: Floats) -> list[str]:
         """Warnings about an estimate that only this family can give."""
         return []
@@ -71,6 +93,11 @@ class Likelihood(ABC):
         from symssm.inference.search import maximise
 
         return maximise(self, start, restarts)
+
+    def estimate(self, peak: Peak) -> Estimate:
+        from symssm.inference.uncertainty import covariance
+
+        return Estimate(peak.theta, covariance(peak))
 
     def relabelled(self, peak: Peak, transform: Floats) -> Peak:
         """The same maximum, after a signed permutation of the parameters that leaves the model's law alone."""

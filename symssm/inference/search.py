@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from symssm import progress
 from symssm.arrays import Floats
-from symssm.errors import DataError
+from symssm.errors import DataError, ModelError
 from symssm.inference.climb import Peak, climb
 from symssm.inference.likelihood import Likelihood
 from symssm.inference.uncertainty import loosely_held
@@ -26,9 +26,11 @@ def maximise(likelihood: Likelihood, start: Mapping[str, float], restarts: bool 
     best = None
     for seed in seeds:
         rival = best if best and best.converged else None
-        peak = climb(likelihood, seed, abandon=_outrun([rival] if rival else []))
+        peak = climb(likelihood, seed, abandon=_outrun(likelihood, [rival] if rival else []))
         if best is None or peak.value > best.value + (1e-6 if best.converged else -1e-6 * peak.converged):
             best = peak
+    if best and (objection := likelihood.objection(best.theta)):
+        raise ModelError(objection)
     if best is None or best.value == -math.inf:
         raise DataError(
             "The likelihood is zero at every start that was tried. Check that the bounds and the fixed "
@@ -58,10 +60,14 @@ def _explore(likelihood: Likelihood, starts: Iterable[Floats]) -> list[Peak]:
     """
     size = len(likelihood.parameters)
     peaks: list[Peak] = []
+    rejected: list[Peak] = []
     visits = 0
     for start in progress.watched(itertools.islice(starts, 12 + 4 * size), "starts"):
-        peak = climb(likelihood, start, rough=True, abandon=_joined(peaks), steps=40 + 10 * size)
+        peak = climb(likelihood, start, rough=True, abandon=_joined(likelihood, peaks), steps=40 + 10 * size)
         if peak.value == -math.inf:
+            continue
+        if likelihood.objection(peak.theta):
+            rejected = [peak]
             continue
         twin = next((known for known in peaks if _is_on(peak, known)), None)
         if twin is None:
@@ -72,7 +78,7 @@ def _explore(likelihood: Likelihood, starts: Iterable[Floats]) -> list[Peak]:
         doubts = min(len(peaks) - 1, 3) + 2 * loosely_held(likelihood, peaks[0])
         if visits >= 2 + (size > 4) + doubts:
             break
-    return peaks
+    return peaks or rejected
 
 
 def _is_on(point: Peak, peak: Peak) -> bool:
@@ -86,14 +92,17 @@ def _is_on(point: Peak, peak: Peak) -> bool:
     )
 
 
-def _joined(peaks: list[Peak]) -> Callable[[Peak], bool]:
-    return lambda point: any(_is_on(point, peak) for peak in peaks)
+def _joined(likelihood: Likelihood, peaks: list[Peak]) -> Callable[[Peak], bool]:
+    return lambda point: bool(likelihood.objection(point.theta)) or any(_is_on(point, peak) for peak in peaks)
 
 
-def _outrun(peaks: list[Peak]) -> Callable[[Peak], bool]:
+def _outrun(likelihood: Likelihood, peaks: list[Peak]) -> Callable[[Peak], bool]:
     """Ends a climb that has joined a peak, or is too far below it to catch up."""
-    return lambda point: any(
-        (point.value < peak.value and _is_on(point, peak))
-        or point.value + 5 * point.decrement + 20 < peak.value
-        for peak in peaks
+    return lambda point: (
+        bool(likelihood.objection(point.theta))
+        or any(
+            (point.value < peak.value and _is_on(point, peak))
+            or point.value + 5 * point.decrement + 20 < peak.value
+            for peak in peaks
+        )
     )

@@ -1,0 +1,133 @@
+"""The generated module of a linear model: its coefficients, and the structure that its loops follow."""
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+import sympy
+
+from symssm.codegen.printing import Assignment, Printer
+from symssm.codegen.render import render
+from symssm.spec.description import Spec
+from symssm.symbolic.linear import LinearSystem, linear_system
+
+MATRICES = ("drift", "diffusion", "design", "errors", "start_mean", "start_cov")
+LOCALS = {*MATRICES, "channels", "jet", "STATES", "OUTPUTS", "CHANNELS", "WIDTH", "P"}
+
+
+def source(spec: Spec) -> str:
+    system = linear_system(spec)
+    parameters, inputs = system.scope.parameters, system.scope.inputs
+    channels, (forcing, offset, start_mean) = _by_channel(
+        [system.forcing, system.offset, system.start_mean], inputs
+    )
+    drift = _with_channels(system.drift, forcing, spec.hold == "linear")
+    errors = system.errors * system.errors.T
+    by_row = errors.applyfunc(lambda entry: entry if entry.has(*inputs) else 0)
+    design = system.design.row_join(offset)
+    diffusion, start_cov = (loading * loading.T for loading in (system.loading, system.start_loading))
+    constant = dict(
+        zip(MATRICES, (drift, diffusion, design, errors - by_row, start_mean, start_cov), strict=True)
+    )
+    varying = {"channels": sympy.Matrix(len(channels), 1, channels), "errors": by_row}
+    spreads = sympy.Tuple(system.drift, system.design, diffusion, errors, start_cov, *channels)
+    everything = sympy.Tuple(*constant.values(), *varying.values())
+    return render(
+        "linear.py.j2",
+        spec,
+        states=[state.name for state in spec.states],
+        outputs=[output.name for output in spec.outputs],
+        channels=[str(channel) for channel in channels],
+        width=drift.rows,
+        linear_hold=spec.hold == "linear",
+        moves=_reach(drift)[: system.drift.rows].astype(int).tolist(),
+        sees=[[0 if entry == 0 else 1 if entry == 1 else 2 for entry in row] for row in design.tolist()],
+        integrates=[_integrated_state(system, output) for output in range(design.rows)],
+        steady=by_row.is_zero_matrix is True and not sympy.Tuple(*channels).has(*parameters),
+        roles=tuple(_role(parameter, spreads, channels, everything) for parameter in parameters),
+        coefficients=_statements(system, constant),
+        varying=_statements(system, varying),
+    )
+
+
+def _by_channel(
+    columns: list[sympy.Matrix], inputs: list[sympy.Symbol]
+) -> tuple[list[sympy.Expr], list[sympy.Matrix]]:
+    """The distinct functions of the inputs, and each column as coefficients of 1 and of those."""
+    terms = [[_terms(entry, inputs) for entry in column] for column in columns]
+    channels = list(dict.fromkeys([sympy.S.One, *itertools.chain(*itertools.chain(*terms))]))
+    return channels[1:], [
+        sympy.Matrix([[row.get(key, 0) for key in channels] for row in rows]) for rows in terms
+    ]
+
+
+def _terms(expression: sympy.Expr, inputs: list[sympy.Symbol]) -> dict[sympy.Expr, sympy.Expr]:
+    if not expression.has(*inputs):
+        return {sympy.S.One: expression}
+    found: dict[sympy.Expr, sympy.Expr] = {}
+    for term in sympy.Add.make_args(expression):
+        factor, rest = term.as_independent(*inputs, as_Add=False)
+        for channel, inner in (_terms(rest, inputs) if rest.is_Add else {rest: sympy.S.One}).items():
+            found[channel] = found.get(channel, 0) + factor * inner
+    return found
+
+
+def _with_channels(drift: sympy.Matrix, forcing: sympy.Matrix, linear_hold: bool) -> sympy.Matrix:
+    """The drift of the states, the constant 1, the channels, and under a linear hold their slopes."""
+    states, slopes = drift.rows, (forcing.cols - 1) * linear_hold
+    whole = sympy.zeros(states + forcing.cols + slopes)
+    whole[:states, : states + forcing.cols] = drift.row_join(forcing)
+    for channel in range(slopes):
+        whole[states + 1 + channel, states + forcing.cols + channel] = 1
+    return whole
+
+
+def _reach(drift: sympy.Matrix) -> np.ndarray:
+    """Where exp(drift * step) - I can differ from 0."""
+    reach = np.array([[entry != 0 for entry in row] for row in drift.tolist()])
+    for via in range(len(reach)):
+        reach |= np.outer(reach[:, via], reach[via])
+    return reach
+
+
+def _integrated_state(system: LinearSystem, output: int) -> int:
+    """The state that an output shows exactly, if nothing else depends on that state; otherwise -1."""
+    row = list(system.design.row(output))
+    if (
+        row.count(0) != len(row) - 1
+        or 1 not in row
+        or any(system.errors.row(output))
+        or system.offset[output] != 0
+    ):
+        return -1
+    users = [*system.drift.col(row.index(1)), *system.design.col(row.index(1))]
+    return row.index(1) if users.count(0) == len(users) - 1 else -1
+
+
+def _role(
+    parameter: sympy.Symbol, spreads: sympy.Tuple, channels: list[sympy.Expr], everything: sympy.Tuple
+) -> str:
+    """How a start value is found for a parameter: see symssm.linear.guesses."""
+    if any(channel.has(parameter) for channel in channels):
+        return "shape"
+    if not spreads.has(parameter):
+        return "location"
+    calls = [call for call in everything.atoms(sympy.Function) if not isinstance(call, sympy.Abs | sympy.log)]
+    inside = [*calls, *(power.exp for power in everything.atoms(sympy.Pow))]
+    return "number" if any(each.has(parameter) for each in inside) else "scale"
+
+
+def _statements(system: LinearSystem, matrices: dict[str, sympy.Matrix]) -> list[list[str]]:
+    """Statements that fill the matrices: their values, first derivatives and second derivatives."""
+    parameters, inputs = system.scope.parameters, system.scope.inputs
+    printer, entries = Printer(parameters + inputs, LOCALS), list(_entries(matrices))
+    used = [expression for _, expression in entries]
+    values, slopes, bends = printer.jets(entries, parameters)
+    names = printer.unpack(parameters, "theta[{}]", used) + printer.unpack(inputs, "inputs[row, {}]", used)
+    return [names + values, slopes, bends]
+
+
+def _entries(matrices: dict[str, sympy.Matrix]) -> Iterable[Assignment]:
+    for name, matrix in matrices.items():
+        for (i, j), entry in sorted(matrix.todok().items()):
+            yield f"{name}[{i}, {j}, {{}}]", entry

@@ -1,0 +1,57 @@
+"""A number that stands for several pieces of a series, so that their recursions run side by side."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, register_model
+
+from symssm.compiled.packs import FUSE, INDEX, WORD, Pack, PackMatrix, PackModel, spread, view
+
+LANES = 8 if "+avx512f" in get_host_cpu_features() else 4
+
+
+class Lanes(Pack):
+    def __init__(self) -> None:
+        super().__init__((LANES,), LANES)
+
+    def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
+        return [builder.fmul(left[0], right[0], flags=FUSE)]
+
+
+register_model(Lanes)(PackModel)
+_LANES = Lanes()
+
+
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
+    """An array of shape (rows, columns, LANES) seen as a matrix. The array must outlive it."""
+    return PackMatrix(_LANES)(array), lambda context, builder, _, arguments: view(
+        context, builder, array, arguments[0]
+    )
+
+
+@intrinsic
+def everywhere(typing: Any, number: Any) -> Any:
+    """One number in every lane."""
+    return _LANES(types.float64), lambda context, builder, _, arguments: _LANES.join(
+        builder, [spread(builder, arguments[0], LANES)]
+    )
+
+
+@intrinsic
+def gather(typing: Any, table: Any, row: Any, column: Any, apart: Any) -> Any:
+    """table[row + lane * apart, column] in each lane, for a table in C order."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        matrix = view(context, builder, table, arguments[0])
+        data, columns = builder.extract_value(matrix, 0), builder.extract_value(matrix, 1)
+        vector = ir.Constant(_LANES.vectors[0], ir.Undefined)
+        for lane in range(LANES):
+            line = builder.add(arguments[1], builder.mul(arguments[3], WORD(lane)))
+            place = builder.gep(data, [builder.add(builder.mul(line, columns), arguments[2])], inbounds=True)
+            vector = builder.insert_element(vector, builder.load(place), INDEX(lane))
+        return _LANES.join(builder, [vector])
+
+    return _LANES(table, types.int64, types.int64, types.int64), build

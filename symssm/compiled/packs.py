@@ -1,0 +1,182 @@
+"""Numbers made of vector registers, and matrices of them, for use inside kernels.
+
+LLVM does not vectorise a large loop body by itself. A pack is a few LLVM vectors that add and scale
+as one number. jets.py and lanes.py each say what a pack's product is.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from symssm.compiled.kernel import helper
+
+DOUBLE, INDEX, WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+FUSE = ("contract",)
+
+
+class Pack(types.Type):
+    """Vectors of the given widths. In memory, each starts `stride` numbers after the one before."""
+
+    def __init__(self, widths: tuple[int, ...], stride: int) -> None:
+        self.widths, self.stride = widths, stride
+        self.vectors = [ir.VectorType(DOUBLE, width) for width in widths]
+        super().__init__(f"{type(self).__name__}{stride}x{len(widths)}")
+
+    def split(self, builder: Any, value: Any) -> list[Any]:
+        return [builder.extract_value(value, i) for i in range(len(self.widths))]
+
+    def join(self, builder: Any, vectors: list[Any]) -> Any:
+        return cgutils.make_anonymous_struct(builder, vectors)
+
+    def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
+        raise NotImplementedError
+
+
+class PackMatrix(types.Type):
+    """A view of memory as a matrix of packs. It owns nothing, and checks no index."""
+
+    def __init__(self, pack: Pack) -> None:
+        self.pack = pack
+        super().__init__(f"Matrix{pack.name}")
+
+
+class PackModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, pack: Pack) -> None:
+        super().__init__(manager, pack, ir.LiteralStructType(pack.vectors))
+
+
+@register_model(PackMatrix)
+class _MatrixModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, matrix: PackMatrix) -> None:
+        super().__init__(manager, matrix, ir.LiteralStructType([DOUBLE.as_pointer(), WORD]))
+
+
+def pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    """A vector of the chosen lanes of another."""
+    mask = ir.Constant(ir.VectorType(INDEX, len(lanes)), lanes)
+    return builder.shuffle_vector(vector, ir.Constant(vector.type, ir.Undefined), mask)
+
+
+def spread(builder: Any, number: Any, width: int) -> Any:
+    """A vector with one number in every lane."""
+    single = builder.insert_element(ir.Constant(ir.VectorType(DOUBLE, 1), ir.Undefined), number, INDEX(0))
+    return pick(builder, single, [0] * width)
+
+
+def view(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    """The matrix over a C-ordered array whose first two axes are rows and columns."""
+    fields = context.make_array(array_type)(context, builder, array)
+    return cgutils.make_anonymous_struct(builder, [fields.data, builder.extract_value(fields.shape, 1)])
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, rows: Any, columns: Any, like: Any) -> Any:
+    """A matrix of a constant size on the stack, where LLVM may keep it in registers."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        size = max(1, rows.literal_value * columns.literal_value) * len(like.pack.widths) * like.pack.stride
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.ArrayType(DOUBLE, size))
+            memory.align = 64
+        cgutils.memset(builder, memory, WORD(8 * size), 0)
+        first = builder.bitcast(memory, DOUBLE.as_pointer())
+        return cgutils.make_anonymous_struct(builder, [first, WORD(columns.literal_value)])
+
+    return (like(rows, columns, like), build) if isinstance(columns, types.IntegerLiteral) else None
+
+
+@intrinsic
+def zero(typing: Any, like: Any) -> Any:
+    """The number 0, of the kind that a matrix holds."""
+    return like.pack(like), lambda *_: ir.Constant(ir.LiteralStructType(like.pack.vectors), None)
+
+
+def _places(builder: Any, pack: Pack, matrix: Any, index: Any) -> list[Any]:
+    row, column = cgutils.unpack_tuple(builder, index, 2)
+    entry = builder.add(builder.mul(row, builder.extract_value(matrix, 1)), column)
+    size = WORD(len(pack.widths) * pack.stride)
+    first = builder.gep(builder.extract_value(matrix, 0), [builder.mul(entry, size)], inbounds=True)
+    return [
+        builder.bitcast(builder.gep(first, [WORD(i * pack.stride)], inbounds=True), vector.as_pointer())
+        for i, vector in enumerate(pack.vectors)
+    ]
+
+
+def _define(operation: Any, signature: Callable[..., Any], *kinds: Any) -> Callable[[Any], Any]:
+    """Registers an operator as plain instructions, which compiles faster than an overload."""
+
+    @infer_global(operation)
+    class Rule(AbstractTemplate):
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            fits = len(arguments) == len(kinds) and all(map(isinstance, arguments, kinds))
+            return signature(*arguments) if fits else None
+
+    return lower_builtin(operation, *kinds)
+
+
+_PAIR = types.UniTuple(types.int64, 2)
+
+
+@_define(operator.getitem, lambda matrix, _: matrix.pack(matrix, _PAIR), PackMatrix, types.BaseTuple)
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pack = signature.return_type
+    return pack.join(builder, [builder.load(place, align=8) for place in _places(builder, pack, *arguments)])
+
+
+@_define(
+    operator.setitem,
+    lambda matrix, *_: types.none(matrix, _PAIR, matrix.pack),
+    PackMatrix,
+    types.BaseTuple,
+    Pack,
+)
+def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pack = signature.args[2]
+    for vector, place in zip(
+        pack.split(builder, arguments[2]), _places(builder, pack, *arguments[:2]), strict=True
+    ):
+        builder.store(vector, place, align=8)
+    return context.get_dummy_value()
+
+
+def _arithmetic(operation: Any, left: type, combine: Callable[..., list[Any]]) -> None:
+    @_define(operation, lambda x, y: y(x, y), left, Pack)
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pack = signature.return_type
+        if left is Pack:
+            first = pack.split(builder, arguments[0])
+        else:
+            first = [spread(builder, arguments[0], width) for width in pack.widths]
+        return pack.join(builder, combine(pack, builder, first, pack.split(builder, arguments[1])))
+
+
+def _lane_by_lane(instruction: str) -> Callable[..., list[Any]]:
+    return lambda pack, builder, left, right: [
+        getattr(builder, instruction)(x, y, flags=FUSE) for x, y in zip(left, right, strict=True)
+    ]
+
+
+for _plain, _in_place, _instruction in (
+    (operator.add, operator.iadd, "fadd"),
+    (operator.sub, operator.isub, "fsub"),
+):
+    _arithmetic(_plain, Pack, _lane_by_lane(_instruction))
+    _arithmetic(_in_place, Pack, _lane_by_lane(_instruction))
+_arithmetic(operator.mul, types.Float, _lane_by_lane("fmul"))
+_arithmetic(operator.mul, Pack, lambda pack, *rest: pack.multiply(*rest))
+
+
+@helper(forceinline=True)
+def series(terms: Any, row: int, column: int, apart: int, count: int, x: float) -> Any:
+    """The sum of x**(k + 1) * terms[row + k * apart, column] over k < count."""
+    total, weight = x * terms[row, column], x
+    for k in range(1, count):
+        weight *= x
+        total += weight * terms[row + k * apart, column]
+    return total

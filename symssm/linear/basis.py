@@ -1,0 +1,93 @@
+"""Orthogonal filters that span a stable matrix's powers, with their first and second derivatives.
+
+The powers of A, as sequences in time, are combinations of the impulse responses of an all-pass
+filter with the poles of A. Each derivative doubles up the poles once more, so three copies of the
+filter in series span all that a Hessian needs, however many parameters there are.
+"""
+
+import math
+
+import numpy as np
+from scipy.linalg.lapack import dgeev, dgesv
+
+from symssm.arrays import Floats
+from symssm.compiled.algebra import Jets
+from symssm.compiled.kernel import kernel
+from symssm.compiled.matrices import blank, product
+from symssm.linear.cascade import cascade
+
+
+class Unsettled(Exception):
+    """The filter has no stable steady state, or is too slow to reach it."""
+
+
+class Basis:
+    """The filters s <- transition s + entry z, for one matrix A.
+
+    Row (i, a) of `powers` is row i of the matrix that multiplies the a-th impulse response in A**t.
+    """
+
+    def __init__(self, matrix: Jets) -> None:
+        real, imaginary, *_ = dgeev(np.nan_to_num(matrix.value, nan=2.0), compute_vl=0, compute_vr=0)
+        self.margin = 1 - float(np.hypot(real, imaginary).max())
+        if not self.margin > 1e-12:
+            raise Unsettled
+        self.depth = 3 * len(matrix)
+        self.memory = 8 * math.ceil((40 + 4 * self.depth) / self.margin / 8)  # steps, to 1e-17
+        self.turns, norms = _turns(real.tolist(), imaginary.tolist())
+        self.transition, self.entry, powers = _expand(
+            matrix.array, self.turns, np.array(3 * norms), self.memory
+        )
+        self.powers = Jets(powers)
+        self.rest = dgesv(np.eye(self.depth) - self.transition, self.entry)[
+            2
+        ]  # the state under an input of 1
+
+
+def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[float]]:
+    """The coefficients of the cascade, and the inverse squared norm of each state's response."""
+    singles = sorted(x for x, y in zip(real, imaginary, strict=True) if y == 0)
+    pairs = [(complex(x, y), complex(x, -y)) for x, y in zip(real, imaginary, strict=True) if y > 0]
+    pairs += zip(singles[::2], singles[1::2], strict=False)
+    turns = []
+    for p, q in pairs:
+        both = (p * q).real
+        spread = math.sqrt(abs((1 - p) * (1 - q) * (1 + p) * (1 + q)))
+        turns.append(
+            [-(p + q).real / (1 + both), spread / (1 + both), both, math.sqrt((1 - both) * (1 + both))]
+        )
+    if len(singles) % 2:
+        last = singles[-1]
+        return np.array([*turns, [last, 0.0, 0.0, 0.0]]), [1.0] * 2 * len(pairs) + [(1 - last) * (1 + last)]
+    return np.array(turns), [1.0] * 2 * len(pairs)
+
+
+@kernel
+def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, Floats, Floats]:
+    """The cascade's matrices, and the projection of the powers on its responses, summed by doubling."""
+    size, depth = len(matrix), len(norms)
+    probe = np.zeros((depth, depth + 1))
+    for column in range(depth + 1):
+        probe[min(column, depth - 1), column] = column < depth
+        cascade(probe, column, 1.0 * (column == depth), turns, size, depth)
+    transition, entry = np.zeros((depth, depth)), np.zeros(depth)
+    leap, powers = np.zeros((depth, depth, 1, 1)), blank(size * depth, size, matrix)
+    for a in range(depth):
+        entry[a] = probe[a, depth]
+        for b in range(depth):
+            transition[a, b] = leap[a, b, 0, 0] = probe[a, b]
+        for i in range(size):
+            powers[i * depth + a, i, 0, 0] = entry[a] * norms[a]
+    span, line = 1, matrix.size // size
+    while span < memory:
+        later = product(powers, matrix)
+        for i in range(size):
+            for a in range(depth):
+                for b in range(min(a + 2, depth)):
+                    weight = leap[a, b, 0, 0] * norms[a] / norms[b]
+                    for e in range(line):
+                        powers.flat[(i * depth + a) * line + e] += (
+                            weight * later.flat[(i * depth + b) * line + e]
+                        )
+        matrix, leap, span = product(matrix, matrix), product(leap, leap), 2 * span
+    return transition, entry, powers

@@ -1,0 +1,44 @@
+"""What a Model asks of the linear family."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.data.dataset import Dataset
+from symssm.errors import ModelError, suggestion
+from symssm.inference.likelihood import Likelihood
+from symssm.linear.exact import ExactLikelihood
+from symssm.linear.levels import with_levels
+from symssm.linear.quasi import QuasiLikelihood
+from symssm.linear.simulation import simulate
+from symssm.linear.system import system_of
+from symssm.spec.description import Spec
+
+__all__ = ["information", "likelihood", "simulate"]
+
+METHODS = ("exact", "quasi")
+
+
+def likelihood(
+    spec: Spec, data: Dataset, method: str | None, fixed: Mapping[str, float], **tuning: Any
+) -> Likelihood:
+    _require_known(method)
+    system = system_of(spec, fixed)
+    exact = ExactLikelihood(system, with_levels(system, data))
+    return QuasiLikelihood(exact, **tuning) if method == "quasi" else exact
+
+
+def information(
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str | None
+) -> np.ndarray:
+    from symssm.linear import information
+
+    _require_known(method)
+    return information.information(spec, theta, n, dt, x0, method)
+
+
+def _require_known(method: str | None) -> None:
+    if method is not None and method not in METHODS:
+        raise ModelError(f"A linear model has no method {method!r}. {suggestion(str(method), METHODS)}")

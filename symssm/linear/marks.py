@@ -1,0 +1,11 @@
+"""What the general filter is told about each row and each value."""
+
+# A value is:
+SKIP = 0  # missing
+SEEN = 1
+PIN = 2  # conditioned on, since it fixes a diffuse direction
+RESTART = 3  # no observation, but its integrated output starts again from 0
+
+# A row may be both:
+FIRST = 1  # of a series
+DIFFUSE = 2  # at or before its series' last pin

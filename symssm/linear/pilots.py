@@ -1,0 +1,71 @@
+"""Small data sets that follow the same model as a large one, on which to search for its maxima."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from symssm.arrays import Flags, Integers
+from symssm.data.dataset import Dataset
+from symssm.linear.system import System
+
+
+def pilots(system: System, data: Dataset, cost: float) -> Iterator[Dataset]:
+    """Ever larger ones, while they cost much less than `cost` rows of the general filter."""
+    size = 300 + 100 * len(system.spec.names)
+    while 3 * size < cost or (size < 2000 and 8 * size < len(data.values)):
+        yield sample(system, data, size)
+        size *= 8
+
+
+def sample(system: System, data: Dataset, size: int) -> Dataset:
+    """About `size` of the rows."""
+    return _subset(data, _chosen_rows(system, data, size), system.integrates >= 0)
+
+
+def _chosen_rows(system: System, data: Dataset, size: int) -> list[Integers]:
+    lengths = np.diff(data.edges)
+    count = min(len(lengths), max(1, size // min(int(lengths.mean()), size // 4)))
+    series = (
+        np.linspace(0, len(lengths) - 1, count).round().astype(int)
+        if count > 4
+        else np.sort(np.argsort(-lengths)[:count])
+    )
+    share = max(size // count, 100)
+    # Skipping rows would change the inputs that drive the states.
+    driven = system.module.MOVES[:, system.size + 1 :].any()
+    return [
+        data.edges[i] + (np.arange(min(lengths[i], share)) if driven else _ladder(int(lengths[i]), share))
+        for i in series
+    ]
+
+
+def _ladder(length: int, size: int) -> Integers:
+    """About `size` rows, close together at first and then ever further apart, to show every time scale."""
+    if length <= size:
+        return np.arange(length)
+    rungs = 1 + math.ceil(math.log(length / size, 64))
+    widest = math.log2(length * rungs / size)
+    strides = [2 ** int(widest * rung / (rungs - 1)) for rung in range(rungs)]
+    counts = [size // rungs] * (rungs - 1)
+    counts.append((length - 1 - sum(strides[:-1]) * counts[0]) // strides[-1])
+    return np.cumsum(np.repeat([0, *strides], [1, *counts]))
+
+
+def _subset(data: Dataset, series: list[Integers], integrated: Flags) -> Dataset:
+    rows = np.concatenate(series)
+    edges = np.cumsum([0, *map(len, series)])
+    values = data.values[rows]
+    if data.step:
+        spacing = np.diff(rows, prepend=0) * data.step
+    else:
+        spacing = np.where(
+            np.diff(rows, prepend=0) == 1, data.steps[rows], np.diff(data.times[rows], prepend=0)
+        )
+    spacing[edges[:-1]] = 0
+    for output in np.flatnonzero(integrated & data.increments):
+        values[1:, output] = np.add.reduceat(data.values[: rows[-1] + 1, output], rows[:-1] + 1)
+        values[edges[:-1], output] = np.nan
+    return Dataset(
+        values, data.increments, data.inputs[rows], edges, stamps=np.cumsum(spacing), spacing=spacing
+    )

@@ -1,0 +1,147 @@
+"""Data cut into long regular runs, for the settled filter, and stretches for the general one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symssm.arrays import Flags, Floats, Integers, frozen
+from symssm.data.dataset import Dataset
+from symssm.linear import marks
+from symssm.linear.pins import pins
+from symssm.linear.system import System
+
+
+class Stretch(NamedTuple):
+    values: Floats  # with an integrated output's level replaced by its change since it was last seen
+    marks: Integers
+    steps: Floats
+    phases: Integers
+    inputs: Floats  # from the row before the first
+    lagged: bool  # a row's inputs cover the step that ends there
+
+
+@dataclass
+class Run:
+    """Complete rows at the usual step, after a complete row of the same series."""
+
+    first: int
+    count: int
+    centre: Floats  # the feeds on the first row
+    record: tuple[Any, ...]
+
+
+class Plan:
+    def __init__(self, system: System, data: Dataset, known: Flags) -> None:
+        """`known` marks the outputs whose first value the start gives exactly."""
+        self.system, self.data, self.known = system, data, known
+        self.levels = (system.integrates >= 0) & ~np.array(data.increments)
+        self.usual, self.longest, self.regular = _usual_step(data)
+        self.pins = pins(system, data)
+        self.diffuse = len(self.pins) > 0
+
+    @cached_property
+    def parts(self) -> list[Stretch | Run]:
+        found: list[Stretch | Run] = []
+        row = 0
+        for first, stop in self._runs():
+            found += [self.stretch(row, first), self.run(first, stop)]
+            row = stop
+        return found + ([self.stretch(row, len(self.data.values))] if row < len(self.data.values) else [])
+
+    @cached_property
+    def nobs(self) -> int:
+        return sum(
+            part.count * len(self.levels)
+            if isinstance(part, Run)
+            else np.count_nonzero(part.marks == marks.SEEN)
+            for part in self.parts
+        )
+
+    def run(self, first: int, stop: int) -> Run:
+        values, channels = frozen(self.data.values), self._channels
+        outputs = values[first] - np.where(self.levels, values[first - 1], 0)
+        centre = np.concatenate([outputs, channels[first], channels[first - 1]])
+        return Run(first, stop - first, centre, (values, channels, self.levels, centre))
+
+    def stretch(self, first: int, stop: int) -> Stretch:
+        data, before = self.data, max(first - 1, 0)
+        starts = data.edges[(first <= data.edges) & (data.edges < stop)] - first
+        values = data.values[first:stop].copy()
+        kinds = (values == values).astype(np.int8)
+        kinds[starts] *= ~self.known
+        for output in np.flatnonzero(self.system.integrates >= 0):
+            if self.levels[output]:
+                self._difference(
+                    values[:, output], kinds[:, output], starts, data.values[before, output], output
+                )
+            else:
+                kinds[np.isnan(values[:, output]), output] = marks.RESTART
+        steps = np.full(stop - first, data.step) if data.step else data.steps[first:stop].copy()
+        phases = np.zeros(stop - first, dtype=np.int8)
+        steps[starts], phases[starts] = 0, marks.FIRST
+        if self.diffuse:
+            rows, outputs = self.pins[(first <= self.pins[:, 0]) & (self.pins[:, 0] < stop)].T
+            kinds[rows - first, outputs] = marks.PIN
+            series = np.cumsum(phases)
+            last = np.full(series[-1] + 1, -1)
+            last[series[rows - first]] = rows - first
+            phases[np.arange(len(phases)) <= last[series]] |= marks.DIFFUSE
+        inputs = np.concatenate([data.inputs[before : before + 1], data.inputs[first:stop]])
+        return Stretch(values, kinds, steps, phases, inputs, any(data.increments))
+
+    def _difference(
+        self, values: Floats, kinds: Integers, starts: Integers, before: float, output: int
+    ) -> None:
+        """Turns levels into changes. A series' first level is itself observed only if its start is declared."""
+        seen = np.flatnonzero(values == values)
+        levels, series = values[seen], np.searchsorted(starts, seen, side="right")
+        opening = series != np.concatenate([[0], series[:-1]])
+        values[seen] = levels - np.where(opening, 0, np.concatenate([[before], levels[:-1]]))
+        declared = self.system.kinds[self.system.integrates[output]] != "diffuse"
+        kinds[seen[opening & ~(declared & (kinds[seen] == marks.SEEN))]] = marks.RESTART
+
+    def _runs(self) -> list[tuple[int, int]]:
+        data, module = self.data, self.system.module
+        # A run's fixed cost is that of a few hundred products of the general filter's matrices.
+        shortest = 200 + 60_000 // module.JOINT**2
+        if not (module.STEADY and self.regular and len(data.values) > shortest):
+            return []
+        breaks = [data.edges, self.pins[:, 0]]
+        if not data.complete:
+            blank = np.flatnonzero(np.isnan(data.values)) // len(self.levels)
+            breaks += [blank, blank + 1] if self.levels.any() else [blank]
+        if not data.step:
+            breaks.append(np.flatnonzero(data.steps != self.usual))
+        rows = np.unique(np.concatenate(breaks).clip(max=len(data.values)))
+        long = np.flatnonzero(np.diff(rows) > shortest)
+        firsts, stops = rows[long] + 1, rows[long + 1]
+        if self.diffuse:  # a run needs its series' start to be pinned down
+            ends = data.edges[np.searchsorted(data.edges, firsts, side="right")]
+            pinned = np.searchsorted(self.pins[:, 0], firsts) == np.searchsorted(self.pins[:, 0], ends)
+            firsts, stops = firsts[pinned], stops[pinned]
+        return list(zip(firsts.tolist(), stops.tolist(), strict=True))
+
+    @cached_property
+    def _channels(self) -> Floats:
+        module, inputs = self.system.module, self.data.inputs
+        if not module.CHANNELS:
+            return np.empty((len(inputs), 0))
+        return module.channel_values(np.zeros(module.P), frozen(inputs))
+
+
+def _usual_step(data: Dataset) -> tuple[float, float, bool]:
+    """The step to tabulate, the longest one, and whether most steps are the former."""
+    if data.step:
+        return data.step, data.step, True
+    sample = data.steps[:: 1 + len(data.steps) // 997]
+    sample = np.sort(sample[sample > 0])
+    longest = float(data.steps.max()) or 1.0
+    if not len(sample):
+        return longest, longest, False
+    middle = float(sample[len(sample) // 2])
+    if 2 * np.count_nonzero(sample == middle) > len(sample):
+        return middle, longest, True
+    high = float(sample[len(sample) * 9 // 10])
+    return min(longest, 2 * high), longest, False

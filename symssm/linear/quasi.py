@@ -1,0 +1,220 @@
+"""The two-stage quasi-likelihood estimator, built on the settled Kalman-Bucy filter."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.compiled.algebra import Jets
+from symssm.errors import DataError, ModelError
+from symssm.inference.climb import Peak
+from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
+from symssm.inference.search import maximise
+from symssm.linear.basis import Unsettled
+from symssm.linear.exact import ExactLikelihood, evaluation
+from symssm.linear.riccati import continuous_riccati
+from symssm.linear.settled import SettledFilter
+from symssm.linear.system import Coefficients, System
+from symssm.linear.transitions import tabulate
+
+FORGOTTEN = math.log(1000)  # drop="auto" waits until the start's error has shrunk a thousandfold
+
+
+class KalmanBucy(NamedTuple):
+    """dm = (drift m + forcing) dt + gain (dY - (design m + offset) dt), for the hidden states."""
+
+    drift: Jets  # -a
+    forcing: Jets
+    design: Jets  # c
+    offset: Jets
+    noise: Jets  # Sigma
+    cov: Jets  # gamma
+    gain: Jets
+
+
+def require_paper_form(system: System) -> None:
+    spec = system.spec
+    if (system.integrates < 0).any() or spec.inputs or not system.hidden.any():
+        raise ModelError(
+            "method='quasi' needs hidden states, no inputs, and outputs that are all integrated, as in "
+            "dY = c X dt + sigma dW. Use the default, method='exact'."
+        )
+
+
+def kalman_bucy(system: System, found: Coefficients) -> KalmanBucy:
+    """The settled filter. Raises Unsettled if there is none."""
+    hidden, outputs = np.flatnonzero(system.hidden), system.integrates
+
+    def block(matrix: Floats, rows: Any, columns: Any) -> Jets:
+        return Jets(matrix[rows][:, columns])
+
+    drift, design = block(found.drift, hidden, hidden), block(found.drift, outputs, hidden)
+    noise, shared = block(found.diffusion, outputs, outputs), block(found.diffusion, hidden, outputs)
+    precision = noise.inverse()[0]
+    regression = shared @ precision
+    cov = continuous_riccati(
+        drift - regression @ design,
+        design.T @ precision @ design,
+        block(found.diffusion, hidden, hidden) - regression @ shared.T,
+    )
+    forcing, offset = (block(found.drift, rows, [system.size]) for rows in (hidden, outputs))
+    return KalmanBucy(drift, forcing, design, offset, noise, cov, cov @ design.T @ precision + regression)
+
+
+class _NoiseLikelihood(Likelihood):
+    """H1 with its constant: the likelihood of the increments if they were noise alone."""
+
+    method = "quasi"
+
+    def __init__(self, exact: ExactLikelihood, rows: int | None = None) -> None:
+        """Takes each series' first `rows` increments, or all of them."""
+        super().__init__(exact.spec, exact.data, exact.fixed)
+        self.exact, levels, values = exact, exact.plan.levels, exact.data.values
+        self.squares, self.count = np.zeros((len(levels),) * 2), 0
+        for first, stop in zip(exact.data.edges, exact.data.edges[1:], strict=False):
+            stop = stop if rows is None else min(stop, first + 1 + rows)
+            for row in range(first + 1, stop, 2**15):  # in pieces that stay in the processor's cache
+                now = values[row : min(stop, row + 2**15)]
+                changes = now - values[row - 1 : row - 1 + len(now)]
+                changes[:, ~levels] = now[:, ~levels]
+                self.squares, self.count = self.squares + changes.T @ changes, self.count + len(now)
+        self.nobs = self.count * len(levels)
+
+    def terms(self, found: Coefficients) -> tuple[Jets, Floats]:
+        """The log-likelihood without its constant, and the information."""
+        outputs = self.exact.system.integrates
+        variance = self.exact.plan.usual * Jets(found.diffusion[outputs][:, outputs])
+        precision, logdet = variance.inverse()
+        relative = np.einsum("ab,bcp->acp", precision.value, variance.slopes)
+        loglik = -0.5 * (self.squares.reshape(1, -1) @ precision.reshape(-1, 1) + self.count * logdet)
+        return loglik, self.count / 2 * np.einsum("abp,baq->pq", relative, relative)
+
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        with np.errstate(all="ignore"):
+            loglik, information = self.terms(self.exact.system.coefficients(theta, order))
+        return evaluation(loglik.array[0, 0], information, self.nobs, order)
+
+    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
+        return self.exact.guesses(known)
+
+
+class QuasiLikelihood(Likelihood):
+    """H1 + H2, with their constant."""
+
+    method = "quasi"
+
+    def __init__(self, exact: ExactLikelihood, m0: Any = 0.0, drop: Any = 0) -> None:
+        super().__init__(exact.spec, exact.data, exact.fixed)
+        self.exact, self.system, data = exact, exact.system, exact.data
+        require_paper_form(self.system)
+        if not (data.step and data.complete):
+            raise DataError(
+                "method='quasi' needs evenly spaced rows with no gaps. Use the default, method='exact'."
+            )
+        self.step, self.nobs = data.step, (len(data.values) - len(data.edges) + 1) * data.values.shape[1]
+        self.m0 = _first_mean(m0, int(self.system.hidden.sum()))
+        self.room = int(np.diff(data.edges).max()) - 1
+        automatic = isinstance(drop, str) and drop == "auto"
+        if not automatic and not (
+            isinstance(drop, numbers.Real) and 0 <= float(drop) < self.room and drop % 1 == 0
+        ):
+            raise ModelError(
+                f"drop must be 'auto' or a whole number from 0 to {self.room - 1}, not {drop!r}."
+            )
+        self._drop(0 if automatic else int(drop))
+        if automatic:
+            self._drop_until_forgotten()
+
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        found = self.system.coefficients(theta, order)
+        try:
+            with np.errstate(all="ignore"):
+                settled = self._filter(found)
+        except Unsettled:
+            return INVALID
+        loglik, information = self.dropped.terms(found)
+        none = loglik.constant(np.zeros((len(self.m0),) * 2))
+        for head, rest in self.runs:
+            mean = loglik.constant(self.m0)
+            if head:
+                mean = settled.across(head, mean, none).mean
+            passage = settled.across(rest, mean, none)
+            loglik, information = loglik + passage.loglik, information + passage.information
+        return evaluation(loglik.array[0, 0], information, self.nobs, order)
+
+    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
+        return self._exact().guesses(known)
+
+    def pilots(self) -> Iterator[Likelihood]:
+        return self._exact().pilots()
+
+    def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
+        """First the parameters of sigma from H1, then the others from H2."""
+        names, outputs = np.array(self.spec.names, dtype=object), self.system.integrates
+        diffusion = self.system.coefficients(np.linspace(0.41, 0.67, len(names)), 1).diffusion
+        in_noise = diffusion[outputs][:, outputs, 0, 1:].any(axis=(0, 1)) & self.free
+        noise = _NoiseLikelihood(self._exact())
+        guess = next(noise.guesses({**start, **self.fixed}), None)
+        if guess is None:
+            raise ModelError("No stable start values were found. Check the bounds, or give start values.")
+        noise.lower, noise.upper = self.lower, self.upper
+        noise = noise.holding(dict(zip(names[~in_noise], guess[~in_noise], strict=True)))
+        first = maximise(noise, dict(zip(names, guess, strict=True)), restarts=False)
+        second = maximise(
+            self.holding(dict(zip(names[in_noise], first.theta[in_noise], strict=True))), start, restarts
+        )
+        same_stage = in_noise[:, None] == in_noise
+        return replace(
+            second,
+            score=np.where(in_noise, first.score, second.score),
+            curvature=np.where(in_noise, first.curvature, second.curvature) * same_stage,
+            moving=first.moving | second.moving,
+            converged=first.converged and second.converged,
+        )
+
+    def _exact(self) -> ExactLikelihood:
+        exact = self.exact.holding(self.fixed)
+        exact.lower, exact.upper = self.lower, self.upper
+        return exact
+
+    def _filter(self, found: Coefficients) -> SettledFilter:
+        """m <- exp(-alpha h) (m + gain (dY - offset h) + forcing h), with errors dY - (c m + offset) h."""
+        law, step = kalman_bucy(self.system, found), self.step
+        closed = law.drift - law.gain @ law.design
+        table, _, levels = tabulate(closed.array, 0 * closed.array, step, step)
+        if not levels:
+            raise Unsettled
+        size = len(closed)
+        decay = Jets(table[2 * (levels - 1) * size :][:size]) + np.eye(size)
+        gain = decay @ Jets.beside([law.gain, step * (law.forcing - law.gain @ law.offset)])
+        direct = Jets.beside([law.offset.constant(np.eye(len(law.offset))), -step * law.offset])
+        return SettledFilter(self.system.module, decay, gain, step * law.design, direct, step * law.noise)
+
+    def _drop(self, count: int) -> None:
+        self.drop, self.dropped, plan = count, _NoiseLikelihood(self.exact, count), self.exact.plan
+        self.runs = [
+            (plan.run(first + 1, first + 1 + count) if count else None, plan.run(first + 1 + count, stop))
+            for first, stop in zip(self.data.edges.tolist(), self.data.edges[1:].tolist(), strict=False)
+            if first + 1 + count < stop
+        ]
+
+    def _drop_until_forgotten(self) -> None:
+        """The start is forgotten at the slowest rate of alpha. A bad start biases alpha too, so look twice."""
+        for _ in range(2):
+            margin = self._filter(self.system.coefficients(self.maximum({}).theta, 0)).basis.margin
+            rate = -math.log1p(-margin) if margin < 1 else math.inf
+            self._drop(min(math.ceil(FORGOTTEN / rate), self.room // 2))
+
+
+def _first_mean(m0: Any, size: int) -> Floats:
+    try:
+        mean = np.broadcast_to(np.asarray(m0, dtype=float).ravel(), size)
+    except (TypeError, ValueError):
+        mean = np.full(1, np.nan)
+    if not np.isfinite(mean).all():
+        raise ModelError(f"m0 must be a number, or one for each of the {size} hidden states, not {m0!r}.")
+    return mean[:, None]
