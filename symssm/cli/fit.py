@@ -15,7 +15,9 @@ from symssm.cli.failures import with_flags
 @options.model_file
 @click.argument("data_file", metavar="DATA")
 @click.option(
-    "--method", metavar="NAME", help="exact or quasi; for a fractional model exact, trapezoid or girsanov."
+    "--method",
+    metavar="NAME",
+    help="exact or quasi; if fractional, exact, linearised, trapezoid or girsanov.",
 )
 @options.repeated("--start", help="A start value. None is needed.")
 @options.repeated("--fixed", help="Hold a parameter at a value.")

@@ -8,31 +8,28 @@ import click
 
 import symssm
 from symssm.cli import options
+from symssm.cli.failures import with_flags
 
 
 @click.command()
 @options.model_file
 @options.repeated("--at", help="The parameters at which to check, and to predict standard errors.")
 @options.design
+@options.repeated("--fixed", "--fix", "fixed", help="Hold a parameter at a value.")
+@click.option("--method", metavar="NAME", help="The method of fitting to check for.")
+@options.known_inputs
+@click.option(
+    "--precision", type=float, metavar="SHARE", help="Find the n for this relative error, such as 0.1."
+)
 @options.as_json
-def check(model_file: str, as_json: bool, **design: Any) -> None:
+def check(model_file: str, as_json: bool, **settings: Any) -> None:
     """Say whether a model can be estimated, and with --at, --n and --dt how precisely."""
-    report = symssm.load(model_file).check(**design)
+    model = symssm.load(model_file)
+    report = model.check(**with_inputs(model, **settings))
     if as_json:
-        conditions = report.conditions.items()
-        options.echo_json(
-            {
-                "ok": report.ok,
-                "identifiable": report.identifiable,
-                "undetermined": list(report.undetermined),
-                "conditions": {
-                    name: {"holds": each.holds, "detail": each.detail} for name, each in conditions
-                },
-                "stderr": None if report.stderr is None else dict(report.stderr),
-            }
-        )
+        options.echo_json(report.to_dict())
     else:
-        click.echo(report)
+        click.echo(with_flags(str(report)))
     sys.exit(0 if report.ok else 1)
 
 
@@ -51,6 +48,7 @@ def generate(model_file: str, folder: str | None, out: str | None) -> None:
 @options.model_file
 @options.repeated("--params", "--param", "-p", "params", help="The parameters' values.")
 @options.design
+@options.times
 @options.known_inputs
 @options.seed
 @options.output(
@@ -66,17 +64,16 @@ def simulate(model_file: str, params: dict[str, float] | None, out: Path | None,
     write_table(model.simulate(params or {}, **with_inputs(model, **settings)), out)
 
 
-def with_inputs(
-    model: Any, times: str | None, constants: dict[str, float] | None, inputs_file: str | None, **rest: Any
-) -> dict[str, Any]:
-    """The options of a simulation, with its times and inputs read. The inputs' file may hold the times."""
+def with_inputs(model: Any, constants: Any, inputs_file: str | None, **rest: Any) -> dict[str, Any]:
+    """The options of a design, with its times and inputs read. The inputs' file may hold the times."""
     from symssm.data.inputs import read_inputs
 
     inputs: dict[str, Any] = dict(constants or {})
+    times = rest.get("times")
     if inputs_file is not None:
         names = [name for name in model.spec.inputs if name != "t" and name not in inputs]
         inputs |= read_inputs(inputs_file, names)
-        if times is None and rest["n"] is None and rest["dt"] is None:
+        if "times" in rest and times is None and rest["n"] is None and rest["dt"] is None:
             times = inputs_file
     if times is not None:
         listed = not Path(times[:200]).exists() and times.lstrip("-.")[:1].isdigit()

@@ -157,10 +157,10 @@ design = together(
     click.option("--dt", type=number, metavar="STEP", help="The length of a step, such as 0.01 or 1/252."),
     repeated("--x0", read=_start_state, help="The state at the start, by name or as a list."),
 )
+times = click.option(
+    "--times", metavar="LIST|FILE", help="In place of --n and --dt: 0,0.5,2, or a file with a column t."
+)
 known_inputs = together(
-    click.option(
-        "--times", metavar="LIST|FILE", help="In place of --n and --dt: 0,0.5,2, or a file with a column t."
-    ),
     repeated("--input", "constants", help="An input that is constant."),
     click.option(
         "--inputs", "inputs_file", metavar="FILE", help="A table of the inputs, with a row for each time."

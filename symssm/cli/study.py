@@ -37,6 +37,7 @@ def _estimators(texts: tuple[str, ...]) -> dict[str, dict[str, Any]]:
 @options.model_file
 @options.repeated("--truth", "--params", "--param", "-p", "truth", help="The parameters' true values.")
 @options.design
+@options.times
 @options.known_inputs
 @click.option(
     "--replications", "-r", type=options.count, metavar="N", required=True, help="The number of paths."

@@ -50,7 +50,7 @@ def attempt(model: Model, data: Any, options: Mapping[str, Any]) -> Outcome:
         fit = model.fit(data, **options)
     except FAILURES as error:
         return failure(model, error)
-    theta, errors = fit.peak.theta, fit.errors
+    theta, errors = fit.theta, fit.errors
     lower, upper = theta - Z * errors, theta + Z * errors
     usual = fit.converged and not math.isnan(errors.sum())
     message = "" if usual else " ".join(fit.warnings)

@@ -16,6 +16,9 @@ from symssm.errors import DataError
 BATCH_SECONDS = 0.5  # long beside the cost of sending a batch, and little to lose
 POOL_SECONDS = 3.0  # work that ends sooner does not repay starting processes
 IDLE_SECONDS = 30  # local workers wait this long for another study
+ONE_THREAD = dict.fromkeys(
+    ("SYMSSM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
+)  # in each worker
 
 Job = Callable[[Any], Any]
 Batch = list[tuple[int, Any]]  # numbered items, or their results
@@ -92,7 +95,9 @@ class _Work:
         """Unlike multiprocessing, loky neither forks a threaded process nor runs the user's script again."""
         import loky
 
-        pool = loky.get_reusable_executor(processes, timeout=IDLE_SECONDS, initializer=_ignore_interrupts)
+        pool = loky.get_reusable_executor(
+            processes, timeout=IDLE_SECONDS, initializer=_ignore_interrupts, env=ONE_THREAD
+        )
         try:
             self.on(pool, lambda: processes)
         except BaseException:

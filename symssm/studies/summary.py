@@ -70,8 +70,15 @@ class Study:
         }
 
     def __repr__(self) -> str:
-        lines = [f"{self.replications:,} replications, seed {self.seed}", ""]
-        lines.append(self.summary().to_string(float_format="{:.5g}".format, formatters=_BRIEF))
+        summary = self.summary()
+        table = summary[["mean", "bias", "sd", "stderr", "predicted", "coverage", "failed"]].astype(object)
+        for name in table.columns[:-1]:
+            errors = summary[f"{name}_mc"] if name in ("bias", "sd", "coverage") else [0] * len(table)
+            table[name] = [_shown(value, error) for value, error in zip(summary[name], errors, strict=True)]
+        heading = (
+            f"{self.replications:,} replications, seed {self.seed}. ± gives a Monte Carlo standard error."
+        )
+        lines = [heading, "", table.to_string()]
         for label in self.estimators:
             lines += [
                 f"{label}: {count} failed. {cause}" for cause, count in self._failures(label).most_common(3)
@@ -99,7 +106,14 @@ class Study:
         return spread
 
 
-_BRIEF = {name: "{:.2g}".format for name in MONTE_CARLO} | {"coverage": "{:.3f}".format}
+def _shown(value: float, error: float) -> str:
+    """A value, to the digits that its error leaves meaningful."""
+    if not error > 0:
+        return f"{value:.5g}"
+    decimals = 1 - math.floor(math.log10(error))
+    return (
+        f"{value:.{decimals}f} ± {error:.{decimals}f}" if 0 <= decimals <= 6 else f"{value:.3g} ± {error:.2g}"
+    )
 
 
 def _statistics(

@@ -1,0 +1,132 @@
+"""The parametric bootstrap: data like the fitted ones, simulated at the estimate and fitted again."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from symssm import structure
+from symssm.arrays import Floats
+from symssm.data.dataset import Dataset
+from symssm.data.table import Source
+from symssm.errors import DataError
+from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
+from symssm.studies.running import run
+from symssm.studies.seeds import replication_count, root_seed, stream
+
+if TYPE_CHECKING:
+    from symssm.fit import Fit
+    from symssm.model import Model
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """All that a worker needs to run any replication."""
+
+    model: Model
+    theta: Floats
+    data: Dataset
+    starts: list[tuple[int, Floats]]  # each series' first simulated row, and the states there that are given
+    options: dict[str, Any]
+    seed: int
+
+    def __call__(self, replication: int) -> Outcome:
+        try:
+            data = self.resampled(stream(self.seed, replication))
+        except FAILURES as error:
+            return failure(self.model, error)
+        return attempt(self.model, data, self.options)
+
+    def resampled(self, rng: np.random.Generator) -> Dataset:
+        """The data's times, inputs, series and blanks, with new values."""
+        data, model = self.data, self.model
+        values = np.full(data.values.shape, np.nan)
+        for (first, x0), stop in zip(self.starts, data.edges[1:], strict=True):
+            if first < stop:
+                times, inputs = data.times[first:stop], self._inputs(first, stop)
+                paths = model._family().simulate(model.spec, self.theta, times, data.step, x0, inputs, rng)
+                for column, (name, summed) in enumerate(zip(model.outputs, data.increments, strict=True)):
+                    values[first:stop, column] = (
+                        np.diff(paths[name], prepend=np.nan) if summed else paths[name]
+                    )
+        values[np.isnan(data.values)] = np.nan
+        return replace(data, values=values)
+
+    def _inputs(self, first: int, stop: int) -> Floats:
+        """A simulation holds a row's inputs over the next step, but with increments they cover the last."""
+        inputs = self.data.inputs[first:stop].copy()
+        if any(self.data.increments):
+            given = [name != "t" for name in self.model.spec.inputs]
+            inputs[:-1, given] = inputs[1:, given]
+        return inputs
+
+
+def bootstrap(fit: Fit, replications: int = 999, seed: Any = None, executor: Any = None) -> pd.DataFrame:
+    """A row for each refit, by the fit's own method and with its fixed values."""
+    total, job = replication_count(replications), resampler(fit, root_seed(seed))
+    outcomes: dict[int, Outcome] = {}
+    run(job, enumerate(range(total)), total, executor, outcomes.update)
+    return outcome_table(
+        fit.model, [outcomes[k] for k in range(total)], pd.RangeIndex(total, name="replication")
+    )
+
+
+def bootstrap_interval(
+    fit: Fit, level: float = 0.95, replications: int = 999, seed: Any = None, executor: Any = None
+) -> pd.DataFrame:
+    """Bias-corrected percentile intervals, which keep within bounds and do not depend on the scale."""
+    table = bootstrap(fit, replications, seed, executor)
+    converged, messages = table.iloc[:, -2], table.iloc[:, -1]
+    if failed := len(table) - converged.sum():
+        report = f"{failed} of {len(table)} bootstrap fits failed. {messages[~converged].mode().iloc[0]}"
+        if 2 * failed > len(table):
+            raise DataError(report)
+        warnings.warn(f"{report} The intervals rest on the others.", stacklevel=3)
+    rows = {
+        name: _corrected_quantiles(table[name][converged].to_numpy(), estimate, level, name in fit.at_bound)
+        for name, estimate in fit.params.items()
+    }
+    return pd.DataFrame(list(rows.values()), fit.params.index, ["lower", "upper"])
+
+
+def resampler(fit: Fit, seed: int) -> Resampler:
+    theta = fit.params.to_numpy()
+    start = {name: value for name, value in fit.params.items() if name not in fit.fixed}
+    options = {"method": fit.method, "fixed": fit.fixed, "start": start, **fit.likelihood.tuning}
+    # From a bound or a loose estimate, one climb may stay where it began and understate the spread.
+    options["restarts"] = not np.all(fit.errors[fit.likelihood.free] < abs(theta[fit.likelihood.free]) / 3)
+    data = replace(fit.likelihood.data, source=Source(), order=None, notes=())
+    return Resampler(fit.model, theta, data, _starts(fit), options, seed)
+
+
+def _starts(fit: Fit) -> list[tuple[int, Floats]]:
+    """What the likelihood is conditioned on is kept: the first level, or the diffuse states."""
+    likelihood: Any = fit.likelihood
+    edges = likelihood.data.edges
+    if fit.model.spec.family == "fractional":
+        known = np.append(np.flatnonzero(~np.isnan(likelihood.levels).any(axis=1)), edges[-1])
+        rows = known[np.searchsorted(known, edges[:-1])]
+        return [(int(row), likelihood.levels[min(row, edges[-1] - 1)].copy()) for row in rows]
+    diffuse = np.array(structure.start_kinds(fit.model.spec, fit.fixed)) == "diffuse"
+    states = np.full((len(edges) - 1, len(diffuse)), np.nan)
+    if diffuse.any():
+        states[:, diffuse] = np.nan_to_num(_first_states(fit)[:, diffuse])
+    return list(zip(edges[:-1].tolist(), states, strict=True))
+
+
+def _first_states(fit: Any) -> Floats:
+    data, means = fit.likelihood.data, fit.smooth().mean[list(fit.model.states)].to_numpy()
+    shown = data.edges[:-1] - (len(means) < len(data.values)) * np.arange(len(data.edges) - 1)
+    return means[shown]
+
+
+def _corrected_quantiles(draws: Floats, estimate: float, level: float, on_bound: bool) -> Floats:
+    normal, margin = NormalDist(), 0.5 / len(draws)
+    below = np.clip(np.mean(draws < estimate) + np.mean(draws == estimate) / 2, margin, 1 - margin)
+    shift, z = 0 if on_bound else 2 * normal.inv_cdf(below), normal.inv_cdf((1 + level) / 2)
+    return np.quantile(draws, [normal.cdf(shift - z), normal.cdf(shift + z)], method="weibull")
