@@ -64,24 +64,22 @@ def _identify(law: Law, budget: Budget) -> dict[str, Any]:
 
 
 def _best_point(law: Law, budget: Budget) -> _Determined:
-    """Full rank at one point settles it. A lower rank must show at several, in case one was special."""
+    """Full rank at one point settles it. A lower rank must show at a second, in case one was special."""
     scope, rng = law.scope, np.random.default_rng(0)
     arithmetic = arithmetic_for(entry.value for entry in law.entries)
     bounds = bounds_of(scope.spec, scope.parameters + scope.inputs)
 
-    def determined(point: Point) -> _Determined:
-        rows = law.slopes(point, rng, budget)
-        budget.spend(2 * rows.size * len(rows) * arithmetic.cost)
-        kept = [
-            row[law.nuisance :] for pivot, row in Span(arithmetic, rows).rows.items() if pivot >= law.nuisance
-        ]
+    def determined(point: Point, thorough: bool = False) -> _Determined:
+        rows = law.slopes(point, rng, budget, thorough)
+        budget.spend(rows.size * len(rows) * arithmetic.cost)
+        first = rows.shape[1] - len(scope.parameters)
+        kept = [row[first:] for pivot, row in Span(arithmetic, rows).rows.items() if pivot >= first]
         return _Determined(point, Span(arithmetic, kept))
 
     best = at_random_point(determined, arithmetic, bounds, rng)
     if len(best.span) < len(scope.parameters):
-        best = max(
-            best, at_random_point(determined, arithmetic, bounds, rng), key=lambda each: len(each.span)
-        )
+        second = at_random_point(lambda point: determined(point, thorough=True), arithmetic, bounds, rng)
+        best = max(best, second, key=lambda each: len(each.span))
     return best
 
 

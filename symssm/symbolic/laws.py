@@ -58,7 +58,6 @@ class LinearLaw:
         self.stationary = [i for i, kind in enumerate(self.kinds) if kind == "stationary"]
         pairs = itertools.product(self.diffuse, range(len(self.kinds)))
         self.unknown_covariances = sorted({(min(pair), max(pair)) for pair in pairs})
-        self.nuisance = len(self.diffuse) + len(self.unknown_covariances)
         self.entries = [
             *_entries("loading", system.loading, "state", "noise"),
             *_entries("errors", system.errors, None, "error"),
@@ -85,10 +84,14 @@ class LinearLaw:
             if len(group) in (2, 3):
                 yield block.det(method="laplace")
 
-    def slopes(self, point: Point, rng: np.random.Generator, budget: Budget) -> Exact:
-        """Columns: the unknowns of the diffuse start, then the parameters."""
+    def slopes(self, point: Point, rng: np.random.Generator, budget: Budget, thorough: bool) -> Exact:
+        """Columns: the unknowns of the diffuse start, then the parameters.
+
+        Series that start at different places tell more than one does. Only `thorough` counts that.
+        """
         system, size = self.system, self.drift.rows
-        jets = _Jets(point, self.scope.parameters, self.nuisance, budget)
+        unknowns = len(self.diffuse) * (1 + thorough * len(self.diffuse)) + len(self.unknown_covariances)
+        jets = _Jets(point, self.scope.parameters, unknowns, budget)
         count = jets.width + 2
         drift, design = jets.of(system.drift), jets.of(system.design)
         noise, start = jets.square(jets.of(system.loading)), jets.square(jets.of(system.start_loading))
@@ -106,8 +109,18 @@ class LinearLaw:
         left, right, first = (_weights(rng, count, each.shape[1]) @ each for each in (seen, seen, design))
         rows = jets.dot(jets.product(left, change), right) + jets.dot(jets.product(left, start), first)
         rest = self._means_and_errors(jets, drift, design, rng)
+        if thorough:
+            rest = np.hstack([rest, self._diffuse_effects(jets, seen)])
         rows = rows + rest @ _weights(rng, rest.shape[1], count)
-        return np.roll(rows[1:].T, self.nuisance, axis=1)
+        return np.roll(rows[1:].T, unknowns, axis=1)
+
+    def _diffuse_effects(self, jets: _Jets, seen: Exact) -> Exact:
+        """How the outputs move with the diffuse start, up to an unknown change of its coordinates."""
+        effects, count = seen[:, :, self.diffuse], len(self.diffuse)
+        first = 1 + len(self.scope.parameters) + count
+        for layer, (i, j) in enumerate(itertools.product(range(count), repeat=2), first):
+            effects[layer, :, i] = effects[0, :, j]
+        return effects.reshape(jets.width, -1)
 
     def _settle_covariance(self, jets: _Jets, drift: Exact, noise: Exact, start: Exact) -> None:
         inner: Any = (slice(None), *np.ix_(self.settled, self.settled))
@@ -128,7 +141,7 @@ class LinearLaw:
             rest[:, self.settled] = -jets.solve(inner, values[0][:, self.settled, :1])
             mean[:, self.stationary] = rest[:, self.stationary]
         one = jets.point.arithmetic.one
-        for layer, i in enumerate(self.diffuse, jets.width - self.nuisance):
+        for layer, i in enumerate(self.diffuse, 1 + len(self.scope.parameters)):
             mean[0, i], mean[layer, i] = one * int(rng.integers(1, 2**24)), one
         found = [jets.square(jets.of(system.errors, point)) for point in points]
         state = mean.repeat(len(points), axis=2)
@@ -146,8 +159,6 @@ class LinearLaw:
 
 class FractionalLaw:
     """The drift and the noise's covariance as functions of the state, and the Hurst indices."""
-
-    nuisance = 0
 
     def __init__(self, scope: Scope) -> None:
         spec, self.scope = scope.spec, scope
@@ -169,14 +180,16 @@ class FractionalLaw:
     def combinations(self) -> Iterator[sympy.Expr]:
         yield from self.loading * self.loading.T
 
-    def slopes(self, point: Point, rng: np.random.Generator, budget: Budget) -> Exact:
+    def slopes(self, point: Point, rng: np.random.Generator, budget: Budget, thorough: bool) -> Exact:
         jets = _Jets(point, self.scope.parameters, 0, budget)
         groups = [
             [i for i, each in enumerate(self.hurst) if each == index] for index in dict.fromkeys(self.hurst)
         ]
         varying, both = self.scope.states + self.scope.inputs, self.drift.row_join(self.loading)
         rows = []
-        for moved in _moved_points(point, self.scope.spec, varying, both, rng, jets.width + 2):
+        for moved in _moved_points(
+            point, self.scope.spec, varying, both, rng, (jets.width + 2) * (1 + thorough)
+        ):
             loading = jets.of(self.loading, moved)
             found = [jets.of(self.drift, moved), jets.of(self.constants)]
             found += [jets.square(loading[:, :, group]) for group in groups]
