@@ -1,4 +1,4 @@
-"""The result of a fit, for either family."""
+"""The result of a fit, for either family. All but the estimates is worked out when it is asked for."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ import pandas as pd
 
 from symssm import cache
 from symssm.arrays import Floats
+from symssm.errors import DataError
 from symssm.inference.climb import Peak
 from symssm.inference.findings import findings
 from symssm.inference.likelihood import Likelihood
-from symssm.inference.uncertainty import covariance
+from symssm.results import intervals, summary
+from symssm.results.derived import Quantity, derived_table
+from symssm.results.text import Text
 
 if TYPE_CHECKING:
     from symssm.model import Model
@@ -24,20 +27,44 @@ class Fit:
     """Estimates with their uncertainty. A parameter fixed for this fit has a standard error of 0."""
 
     def __init__(self, model: Model, likelihood: Likelihood, peak: Peak) -> None:
-        self.model, self.likelihood, self.peak = model, likelihood, peak
-        self.method, self.nobs, self.fixed = likelihood.method, likelihood.nobs, likelihood.fixed
-        self.loglik, self.converged = float(peak.value), bool(peak.converged)
-        self._bound = likelihood.free & ~peak.moving
-        self._covariance = covariance(peak)
-        self.at_bound = tuple(name for name, on in zip(model.parameters, self._bound, strict=True) if on)
+        self.model, self.peak, self.estimate = model, peak, likelihood.estimate(peak)
+        self.method, self.fixed, self.tuning = likelihood.method, likelihood.fixed, likelihood.tuning
+        self.loglik, self.nobs = float(peak.value), int(likelihood.nobs)
+        self.on_bound = likelihood.free & ~peak.moving
+        self.profiled: dict[tuple[str, float], intervals.Ends] = {}  # default intervals, by name and level
+        self.attached: Likelihood | None = likelihood
+        self.applied = False  # to other data than those that gave the estimates
+
+    @property
+    def likelihood(self) -> Likelihood:
+        if self.attached is None:
+            raise DataError(
+                "This needs the data, which a saved fit does not hold. Attach them with "
+                "symssm.load_fit(path, data, ...) or fit.apply(data, ...)."
+            )
+        return self.attached
+
+    def with_own_data(self, purpose: str) -> Fit:
+        if self.applied:
+            raise DataError(f"{purpose} needs the data that were fitted, but this fit is applied to others.")
+        return self
+
+    @property
+    def theta(self) -> Floats:
+        return self.estimate.theta
 
     @property
     def errors(self) -> Floats:
-        return np.where(self._bound, np.nan, np.sqrt(self._covariance.diagonal()))
+        return np.where(self.on_bound, np.nan, np.sqrt(self.estimate.covariance.diagonal()))
 
     @property
     def params(self) -> pd.Series:
-        return pd.Series(self.peak.theta, self._index, name="estimate", copy=True)
+        return pd.Series(self.theta, self._index, name="estimate", copy=True)
+
+    @property
+    def maximum(self) -> pd.Series:
+        """Where `loglik` is reached: `params`, unless those are corrected for a coarse step."""
+        return pd.Series(self.peak.theta, self._index, name="maximum", copy=True)
 
     @property
     def stderr(self) -> pd.Series:
@@ -45,32 +72,62 @@ class Fit:
 
     @property
     def cov(self) -> pd.DataFrame:
-        matrix = np.where(self._bound | self._bound[:, None], np.nan, self._covariance)
-        return pd.DataFrame(matrix, self._index, self._index)
+        return self._labelled(self.estimate.covariance)
 
     @cached_property
     def derived(self) -> pd.DataFrame:
         """The model's named expressions of its parameters, with errors by the delta method."""
-        module = cache.module(self.model.spec)
-        jets = module.derived(self.peak.theta)[:, 0] if module.DERIVED else np.empty((0, 1))
-        rows = []
-        for value, *slopes in jets:
-            used = np.flatnonzero(slopes)
-            gradient = np.array(slopes)[used]
-            rows.append((value, math.sqrt(abs(gradient @ self._covariance[np.ix_(used, used)] @ gradient))))
-        return pd.DataFrame(rows, list(module.DERIVED), ["estimate", "stderr"], dtype=float)
+        covariance, each = self.estimate.covariance, self.quantities.items()
+        return derived_table({name: (q.jet(self.theta)[0], q.error(covariance)) for name, q in each})
+
+    @cached_property
+    def estimates(self) -> dict[str, float]:
+        """The parameters, and then the derived quantities."""
+        return {name: float(value) for name, value in {**self.params, **self.derived["estimate"]}.items()}
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.peak.converged)
+
+    @property
+    def at_bound(self) -> tuple[str, ...]:
+        return tuple(name for name, on in zip(self.model.parameters, self.on_bound, strict=True) if on)
+
+    @property
+    def estimated(self) -> int:
+        """The number of parameters that AIC and BIC count."""
+        return len(self.model.parameters) - len(self.fixed)
 
     @property
     def aic(self) -> float:
-        return 2 * len(self.likelihood.parameters) - 2 * self.loglik
+        return 2 * self.estimated - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        return math.log(self.nobs) * len(self.likelihood.parameters) - 2 * self.loglik
+        return math.log(max(self.nobs, 1)) * self.estimated - 2 * self.loglik
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(findings(self.likelihood, self.peak))
+        return (*findings(self.likelihood, self.peak), *filter(None, [self.estimate.caution]))
+
+    def summary(self, level: float = 0.95, method: str = "wald") -> Text:
+        """The estimates with their intervals, and all that they rest on. It is a string."""
+        return summary.summary(self, level, method)
+
+    def conf_int(
+        self, level: float = 0.95, method: str = "wald", names: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Intervals by "wald", "profile", "sandwich" or "bootstrap", never outside a parameter's range.
+
+        `names` are the parameters by default, and may be derived quantities. Where no standard error
+        describes an estimate, as on a bound, "wald" and "sandwich" give way to the profile. A
+        bootstrap takes `replications`, `seed` and `executor`.
+        """
+        return intervals.conf_int(self, level, method, names, options)
+
+    def profile(self, name: str, values: Any = None, points: int = 31) -> pd.DataFrame:
+        """For each value of a parameter or derived quantity: the best log-likelihood, and where it is."""
+        return intervals.profile_table(self, name, values, points)
 
     def processes(self) -> pd.DataFrame:
         """The fractional paper's Y, Z and Q at the estimate, with a column under each for every noise."""
@@ -88,13 +145,39 @@ class Fit:
         return {
             "params": plain(self.params),
             "stderr": plain(self.stderr),
+            "maximum": plain(self.maximum),
             "derived": {name: plain(row) for name, row in self.derived.iterrows()},
             **{name: getattr(self, name) for name in scalars},
         }
 
-    def summary(self) -> str:
-        table = pd.concat([self.params, self.stderr], axis=1).to_string()
-        return "\n".join([table, f"log-likelihood {self.loglik:.4f}", *self.warnings])
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+    # With `derived` and `warnings`, these are what a summary needs of the data. A saved fit holds them.
+
+    @cached_property
+    def setting(self) -> tuple[str, ...]:
+        return summary.setting(self.likelihood)
+
+    @cached_property
+    def ranges(self) -> dict[str, intervals.Ends]:
+        return intervals.ranges(self)
+
+    @cached_property
+    def irregular(self) -> tuple[str, ...]:
+        return intervals.irregular(self)
+
+    @cached_property
+    def quantities(self) -> dict[str, Quantity]:
+        names = cache.module(self.model.spec).DERIVED
+        return {name: Quantity(self.likelihood, self.theta, name) for name in names}
+
+    def _labelled(self, covariance: Floats) -> pd.DataFrame:
+        matrix = np.where(self.on_bound | self.on_bound[:, None], np.nan, covariance)
+        return pd.DataFrame(matrix, self._index, self._index)
 
     @cached_property
     def _index(self) -> pd.Index:

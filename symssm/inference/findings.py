@@ -29,13 +29,22 @@ def findings(likelihood: Likelihood, peak: Peak) -> list[str]:
     return [*found, *likelihood.cautions(peak.theta), *likelihood.data.notes]
 
 
+def open_ended(likelihood: Likelihood, peak: Peak) -> list[int]:
+    """The parameters that the data bound only from below."""
+    errors = relative_errors(likelihood, peak)
+    return [
+        i
+        for i in np.flatnonzero((errors > 0.15) & (likelihood.upper == np.inf) & (likelihood.lower > -np.inf))
+        if _fits_far_above(likelihood, peak, i) and not _fits_far_above(likelihood, peak, i, -1)
+    ]
+
+
 def _flat(likelihood: Likelihood, peak: Peak) -> list[str]:
     names, errors = likelihood.spec.names, relative_errors(likelihood, peak)
     found = [
         f"{names[i]} is bounded only from below: a value a hundred times larger fits about as well. "
         "A rate does this when it is too fast for the step between rows."
-        for i in np.flatnonzero((errors > 0.15) & (likelihood.upper == np.inf) & (likelihood.lower > -np.inf))
-        if _fits_far_above(likelihood, peak, i) and not _fits_far_above(likelihood, peak, i, -1)
+        for i in open_ended(likelihood, peak)
     ]
     if flat := [names[i] for i in np.flatnonzero(np.isinf(errors))]:
         data = likelihood.data

@@ -99,6 +99,10 @@ class Likelihood(ABC):
 
         return Estimate(peak.theta, covariance(peak))
 
+    def criterion(self, peak: Peak) -> Likelihood:
+        """The function that the peak maximises, for profiles."""
+        return self
+
     def relabelled(self, peak: Peak, transform: Floats) -> Peak:
         """The same maximum, after a signed permutation of the parameters that leaves the model's law alone."""
         order, signs = abs(transform).argmax(axis=1) if len(transform) else [], transform.sum(axis=1)

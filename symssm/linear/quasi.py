@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
+from symssm.arrays import Flags, Floats
 from symssm.compiled.algebra import Jets
 from symssm.errors import DataError, ModelError
 from symssm.inference.climb import Peak
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.search import maximise
+from symssm.inference.stages import Stages
 from symssm.linear.basis import Unsettled
 from symssm.linear.exact import ExactLikelihood, evaluation
 from symssm.linear.riccati import continuous_riccati
@@ -154,9 +155,7 @@ class QuasiLikelihood(Likelihood):
 
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
         """First the parameters of sigma from H1, then the others from H2."""
-        names, outputs = np.array(self.spec.names, dtype=object), self.system.integrates
-        diffusion = self.system.coefficients(np.linspace(0.41, 0.67, len(names)), 1).diffusion
-        in_noise = diffusion[outputs][:, outputs, 0, 1:].any(axis=(0, 1)) & self.free
+        names, in_noise = np.array(self.spec.names, dtype=object), self._in_noise()
         noise = _NoiseLikelihood(self._exact())
         guess = next(noise.guesses({**start, **self.fixed}), None)
         if guess is None:
@@ -175,6 +174,14 @@ class QuasiLikelihood(Likelihood):
             moving=first.moving | second.moving,
             converged=first.converged and second.converged,
         )
+
+    def criterion(self, peak: Peak) -> Likelihood:
+        return Stages(_NoiseLikelihood(self.exact), self, self._in_noise(), peak.theta)
+
+    def _in_noise(self) -> Flags:
+        diffusion = self.system.coefficients(np.linspace(0.41, 0.67, len(self.free)), 1).diffusion
+        outputs = self.system.integrates
+        return diffusion[outputs][:, outputs, 0, 1:].any(axis=(0, 1)) & self.free
 
     def _exact(self) -> ExactLikelihood:
         exact = self.exact.holding(self.fixed)

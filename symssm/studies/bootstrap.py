@@ -77,7 +77,12 @@ def bootstrap(fit: Fit, replications: int = 999, seed: Any = None, executor: Any
 
 
 def bootstrap_interval(
-    fit: Fit, level: float = 0.95, replications: int = 999, seed: Any = None, executor: Any = None
+    fit: Fit,
+    level: float = 0.95,
+    replications: int = 999,
+    seed: Any = None,
+    executor: Any = None,
+    names: list[str] | None = None,
 ) -> pd.DataFrame:
     """Bias-corrected percentile intervals, which keep within bounds and do not depend on the scale."""
     table = bootstrap(fit, replications, seed, executor)
@@ -87,11 +92,17 @@ def bootstrap_interval(
         if 2 * failed > len(table):
             raise DataError(report)
         warnings.warn(f"{report} The intervals rest on the others.", stacklevel=3)
-    rows = {
-        name: _corrected_quantiles(table[name][converged].to_numpy(), estimate, level, name in fit.at_bound)
-        for name, estimate in fit.params.items()
-    }
-    return pd.DataFrame(list(rows.values()), fit.params.index, ["lower", "upper"])
+    draws = np.array(table[list(fit.model.parameters)][converged], order="C")
+    columns = dict(zip(fit.model.parameters, draws.T, strict=True))
+    columns |= {name: np.array([each.jet(row)[0] for row in draws]) for name, each in fit.quantities.items()}
+    index = pd.Index(fit.model.parameters if names is None else names, dtype=object)
+    rows = [
+        _corrected_quantiles(
+            columns[name], fit.estimates[name], level, fit.estimates[name] in fit.ranges[name]
+        )
+        for name in index
+    ]
+    return pd.DataFrame(rows, index, ["lower", "upper"])
 
 
 def resampler(fit: Fit, seed: int) -> Resampler:

@@ -1,0 +1,1 @@
+"""What comes after a fit: intervals, states, diagnostics, comparisons, pictures and files."""

@@ -1,0 +1,104 @@
+"""A fit on one screen."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symssm import structure
+from symssm.errors import listed
+from symssm.inference.likelihood import Likelihood
+from symssm.results.intervals import standard_errors
+from symssm.results.text import Code, Lines, Table, Text, counted, digits_for, figure
+from symssm.spec.description import Spec
+from symssm.spec.text import equations
+
+if TYPE_CHECKING:
+    from symssm.fit import Fit
+
+STARTS = {
+    "stationary": "{} from the stationary law",
+    "diffuse": "{} diffuse (conditioned on the first observations)",
+    "normal": "{} as declared",
+}
+
+
+def summary(fit: Fit, level: float, method: str) -> Text:
+    title = f"{type(fit.model).__name__} {fit.model.name}".removesuffix(" model")
+    state = "converged" if fit.converged else "DID NOT CONVERGE"
+    scores = f"log-likelihood {fit.loglik:.4f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}"
+    sizes = f"{counted(fit.nobs, 'observation')}, {counted(fit.estimated, 'estimated parameter')}"
+    return Text.of(
+        Lines([f"{title}, {fit.method} fit, {state}"]),
+        Code(equations(fit.model.spec)),
+        _estimates(fit, level, method),
+        Lines([scores, sizes, *fit.setting]),
+        Lines([f"Warning: {warning}" for warning in fit.warnings]),
+    )
+
+
+def setting(likelihood: Likelihood) -> tuple[str, ...]:
+    """What the likelihood takes for granted: the rows, the start, and how the noise is read."""
+    spec, data = likelihood.spec, likelihood.data
+    spacing = f"every {data.step:.6g}" if data.step else "at uneven times"
+    series = f"{len(data.edges) - 1:,} series, " * (data.labels is not None)
+    options = ", ".join(f"{name} = {value}" for name, value in likelihood.tuning.items())
+    lines = [f"Data: {series}rows {spacing}.", f"Start: {_start(likelihood)}.", f"Noise: {_reading(spec)}."]
+    return (*lines, *([f"Options: {options}."] if options else []))
+
+
+def _start(likelihood: Likelihood) -> str:
+    spec = likelihood.spec
+    if spec.family == "fractional":
+        before = any(likelihood.data.increments)
+        return "one step before the first row" if before else "conditioned on the first level"
+    if likelihood.method == "quasi":
+        return "the settled filter, from m0"
+    kinds = structure.start_kinds(spec, likelihood.fixed)
+    groups = {
+        kind: [s.name for s, own in zip(spec.states, kinds, strict=True) if own == kind] for kind in STARTS
+    }
+    return "; ".join(STARTS[kind].format(listed(names)) for kind, names in groups.items() if names)
+
+
+def _reading(spec: Spec) -> str:
+    wiener = [name for name in spec.noises if name.startswith("dW")]
+    hursts = [f"the Hurst index of {name} is {hurst}" for name, hurst in spec.hurst if name not in wiener]
+    parts = [f"{listed(wiener)} read as Itô"] if wiener else []
+    if others := [name for name in spec.noises if name not in wiener]:
+        parts.append(f"{listed(others)} read as geometric (Stratonovich at H = 1/2)")
+    return "; ".join(parts + hursts) or "none in the states"
+
+
+def _estimates(fit: Fit, level: float, method: str) -> Table:
+    ends = fit.conf_int(level, method, fit.estimates)
+    errors = standard_errors(fit, fit.sandwich().to_numpy() if method == "sandwich" else None)
+    plain = {} if np.array_equal(fit.theta, fit.peak.theta) else dict(fit.maximum)
+    kind = f"{100 * level:g}%" + f" {method}" * (method != "wald")
+    rows = [["", "estimate", "stderr", f"{kind} lower", "upper", *["plain maximum"] * bool(plain), ""]]
+    held = [""] * (3 + bool(plain))
+    for name, estimate in fit.estimates.items():
+        digits = digits_for(estimate, errors[name])
+        cells = [figure(errors[name], 3), *(figure(end, digits) for end in ends.loc[name])]
+        cells += [figure(plain[name], digits) if name in plain else ""] * bool(plain)
+        rows.append(
+            [
+                name,
+                figure(estimate, digits),
+                *(held if name in fit.fixed else cells),
+                _note(fit, name, method),
+            ]
+        )
+    constants = (each for each in fit.model.spec.parameters if each.value is not None)
+    return Table(rows + [[each.name, f"{each.value:g}", *held, "fixed in the model"] for each in constants])
+
+
+def _note(fit: Fit, name: str, method: str) -> str:
+    notes = {
+        "fixed": name in fit.fixed,
+        "derived": name not in fit.model.parameters,
+        "at its bound": name in fit.at_bound,
+        "interval by profile": name in fit.irregular and method in ("wald", "sandwich"),
+    }
+    return ", ".join(note for note, applies in notes.items() if applies)
