@@ -113,11 +113,13 @@ class Model:
         return pd.DataFrame({"t": stamps, **paths, **known}, copy=False)
 
     def information(
-        self, at: Values, n: int, dt: float, x0: Any = None, method: str | None = None
+        self, at: Values, n: int, dt: float, x0: Any = None, method: str | None = None, *, inputs: Any = None
     ) -> pd.DataFrame:
         """The Fisher information of n steps of dt, at the given parameters."""
         theta, first = self._theta(at, "at"), design.first_state(self.spec, x0)
-        matrix = self._family().information(self.spec, theta, *design.grid(n, dt), first, method)
+        matrix = self._family().information(
+            self.spec, theta, *design.grid(n, dt), first, method, inputs=inputs
+        )
         return pd.DataFrame(matrix, index=self.parameters, columns=self.parameters)
 
     def likelihood(
@@ -195,6 +197,12 @@ class LinearModel(Model):
         self.spec = linear_spec(
             a, b, c, sigma, observation, parameters, drift_offset=drift_offset, output_offset=output_offset
         )
+
+    def limit_contrast(self, theta: Values, truth: Values) -> tuple[float, float]:
+        """The paper's Y1 and Y2: the limits of H1 / n and H2 / (n h), less their values at the truth."""
+        from symssm.linear.limits import Contrasts
+
+        return Contrasts(self.spec, self._theta(truth, "truth"))(self._theta(theta, "theta"))
 
 
 class FractionalModel(Model):

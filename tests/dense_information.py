@@ -123,27 +123,29 @@ def fractional_slopes(spec, theta, states, inputs, dt=0.3):
 
 def random_model(rng):
     """The text of a small linear model with random zeros, noises, outputs, inputs and starts."""
-    count, size = iter(range(100)), rng.integers(1, 4)
+    names = (f"p{i}" for i in range(100))
+    states, lines = [f"X{i}" for i in range(rng.integers(1, 4))], []
 
     def some(terms, chance):
+        weights = (next(names) if rng.random() < 0.7 else "0.7" for _ in terms)
         return "".join(
-            f" + {rng.choice([f'p{next(count)}', '0.7'], p=[0.7, 0.3])}*{t}"
-            for t in terms
-            if rng.random() < chance
+            f" + {w}*{term}" for w, term in zip(weights, terms, strict=True) if rng.random() < chance
         )
 
-    states, lines = [f"X{i}" for i in range(size)], []
+    def signal(state):
+        return state + some([other for other in states if other != state], 0.4) + some(["1", "u"], 0.2)
+
     for i, state in enumerate(states):
-        decay = f"-(2 + p{next(count)})*{state}" if rng.random() < 0.8 else "0"
-        links = some([f"{other}/2" for other in states if other != state], 0.4)
-        lines.append(
-            f"d{state} = ({decay}{links}{some(['1', 'u'], 0.25)})*dt{some([f'dW{i}'], 0.85)}{some(['dW0'] * int(i > 0), 0.3)}"
-        )
-        start = rng.choice(["", "", "", "~ Diffuse", f"= p{next(count)}", f"~ Normal(1, p{next(count)})"])
+        walks = rng.random() < 0.2
+        drift = "0" if walks else f"-(2 + {next(names)})*{state}"
+        drift += some([f"{other}/2" for other in states[:i]], 0.5) + some(["1", "u"], 0.25)
+        lines.append(f"d{state} = ({drift})*dt{some([f'dW{i}'], 0.85)}{some(['dW0'][:i], 0.3)}")
+        start = rng.choice(["", "", "", "~ Diffuse", f"= {next(names)}", f"~ Normal(1, {next(names)})"])
         lines += [f"{state}(0) {start}"] * bool(start)
-    signal = lambda state: f"{state}{some([s for s in states if s != state], 0.4)}{some(['1', 'u'], 0.2)}"  # noqa: E731
     integrated = bool(rng.random() < 0.4)
-    lines.append(f"dY = ({signal('X0')})*dt + r*dW9" if integrated else f"y ~ Normal({signal('X0')}, r)")
-    lines += [f"z ~ Normal({signal(states[-1])}, s)"] * int(rng.random() < 0.4)
-    inputs = ["u"] * any("*u" in line for line in lines)
-    return f"equations = {lines}\nobserved = {['Y'] * integrated}\ninputs = {inputs}\nhold = '{rng.choice(['step', 'linear'])}'"
+    lines.append(
+        f"dY = ({signal(states[-1])})*dt + r*dW9" if integrated else f"y ~ Normal({signal(states[-1])}, r)"
+    )
+    lines += [f"z ~ Normal({signal('X0')}, s)"] * bool(rng.random() < 0.4)
+    inputs, hold = ["u"] * any("*u" in line for line in lines), rng.choice(["step", "linear"])
+    return f"equations = {lines}\nobserved = {['Y'] * integrated}\ninputs = {inputs}\nhold = '{hold}'"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dense_information import DenseLaw, fractional_slopes
+from dense_information import DenseLaw, fractional_slopes, random_model
 
 import symssm
 from symssm import structure
@@ -94,7 +94,10 @@ def dense_law(spec, rows=24, dt=0.6):
 
 
 def flat_directions(spec):
-    """An orthonormal basis, as columns, of the directions in which the dense information vanishes."""
+    """An orthonormal basis, as columns, of the directions in which the dense information vanishes.
+
+    None if floating point leaves that unclear.
+    """
     rng = np.random.default_rng(0)
     theta = rng.uniform(0.3, 0.9, len(spec.names))
     if spec.family == "linear":
@@ -104,7 +107,8 @@ def flat_directions(spec):
             spec, theta, *(rng.uniform(0.5, 2, (12, len(v))) for v in (spec.states, spec.inputs))
         )
     axes, sizes, _ = np.linalg.svd(slopes, full_matrices=False)
-    assert not ((sizes > 1e-11 * sizes[0]) & (sizes < 1e-8 * sizes[0])).any(), "the rank is not clear"
+    if ((sizes > 1e-11 * sizes[0]) & (sizes < 1e-8 * sizes[0])).any():
+        return None
     return axes[:, sizes < 1e-11 * sizes[0]]
 
 
@@ -117,6 +121,15 @@ def test_the_verdict_agrees_with_the_rank_of_the_information(lines, rest, missin
     assert len(verdict.to_fix) == flat.shape[1] == missing
     assert set(verdict.undetermined) == moved == set(names.split())
     assert structure.verdict(spec, dict.fromkeys(verdict.to_fix, 0.37)).identifiable
+
+
+def test_random_models_get_the_rank_of_their_information():
+    specs = [symssm.loads(random_model(np.random.default_rng(seed))).spec for seed in range(60)]
+    pairs = [(structure.verdict(spec, {}), flat_directions(spec)) for spec in specs]
+    counts = [(len(verdict.to_fix), flat.shape[1]) for verdict, flat in pairs if flat is not None]
+    assert all(ours == theirs for ours, theirs in counts)
+    assert len(counts) > 50
+    assert 10 < sum(ours == 0 for ours, _ in counts) < 50
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

@@ -33,7 +33,8 @@ def model(lines, rest=""):
 def test_a_model_is_sorted_into_its_parts():
     spec = model(
         "dX = (u - X)/tau*dt + b*dW  # a comment; y ~ Normal(X + sin(t), s); X(0) ~ Normal(m, 1); tau = R*C",
-        'inputs = ["u"]\nhold = "linear"\n[parameters]\ns = 0.1\nC = 2\nR = { min = 0, start = 3 }\nb = {}\nm = {}',
+        'inputs = ["u"]\nhold = "linear"\n'
+        "[parameters]\ns = 0.1\nC = 2\nR = { min = 0, start = 3 }\nb = {}\nm = {}",
     )
     assert (spec.family, spec.hold, spec.inputs, spec.names) == (
         "linear",

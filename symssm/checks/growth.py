@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import sympy
@@ -25,10 +26,12 @@ def bounded(
         return proved()
     fixed = _parameters(expression, bounds)
     used = [state for state in states if expression.has_free(state)]
-    paths = [(ray, {**fixed, **{s: v * _RADII if v else 1.0 for s, v in ray.items()}}) for ray in _rays(used)]
+    paths = [(ray, _along(ray, _RADII, fixed)) for ray in _rays(used)]
     for point in ({**fixed, **dict.fromkeys(used, value)} for value in (0.0, -1.0, 1.0, -2.0, 2.0)):
         if not np.isfinite(floats(expression, point)) and np.isfinite(floats(expression, paths[0][1])).any():
             return refuted(f"{what} is not finite and real at {witness({s: point[s] for s in used})}.")
+    if pole := _pole(expression, fixed, used):
+        return refuted(f"{what} has a pole at {witness(pole)}.")
     for ray, _ in paths:
         degree, _ = _leading(expression, {**fixed, **dict.fromkeys(used, 1.0)}, ray)
         if degree > 0 and degree >= power:
@@ -41,6 +44,28 @@ def bounded(
             where = witness({s: np.broadcast_to(path[s], sizes.shape)[np.nanargmax(sizes)] for s in ray})
             return sampled(f"{what} seems to have no bound: it is still growing at {where}.", holds=False)
     return sampled()
+
+
+def _pole(expression: sympy.Expr, fixed: Points, states: list[sympy.Symbol]) -> Points | None:
+    """A point on a ray where a divisor changes sign and the expression blows up, found by bisection."""
+    divisors = [each.base for each in expression.atoms(sympy.Pow) if each.exp.is_negative]
+    divisors += [sympy.cos(each.args[0]) for each in expression.atoms(sympy.tan)]
+    for divisor, ray in itertools.product(sorted(divisors, key=sympy.default_sort_key), _rays(states)):
+        signs = np.sign(floats(divisor, _along(ray, _RADII, fixed))) * np.ones(len(_RADII))
+        for i in np.flatnonzero(signs[:-1] * signs[1:] < 0)[:1]:
+            near, far = _RADII[i : i + 2]
+            for _ in range(40):
+                middle = (near + far) / 2
+                same = np.sign(floats(divisor, _along(ray, middle, fixed))) == signs[i]
+                near, far = (middle, far) if same else (near, middle)
+            close, beside = abs(floats(expression, _along(ray, near * np.array([1, 1 - 1e-4]), fixed)))
+            if close > 100 * beside:
+                return _along(ray, near, {})
+    return None
+
+
+def _along(ray: dict[sympy.Symbol, float], radius: Any, fixed: Points) -> Points:
+    return {**fixed, **{state: v * radius if v else 1.0 for state, v in ray.items()}}
 
 
 def _parameters(expression: sympy.Expr, bounds: Bounds) -> dict[sympy.Symbol, float]:

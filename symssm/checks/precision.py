@@ -1,6 +1,7 @@
 """What a design would measure: standard errors from its information, and how they shrink with n."""
 
 import math
+import numbers
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import ModuleType
@@ -29,7 +30,9 @@ class Design:
     dt: float
     x0: Floats | None = None
     method: str | None = None
-    extras: dict[str, Any] = field(default_factory=dict)  # the inputs, if there are any
+    extras: dict[str, Any] = field(
+        default_factory=dict
+    )  # the inputs, and for a linear model the fixed values
 
     @cached_property
     def names(self) -> list[str]:
@@ -79,9 +82,7 @@ class Design:
 
     def needed(self, precision: float) -> pd.DataFrame:
         """The n and the duration at which each standard error is that share of its parameter."""
-        if not (isinstance(precision, int | float) and 0 < precision < math.inf):
-            raise ModelError(f"precision must be a positive share, such as 0.1 for 10%, not {precision!r}.")
-        wanted = precision * abs(self.theta[self.free])
+        wanted = share(precision) * abs(self.theta[self.free])
         ladder = {self.n: self.stderr.to_numpy()}
         while min(ladder) >= 16 and (ladder[min(ladder)] < wanted).any():
             ladder[min(ladder) // 4] = self._errors_at(min(ladder) // 4)
@@ -93,18 +94,25 @@ class Design:
         return pd.DataFrame({"n": n, "duration": n * self.dt}, self.names)
 
     @property
+    def _inputs(self) -> dict[str, Any]:
+        return dict({} if self.extras["inputs"] is None else self.extras["inputs"])
+
+    @property
     def _longest(self) -> float:
         """The n beyond which the information takes too long, so that a power law must stand in."""
-        return 1e12 if self.spec.family == "linear" and not self.spec.inputs else 1e4
+        steady = "t" not in self.spec.inputs and all(map(np.isscalar, self._inputs.values()))
+        return 1e12 if self.spec.family == "linear" and steady else 5e3
 
     def _errors_at(self, n: int) -> Floats:
         """Inputs that were given row by row are repeated."""
-        given = self.extras.get("inputs")
-        inputs = {
-            k: np.resize(v, n + 1) if np.ndim(v) else v
-            for k, v in dict({} if given is None else given).items()
-        }
-        return replace(self, n=n, extras={"inputs": inputs} if inputs else {}).stderr.to_numpy()
+        inputs = {name: np.resize(v, n + 1) if np.ndim(v) else v for name, v in self._inputs.items()}
+        return replace(self, n=n, extras=self.extras | {"inputs": inputs}).stderr.to_numpy()
+
+
+def share(precision: Any) -> float:
+    if not (isinstance(precision, numbers.Real) and 0 < float(precision) < math.inf):
+        raise ModelError(f"precision must be a positive share, such as 0.1 for 10%, not {precision!r}.")
+    return float(precision)
 
 
 def inverse(information: Floats) -> Floats:

@@ -58,9 +58,7 @@ class Report:
     def symmetries(self) -> tuple[str, ...]:
         """Changes of sign and exchanges that no data can detect, and the form that a fit picks."""
         alone = [group[0] for group in self.verdict.flips if len(group) == 1]
-        found = [f"The sign of {listed(alone, 'and of')} is arbitrary, and a fit makes it positive."] * bool(
-            alone
-        )
+        found = [f"A fit makes {listed(alone)} positive, where the sign is arbitrary."] * bool(alone)
         found += [
             f"{listed(group)} may change sign together, and a fit makes {group[0]} positive."
             for group in self.verdict.flips

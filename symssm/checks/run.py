@@ -11,10 +11,10 @@ import pandas as pd
 
 from symssm import structure
 from symssm.checks import practical
-from symssm.checks.condition import Condition, undecided
+from symssm.checks.condition import Condition, refuted, undecided
 from symssm.checks.fractional import FractionalConditions
 from symssm.checks.linear import LinearConditions
-from symssm.checks.precision import Design
+from symssm.checks.precision import Design, share
 from symssm.checks.report import Report
 from symssm.design import first_state, grid
 from symssm.errors import ModelError
@@ -40,6 +40,7 @@ def check(
     """`plan` holds n, dt, x0, method and inputs. The family is imported only if there is a design."""
     held = bounded_values(spec, fixed, "fixed")
     values = bounded_values(spec, at, "at") | held
+    precision = None if precision is None else share(precision)
     verdict = structure.verdict(spec, held)
     conditions = _conditions(spec, held)
     if values != held:
@@ -52,9 +53,11 @@ def check(
         return Report(spec, verdict, conditions, starts)
     if plan["n"] is None or plan["dt"] is None or (at is None and verdict.free):
         raise ModelError("To predict standard errors, give all of at=, n= and dt=.")
-    design = _design(spec, family(), values, held, **plan)
+    design = _design(spec, family(), verdict, values, **plan)
     if any(each.fatal for each in conditions.values()):
         return Report(spec, verdict, conditions, starts)
+    if design.method is not None:  # a method that does not apply is an error, and no verdict on the model
+        _ = design.information
     practice = _linear_practice if spec.family == "linear" else _fractional_practice
     conditions |= practice(design, verdict, values)
     if "information" not in vars(design):  # it could not be worked out, and the conditions say why
@@ -91,8 +94,8 @@ def _at_values(here: Condition, everywhere: Condition) -> Condition:
 def _design(
     spec: Spec,
     family: ModuleType,
+    verdict: structure.Verdict,
     values: Values,
-    held: Values,
     n: Any,
     dt: Any,
     x0: Any,
@@ -100,8 +103,11 @@ def _design(
     inputs: Any,
 ) -> Design:
     theta = parameter_values(spec, values, "at")
-    free = np.array([p.name not in held and p.min < values[p.name] < p.max for p in spec.free], dtype=bool)
-    extras = {} if inputs is None else {"inputs": inputs}
+    held = {name: value for name, value in values.items() if name not in verdict.free}
+    edge = {p.name for p in spec.free if values[p.name] in (p.min, p.max)}
+    edge |= {name for name in verdict.even if values[name] == 0}
+    free = np.array([name not in held and name not in edge for name in spec.names], dtype=bool)
+    extras = {"inputs": inputs} | ({"fixed": held} if spec.family == "linear" else {})
     return Design(spec, family, theta, free, *grid(n, dt), first_state(spec, x0), method, extras)
 
 
@@ -125,6 +131,8 @@ def _fractional_practice(design: Design, verdict: structure.Verdict, values: Val
             design.family.limit_contrast(design.spec, theta, design.theta, *options, **design.extras)
         )
 
+    if verdict.identifiable is False:  # the information is a mean over paths, whose noise would hide that
+        return dict.fromkeys(("information", "separation"), refuted("The model is not identifiable."))
     system = fractional_system(design.spec)
     moving = practical.drift_parameters(design, system)
     return _decided(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _SIMULATED = 200_000  # steps over which to average a Hessian
 
 
 def information(
-    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str | None
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str | None, inputs: Any = None
 ) -> Floats:
     """Gamma_H / epsilon² for "girsanov". For the others, minus the mean Hessian over seeded paths.
 
@@ -30,17 +31,17 @@ def information(
     """
     method, at = chosen_method(spec, method), Coefficients(spec, theta, 1)
     if method != "girsanov":
-        return _expected(spec, theta, n, dt, x0, method)
-    limit = small_noise_information(spec, theta, n, dt, x0)
+        return _expected(spec, theta, n, dt, x0, method, inputs)
+    limit = small_noise_information(spec, theta, n, dt, x0, inputs=inputs)
     noisy = {*at.shaping, *(i for each in at.module.SCALERS for i in each), *hurst_parameters(spec)}
     if places := [i for i in noisy if i is not None]:
         block = np.ix_(places, places)
-        limit[block] = _expected(spec, theta, n, dt, x0, method)[block]
+        limit[block] = _expected(spec, theta, n, dt, x0, method, inputs)[block]
     return limit
 
 
 def small_noise_information(
-    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, on_grid: bool = False
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, on_grid: bool = False, inputs: Any = None
 ) -> Floats:
     """Gamma_H / epsilon², along the noiseless path. That of the n steps `on_grid` tends to it."""
     at = Coefficients(spec, theta, 1)
@@ -49,10 +50,12 @@ def small_noise_information(
         zero = np.zeros(len(points))
         return np.array([[g.first.get(i, zero) for i in range(len(theta))] for g in at.at("drift", points)])
 
-    return _energy(at, slopes, n, dt, x0, on_grid)
+    return _energy(at, slopes, n, dt, x0, on_grid, inputs)
 
 
-def limit_contrast(spec: Spec, theta: Floats, truth: Floats, n: int, dt: float, x0: Floats | None) -> float:
+def limit_contrast(
+    spec: Spec, theta: Floats, truth: Floats, n: int, dt: float, x0: Floats | None, inputs: Any = None
+) -> float:
     """Y_H(theta): the limit of epsilon² times the log-likelihood ratio of theta to the truth."""
     at, other = Coefficients(spec, truth), Coefficients(spec, theta)
 
@@ -61,18 +64,20 @@ def limit_contrast(spec: Spec, theta: Floats, truth: Floats, n: int, dt: float, 
         return np.array([[g.value - true.value] for g, true in pairs])
 
     epsilon = at.at("scale", np.empty((1, 0)))[-1].value[0]
-    return float(-(epsilon**2) * _energy(at, gaps, n, dt, x0, False)[0, 0] / 2)
+    return float(-(epsilon**2) * _energy(at, gaps, n, dt, x0, False, inputs)[0, 0] / 2)
 
 
 def _energy(
-    at: Coefficients, signals: Signals, n: int, dt: float, x0: Floats | None, on_grid: bool
+    at: Coefficients, signals: Signals, n: int, dt: float, x0: Floats | None, on_grid: bool, given: Any
 ) -> Floats:
     """The products of signals added to the drift, once each noise is whitened."""
 
     def along(times: Floats, noise: int) -> Floats:
         stamps, places = np.unique(np.r_[0, times.ravel()], return_inverse=True)
-        course, inputs = _course(at.spec, at.theta, stamps, None, x0)
-        require_finite(at.spec, path := course.noiseless(), stamps)
+        course, inputs = _course(
+            at.spec, at.theta, stamps, None, x0, _between_rows(at.spec, given, n, dt, stamps)
+        )
+        require_finite(at.spec, path := course.path(), stamps)
         return signals(np.hstack([path, inputs]))[noise][:, places[1:]].reshape(-1, *times.shape)
 
     terms = []
@@ -112,9 +117,11 @@ def _continuous_energy(signals: Callable[[Floats], Floats], hurst: float, horizo
     return energy
 
 
-def _expected(spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str) -> Floats:
+def _expected(
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str, given: Any
+) -> Floats:
     times = np.linspace(0, n * dt, n + 1)
-    course, inputs = _course(spec, theta, times, dt, x0)
+    course, inputs = _course(spec, theta, times, dt, x0, given)
     paths = course.antithetic_paths(min(max(_SIMULATED // (2 * n), 1 if n > _SIMULATED else 8), 500))
     if not paths:
         raise ModelError("Every simulated path explodes or leaves the model's domain. Check x0 and `at`.")
@@ -128,12 +135,17 @@ def _expected(spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, m
 
 
 def _course(
-    spec: Spec, theta: Floats, times: Floats, step: float | None, x0: Floats | None
+    spec: Spec, theta: Floats, times: Floats, step: float | None, x0: Floats | None, given: Any
 ) -> tuple[Course, Floats]:
-    if inputs := [name for name in spec.inputs if name != "t"]:
-        raise ModelError(
-            f"The information depends on the values of the input {inputs[0]!r}, which a design lacks. "
-            "Simulate with inputs= and take minus the Hessian of that likelihood."
-        )
-    rows = design.input_rows(spec, None, times)
+    rows = design.input_rows(spec, given, times)
     return planned(spec, theta, times, step, x0, rows), rows
+
+
+def _between_rows(spec: Spec, given: Any, n: int, dt: float, stamps: Floats) -> dict[str, Floats]:
+    """The design's inputs at other times, by the model's hold."""
+    if given is None:
+        return {}
+    times = np.arange(n + 1) * dt
+    held = stamps if spec.hold == "linear" else np.floor(stamps / dt) * dt
+    columns = zip(spec.inputs, design.input_rows(spec, given, times).T, strict=True)
+    return {name: np.interp(held, times, column) for name, column in columns}

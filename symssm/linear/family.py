@@ -31,12 +31,12 @@ def likelihood(
 
 
 def information(
-    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str | None
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str | None, **options: Any
 ) -> np.ndarray:
     from symssm.linear import information
 
     _require_known(method)
-    return information.information(spec, theta, n, dt, x0, method)
+    return information.information(spec, theta, n, dt, x0, method, **options)
 
 
 def _require_known(method: str | None) -> None:

@@ -1,0 +1,105 @@
+"""The Fisher information of a design, for a linear model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symssm import design
+from symssm.arrays import Floats, frozen
+from symssm.errors import DataError, ModelError
+from symssm.linear.limits import quasi_information
+from symssm.linear.overlap import Sampled, fisher_information
+from symssm.linear.system import Coefficients, System, system_of
+from symssm.spec.description import Spec
+
+MOST_ROWS = 10**6  # with inputs that vary, when the time grows like n
+
+
+def information(
+    spec: Spec,
+    theta: Floats,
+    n: int,
+    dt: float,
+    x0: Floats | None,
+    method: str | None,
+    inputs: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, float] | None = None,
+) -> Floats:
+    """Of the n + 1 rows that `simulate` gives. A state in x0 is known, and any other diffuse one is 0."""
+    system = system_of(spec, fixed or {})
+    if method == "quasi":
+        return quasi_information(system, theta, n, dt)
+    known = np.full(system.size, np.nan) if x0 is None else x0
+    model = _sampled(system, theta, dt, known, _input_rows(spec, inputs, n, dt))
+    try:
+        with np.errstate(all="ignore"):
+            found = fisher_information(model, n)
+    except np.linalg.LinAlgError:
+        raise ModelError(
+            "At these parameters no noise reaches an output, so the data have no density."
+        ) from None
+    if not np.isfinite(found).all():
+        raise ModelError("The information is not finite: the model explodes, or is undefined at some input.")
+    return found
+
+
+def _input_rows(spec: Spec, inputs: Mapping[str, Any] | None, n: int, dt: float) -> Floats:
+    """One row if the inputs are constants, and otherwise all of them."""
+    given = dict(inputs) if inputs is not None and hasattr(inputs, "keys") else {}
+    if "t" not in spec.inputs and all(np.isscalar(given.get(name, 0)) for name in spec.inputs):
+        return design.input_rows(spec, inputs, np.zeros(1))
+    if n > MOST_ROWS:
+        raise DataError(f"With inputs that vary, or with t, n may be at most {MOST_ROWS:,}, not {n:,}.")
+    return design.input_rows(spec, inputs, dt * np.arange(n + 1))
+
+
+def _sampled(system: System, theta: Floats, dt: float, known: Floats, rows: Floats) -> Sampled:
+    size, found, given = system.size, system.coefficients(theta, 1), ~np.isnan(known)
+    table = system.table(found, dt, dt)
+    if table is None or not all(np.isfinite(matrix).all() for matrix in found):
+        raise ModelError(
+            "The model's coefficients, or their derivatives, are not finite at these parameters."
+        )
+    if (start := system.start(found, table, system.stationary & ~given)) is None:
+        raise ModelError("The model has no stationary law to start from at these parameters. Give x0.")
+    channels, errors = _varying(system, found, theta, rows)
+    change, noise = (_jet(each[:size]) for each in table.over(np.array([dt]))[0])
+    slopes = np.diff(channels[:, :, 1:], axis=1, append=channels[:, -1:, 1:]) / dt
+    drive = np.concatenate([channels, slopes], axis=2)[:, :, : change.shape[-1] - size]
+    transition = _padded(_with_constant(change, size, drive), 1, 0)
+    transition[0] += np.eye(size + 1)
+    mean = _padded(_with_constant(_jet(start[0]), 0, channels[:, :1]), 1, 0)
+    covariance = _padded(_jet(start[1]), 1, 1)
+    for i in np.flatnonzero(given):
+        mean[:, :, i] = covariance[:, :, i] = covariance[:, :, :, i] = 0
+    mean[0, 0, np.flatnonzero(given), 0], mean[0, 0, -1] = known[given], 1
+    seen = _with_constant(_jet(found.design), size, channels)
+    diffuse = (system.kinds == "diffuse") & ~given
+    return Sampled(transition, _padded(noise[..., :size], 1, 1), seen, errors, mean, covariance, diffuse)
+
+
+def _varying(system: System, found: Coefficients, theta: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    """On each row: a column of 1 and the channels, and the errors' covariance."""
+    channels = np.zeros((len(rows), found.start_mean.shape[1], *found.errors.shape[2:]))
+    errors = np.repeat(found.errors[None], len(rows), axis=0)
+    channels[:, 0, 0, 0], fixed_rows = 1, frozen(rows)
+    for row in range(len(rows)) if system.spec.inputs else ():
+        system.module.varying(theta, fixed_rows, row, 1, channels[row, 1:, None], errors[row])
+    return channels.transpose(3, 0, 1, 2), errors[:, :, :, 0].transpose(3, 0, 1, 2)
+
+
+def _jet(matrix: Floats) -> Floats:
+    """From the engine's layout to that of `Sampled`."""
+    return matrix.transpose(3, 2, 0, 1)
+
+
+def _padded(jet: Floats, rows: int, columns: int) -> Floats:
+    return np.pad(jet, ((0, 0), (0, 0), (0, rows), (0, columns)))
+
+
+def _with_constant(jet: Floats, size: int, drive: Floats) -> Floats:
+    """The first columns as they are, and the others summed into one with the drive as their weights."""
+    constant = jet[..., size:] @ drive[0]
+    constant[1:] += jet[0, ..., size:] @ drive[1:]
+    return np.concatenate([jet[..., :size].repeat(constant.shape[1], axis=1), constant], axis=3)
