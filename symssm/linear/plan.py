@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,8 +105,7 @@ class Plan:
 
     def _runs(self) -> list[tuple[int, int]]:
         data, module = self.data, self.system.module
-        # A run's fixed cost is that of a few hundred products of the general filter's matrices.
-        shortest = 200 + 60_000 // module.JOINT**2
+        shortest = shortest_run(module)
         if not (module.STEADY and self.regular and len(data.values) > shortest):
             return []
         breaks = [data.edges, self.pins[:, 0]]
@@ -129,6 +129,11 @@ class Plan:
         if not module.CHANNELS:
             return np.empty((len(inputs), 0))
         return module.channel_values(np.zeros(module.P), frozen(inputs))
+
+
+def shortest_run(module: ModuleType) -> int:
+    """The rows that the general filter gets through in the time that it takes to set up a run."""
+    return int(200 + 60_000 // module.JOINT**2)
 
 
 def _usual_step(data: Dataset) -> tuple[float, float, bool]:
