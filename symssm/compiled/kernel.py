@@ -12,6 +12,7 @@ from typing import Any
 import numba
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
 
 from symssm import progress, storage
 
@@ -27,7 +28,7 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
         return functools.partial(kernel, name=name, **options)
     if name:
         function.__name__ = function.__qualname__ = name
-    dispatcher = numba.njit(**{**_OPTIONS, **options})(function)
+    dispatcher = _dispatcher(function, **options)
     compile_or_load = dispatcher.compile
 
     def compile_once(signature: Any) -> Any:
@@ -42,8 +43,29 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
 
 def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """A function that only kernels call. It is cached as a part of them."""
-    decorate = numba.njit(**{**_OPTIONS, "no_cpython_wrapper": True, **options})
-    return decorate if function is None else decorate(function)
+    if function is None:
+        return functools.partial(helper, **options)
+    return _dispatcher(function, no_cpython_wrapper=True, **options)
+
+
+@intrinsic
+def compact(typing: Any) -> Any:
+    """Keeps the calling function small and out of line, since each of its callers compiles it again."""
+
+    def build(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        builder.function.attributes.add("optsize")
+        return context.get_dummy_value()
+
+    return numba.types.none(), build
+
+
+def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = numba.njit(**{**_OPTIONS, **options})(function)
+    template = dispatcher.get_call_template
+    # Otherwise each constant argument gets a compilation of its own.
+    dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
+    return dispatcher
 
 
 @functools.cache

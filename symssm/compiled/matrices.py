@@ -9,23 +9,26 @@ import math
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import helper, kernel
+from symssm.compiled.kernel import compact, helper, kernel
 
 
 @helper
 def blank(rows: int, columns: int, like: Floats) -> Floats:
+    compact()
     return np.zeros((rows, columns, like.shape[2], like.shape[3]))
 
 
 @helper
 def add(out: Floats, scale: float, x: Floats) -> None:
     """out += scale * x."""
+    compact()
     for i in range(out.size):
         out.flat[i] += scale * x.flat[i]
 
 
 @helper
 def scaled(scale: float, x: Floats) -> Floats:
+    compact()
     out = blank(x.shape[0], x.shape[1], x)
     add(out, scale, x)
     return out
@@ -33,6 +36,7 @@ def scaled(scale: float, x: Floats) -> Floats:
 
 @helper
 def transposed(x: Floats) -> Floats:
+    compact()
     out, size = blank(x.shape[1], x.shape[0], x), x.shape[2] * x.shape[3]
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
@@ -44,6 +48,7 @@ def transposed(x: Floats) -> Floats:
 @helper
 def _add_row(out: Floats, i: int, scale: float, x: Floats, xi: int, xj: int, y: Floats, yi: int) -> None:
     """out[i, :] += scale * x[xi, xj] * y[yi, :]."""
+    compact()
     depth, size = x.shape[2], x.shape[3]
     x0, empty = scale * x[xi, xj, 0, 0], True
     for a in range(depth):
@@ -65,6 +70,7 @@ def _add_row(out: Floats, i: int, scale: float, x: Floats, xi: int, xj: int, y: 
 @helper
 def add_product(out: Floats, scale: float, x: Floats, y: Floats) -> None:
     """out += scale * x @ y."""
+    compact()
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
             _add_row(out, i, scale, x, i, j, y, j)
@@ -72,6 +78,7 @@ def add_product(out: Floats, scale: float, x: Floats, y: Floats) -> None:
 
 @kernel
 def product(x: Floats, y: Floats) -> Floats:
+    compact()
     out = blank(x.shape[0], y.shape[1], x)
     add_product(out, 1.0, x, y)
     return out
@@ -80,6 +87,7 @@ def product(x: Floats, y: Floats) -> Floats:
 @helper
 def _add_function(out: Floats, x: Floats, i: int, j: int, value: float, slope: float, bend: float) -> None:
     """out[0, 0] += f(x[i, j]), given the value and the two derivatives of f."""
+    compact()
     for a in range(x.shape[2]):
         for b in range(x.shape[3]):
             curved = bend * x[i, j, 0, a] * x[i, j, 0, b] if a * b else 0.0
@@ -89,6 +97,7 @@ def _add_function(out: Floats, x: Floats, i: int, j: int, value: float, slope: f
 @kernel
 def solve(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
     """The solution of matrix @ x = right, and the logarithm of the absolute determinant."""
+    compact()
     x, y, logdet = scaled(1.0, matrix), scaled(1.0, right), blank(1, 1, matrix)
     size, solution = len(x), blank(y.shape[0], y.shape[1], y)
     inverses, pivots = blank(size, 1, x), np.full(size, -1)

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dgeev, dgesv
 
 from symssm.arrays import Floats
 from symssm.compiled.algebra import Jets
-from symssm.compiled.kernel import kernel
+from symssm.compiled.kernel import compact, kernel
 from symssm.compiled.matrices import blank, product
 from symssm.linear.cascade import cascade
 
@@ -65,6 +65,7 @@ def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[floa
 @kernel
 def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, Floats, Floats]:
     """The cascade's matrices, and the projection of the powers on its responses, summed by doubling."""
+    compact()
     size, depth = len(matrix), len(norms)
     probe = np.zeros((depth, depth + 1))
     for column in range(depth + 1):

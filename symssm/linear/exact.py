@@ -110,7 +110,7 @@ class _Runs:
         """x is the hidden state given all rows so far, and a row is seen through the step that leads to it."""
         module, size, keep = likelihood.system.module, likelihood.system.size, self.keep
         outputs, drive, offsets = _feeds(likelihood)
-        change, noise = map(Jets, table.over(np.array([likelihood.plan.usual]))[0])
+        change, noise = map(Jets, table.at(likelihood.plan.usual))
         sees, noise = Jets(found.design[:, :size]), noise[:size, :size]
         moved, pushed = (change[:size, :size] + np.eye(size)) @ keep.T, change[:size, size:] @ drive
         design, shared = sees @ moved, keep @ noise @ sees.T

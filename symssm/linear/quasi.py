@@ -19,7 +19,7 @@ from symssm.linear.basis import Unsettled
 from symssm.linear.exact import ExactLikelihood, evaluation
 from symssm.linear.riccati import continuous_riccati
 from symssm.linear.settled import SettledFilter
-from symssm.linear.system import Coefficients, System
+from symssm.linear.system import Coefficients, System, Table
 from symssm.linear.transitions import tabulate
 
 FORGOTTEN = math.log(1000)  # drop="auto" waits until the start's error has shrunk a thousandfold
@@ -192,11 +192,10 @@ class QuasiLikelihood(Likelihood):
         """m <- exp(-alpha h) (m + gain (dY - offset h) + forcing h), with errors dY - (c m + offset) h."""
         law, step = kalman_bucy(self.system, found), self.step
         closed = law.drift - law.gain @ law.design
-        table, _, levels = tabulate(closed.array, 0 * closed.array, step, step)
-        if not levels:
+        table = Table(*tabulate(closed.array, 0 * closed.array, step, step))
+        if not table.levels:
             raise Unsettled
-        size = len(closed)
-        decay = Jets(table[2 * (levels - 1) * size :][:size]) + np.eye(size)
+        decay = Jets(table.at(step)[0]) + np.eye(len(closed))
         gain = decay @ Jets.beside([law.gain, step * (law.forcing - law.gain @ law.offset)])
         direct = Jets.beside([law.offset.constant(np.eye(len(law.offset))), -step * law.offset])
         return SettledFilter(self.system.module, decay, gain, step * law.design, direct, step * law.noise)

@@ -1,5 +1,6 @@
 """A linear model's numbers at given parameters: its coefficients, its start and its transitions."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from types import ModuleType
@@ -30,6 +31,13 @@ class Table(NamedTuple):
     entries: Floats
     unit: float
     levels: int
+
+    def at(self, usual: float) -> Floats:
+        """The jets of E and Q over the step that the table was made for."""
+        width = self.entries.shape[1]
+        return self.entries.reshape(-1, 2, width, *self.entries.shape[1:])[
+            round(math.log2(usual / self.unit))
+        ]
 
     def over(self, steps: Floats) -> Floats:
         """For each step, the jets of E and Q in x <- x + E x + noise."""

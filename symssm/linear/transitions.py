@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from symssm.arrays import Flags, Floats
-from symssm.compiled.kernel import helper, kernel
+from symssm.compiled.kernel import compact, helper, kernel
 from symssm.compiled.matrices import add, blank, product, scaled, transposed
 
 MOST_TERMS = 64
@@ -21,6 +21,7 @@ REACH = 0.5  # the most that rate * step may be within the Taylor series
 @helper
 def growth_of(x: Floats) -> float:
     """The size of a matrix by its heaviest cycle, which no change of units alters."""
+    compact()
     size, most = len(x), 0.0
     paths = np.zeros((2, size))
     for first in range(size):
@@ -41,6 +42,7 @@ def growth_of(x: Floats) -> float:
 @helper
 def then(change: Floats, noise: Floats, next_change: Floats, next_noise: Floats) -> tuple[Floats, Floats]:
     """One transition followed by another."""
+    compact()
     total, carried = product(next_change, change), product(next_change, noise)
     add(total, 1.0, change)
     add(total, 1.0, next_change)
@@ -54,6 +56,7 @@ def then(change: Floats, noise: Floats, next_change: Floats, next_noise: Floats)
 @helper
 def _matters(term: Floats, largest: Floats) -> bool:
     """Whether a term adds to any entry, or to any derivative, of a series."""
+    compact()
     found = False
     for i in range(term.size):
         largest.flat[i] = max(largest.flat[i], abs(term.flat[i]))
@@ -69,6 +72,7 @@ def tabulate(drift: Floats, diffusion: Floats, usual: float, longest: float) -> 
     transition over unit * 2**j. Then come the Taylor terms of degree 1, 2, ... in
     step / unit. Each entry is E above Q. The table is empty if the rates are out of all proportion.
     """
+    compact()
     size, unit, levels, growth = len(drift), usual, 1, growth_of(drift)
     while unit * growth > REACH and unit > 1e-30 * usual:
         unit /= 2
@@ -113,6 +117,7 @@ def piece(remaining: float, unit: float, levels: int) -> tuple[int, float]:
 @kernel
 def limit(change: Floats, noise: Floats, decaying: Flags) -> tuple[Floats, Floats, bool]:
     """A transition repeated for ever, and whether the `decaying` states do forget their start."""
+    compact()
     block, forgotten = np.zeros((len(decaying), len(decaying), 1, 1)), 0
     for _ in range(MOST_DOUBLINGS):
         change, noise = then(change, noise, change, noise)
@@ -131,6 +136,7 @@ def stationary_law(
     table: Floats, levels: int, settled: Flags, wanted: Flags, mean: Floats, cov: Floats
 ) -> bool:
     """Adds the `wanted` states' part of the `settled` states' stationary law, if there is one."""
+    compact()
     width, size = table.shape[1], len(settled)
     change, noise = blank(width, width, table), blank(width, width, table)
     for i in range(size):
@@ -150,6 +156,7 @@ def stationary_law(
 
 @helper
 def _add_entry(out: Floats, i: int, j: int, x: Floats, xi: int, xj: int) -> None:
+    compact()
     for a in range(x.shape[2]):
         for b in range(x.shape[3]):
             out[i, j, a, b] += x[xi, xj, a, b]
@@ -158,6 +165,7 @@ def _add_entry(out: Floats, i: int, j: int, x: Floats, xi: int, xj: int) -> None
 @kernel
 def repeated(change: Floats, noise: Floats, count: int) -> tuple[Floats, Floats]:
     """A transition repeated `count` times."""
+    compact()
     total, spread = scaled(0.0, change), scaled(0.0, noise)
     while count:
         if count % 2:
