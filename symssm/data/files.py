@@ -61,7 +61,8 @@ def read_columns(file: Any, names: list[str], options: Options) -> Table:
         )
         raise DataError(f"Reading {path.name} needs a package that is not installed. {remedy}") from error
     except DAMAGE as error:
-        raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+        cause = getattr(error, "strerror", None) or f"it is damaged, or not what its ending says ({error})"
+        raise DataError(f"Cannot read {path}: {cause}.") from None
 
 
 def _content(path: Path) -> bytes:
@@ -78,7 +79,7 @@ def _content(path: Path) -> bytes:
 
 
 def _workbook(path: Path, wanted: list[str], options: Options) -> Table:
-    with pd.ExcelFile(path) as book:
+    with pd.ExcelFile(path, engine="openpyxl" if path.suffix.lower() in (".xlsx", ".xlsm") else None) as book:
         names = [str(name) for name in book.sheet_names]
         if options.sheet is not None and options.sheet not in names:
             raise DataError(

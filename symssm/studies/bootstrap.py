@@ -15,6 +15,7 @@ from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.data.table import Source
 from symssm.errors import DataError
+from symssm.spec.grammar import parse
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
 from symssm.studies.running import run
 from symssm.studies.seeds import replication_count, root_seed, stream
@@ -123,9 +124,12 @@ def _starts(fit: Fit) -> list[tuple[int, Floats]]:
         known = np.append(np.flatnonzero(~np.isnan(likelihood.levels).any(axis=1)), edges[-1])
         rows = known[np.searchsorted(known, edges[:-1])]
         return [(int(row), likelihood.levels[min(row, edges[-1] - 1)].copy()) for row in rows]
-    diffuse = np.array(structure.start_kinds(fit.model.spec, fit.fixed)) == "diffuse"
-    states = np.full((len(edges) - 1, len(diffuse)), np.nan)
-    if diffuse.any():
+    spec = fit.model.spec
+    diffuse = np.array(structure.start_kinds(spec, fit.fixed)) == "diffuse"
+    states = np.tile(np.where(diffuse, 0.0, np.nan), (len(edges) - 1, 1))
+    texts = [state.drift for state in spec.states] + [text for _, text in spec.definitions]
+    drivers = {name for text in texts for name in parse(text).names()}
+    if any(diffuse & np.isin(fit.model.states, list(drivers))):  # the start of any other only shifts it
         states[:, diffuse] = np.nan_to_num(_first_states(fit)[:, diffuse])
     return list(zip(edges[:-1].tolist(), states, strict=True))
 
