@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -29,16 +29,13 @@ _LONGEST = 8192  # steps to regress on
 def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
     if len(likelihood.steps) > _LONGEST:
         likelihood = likelihood.on(likelihood.steps.excerpts(_LONGEST // 8, 8))
-    guesser = _Guesser(likelihood, known)
-    count = min(_DRAWS * len(guesser.searched), 4 * _DRAWS) or 1
     with np.errstate(all="ignore"):
-        ranked = sorted(map(guesser.settled, itertools.islice(guesser.draws(), count)), key=lambda x: -x[0])
-    return (theta for _, theta in ranked)
+        return iter(_Guesser(likelihood, known).ranked())
 
 
 def trials(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
     """Varied values of the parameters, unfitted."""
-    return itertools.islice(_Guesser(likelihood, known).draws(everything=True), 100)
+    return itertools.islice(_Guesser(likelihood, known).draws(range(len(likelihood.free))), 100)
 
 
 class _Guesser:
@@ -55,16 +52,23 @@ class _Guesser:
         self.searched = [i for i in range(len(self.lower)) if i not in taken and i not in self.powers]
         self._weights: dict[float, Floats] = {}
 
-    def draws(self, everything: bool = False) -> Iterator[Floats]:
+    def ranked(self) -> list[Floats]:
+        """Fresh draws and then changes to one parameter of the best so far, the most promising first."""
+        count = _DRAWS * min(len(self.searched), 4) or 1
+        found = [self.settled(theta) for theta in itertools.islice(self.draws(self.searched), count)]
+        for i in self.searched * (_DRAWS // 2) if len(self.searched) > 1 else []:
+            theta = max(found, key=lambda each: each[0])[1].copy()
+            theta[i] = self._drawn(i)
+            found.append(self.settled(theta))
+        return [theta for _, theta in sorted(found, key=lambda each: -each[0])]
+
+    def draws(self, varied: Iterable[int]) -> Iterator[Floats]:
         theta = np.array([self._inside(i, 0.7 + 0.01 * i) for i in range(len(self.lower))])
         theta[list(self.known)] = list(self.known.values())
-        yield theta.copy()
-        rng = np.random.default_rng(0)
-        drawn = [i for i in range(len(theta)) if i not in self.known] if everything else self.searched
         while True:
-            for i in drawn:
-                theta[i] = self._drawn(i, rng)
             yield theta.copy()
+            for i in sorted({*varied} - {*self.known}):
+                theta[i] = self._drawn(i)
 
     def settled(self, theta: Floats) -> tuple[float, Floats]:
         """A draw with the other parameters fitted to it, and about its log-likelihood."""
@@ -172,7 +176,12 @@ class _Guesser:
             self._weights[hurst] = (2 * fft.rfft(tapered).real - 1) ** -0.5
         return self._weights[hurst]
 
-    def _drawn(self, i: int, rng: np.random.Generator) -> float:
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    def _drawn(self, i: int) -> float:
+        rng = self._rng
         if math.isfinite(self.lower[i] + self.upper[i]) and rng.random() < 0.7:
             return rng.uniform(self.lower[i], self.upper[i])
         centre, spread = self._magnitudes[rng.integers(len(self._magnitudes))]
@@ -188,20 +197,23 @@ class _Guesser:
         found += [(level, 0.0) for level in np.quantile(points, [0.2, 0.5, 0.8], axis=0).ravel() if level]
         found += [(1.0, 0.7)] * (len(found) // 3 + 1) + [(0.1 / np.mean(self.steps.lengths), 2.0)]
         if "t" in self.spec.inputs:
-            cycles = self._strongest_frequency()
-            found += [(x, 0.0) for x in (2 * math.pi * cycles, cycles, 1 / cycles)] * (len(found) // 4)
+            cycles = self._strongest_frequencies()[[0, 0, 1, 2]]
+            found += [(x, 0.0) for x in (*2 * math.pi * cycles, *2 * math.pi * cycles, *cycles, *1 / cycles)]
         return found
 
-    def _strongest_frequency(self) -> float:
-        """The peak of the moves' periodogram, with each move in the nearest of evenly spaced bins."""
+    def _strongest_frequencies(self) -> Floats:
+        """The peaks of the moves' whitened periodogram, with each move in the nearest of even bins."""
         times = self.steps.after[:, -1] - self.steps.after[:, -1].min()
         width = max(float(np.mean(self.steps.lengths)), times.max() / 2**18)
         bins = np.rint(times / width).astype(int)
-        size = fft.next_fast_len(8 * (int(bins.max()) + 1), real=True)
-        moves = (self.steps.after - self.steps.before).T[: len(self.spec.states)]
-        spectra = [abs(fft.rfft(np.bincount(bins, move - move.mean()), size)) for move in moves]
-        strongest = max(spectra, key=lambda spectrum: spectrum.max() / (spectrum.mean() or 1))
-        return (1 + int(strongest[1:].argmax())) / (size * width)
+        size = fft.next_fast_len(8 * (int(bins.max()) + 8), real=True)
+        cycles, power = fft.rfftfreq(size)[1:], np.zeros(size // 2)
+        for move in (self.steps.after - self.steps.before).T[: len(self.spec.states)]:
+            spectrum = abs(fft.rfft(np.bincount(bins, move - move.mean()), size)[1:]) ** 2
+            spectrum *= np.sin(math.pi * cycles) ** (2 * roughness(move) - 1)
+            power += np.nan_to_num(spectrum / spectrum.mean())
+        peaks = np.r_[0, (power[1:-1] > power[2:]) & (power[1:-1] > power[:-2]), 0]
+        return cycles[np.argsort(-power * peaks)[:3]] / width
 
     def _inside(self, i: int, value: float) -> float:
         """The value, or its mirror image in the bound that it passed, or else the middle of the range."""

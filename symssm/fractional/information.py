@@ -145,7 +145,7 @@ def _between_rows(spec: Spec, given: Any, n: int, dt: float, stamps: Floats) -> 
     """The design's inputs at other times, by the model's hold."""
     if given is None:
         return {}
-    times = np.arange(n + 1) * dt
+    times = np.linspace(0, n * dt, n + 1)
     held = stamps if spec.hold == "linear" else np.floor(stamps / dt) * dt
     columns = zip(spec.inputs, design.input_rows(spec, given, times).T, strict=True)
     return {name: np.interp(held, times, column) for name, column in columns}

@@ -23,7 +23,8 @@ from symssm.fractional.residuals import METHODS, Residuals, residuals
 from symssm.fractional.schur import whiten
 from symssm.fractional.steps import Block, Steps, levels_of, steps_of
 from symssm.fractional.toeplitz import Toeplitz
-from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
+from symssm.inference.climb import Peak
+from symssm.inference.likelihood import INVALID, Estimate, Evaluation, Likelihood
 from symssm.spec.description import Spec
 
 _EXCERPT, _EXCERPTS = 512, 16  # the length and number of the runs on which to search
@@ -72,6 +73,12 @@ class FractionalLikelihood(Likelihood):
 
         return cautions(self, theta)
 
+    def estimate(self, peak: Peak) -> Estimate:
+        from symssm.fractional.correction import corrected
+
+        plain = super().estimate(peak)
+        return corrected(self, peak, plain) if self.method == "linearised" else plain
+
     def forecast(
         self, theta: Floats, times: Floats, inputs: Floats, series: int = 0
     ) -> tuple[Floats, Floats]:
@@ -109,7 +116,10 @@ class FractionalLikelihood(Likelihood):
 
         def compute() -> tuple[list[Jet], Jet]:
             (volume,) = at.at("volume", self.steps.after)
-            return at.chords(self.steps.before, self.steps.after), volume.log().map(lambda x: float(x.sum()))
+            chords = at.chords(self.steps.before, self.steps.after)
+            if self.steps.offsets is not None:
+                chords = [chord - offset for chord, offset in zip(chords, self.steps.offsets.T, strict=True)]
+            return chords, volume.log().map(lambda x: float(x.sum()))
 
         shaping = at.shaping
         key = (at.theta[shaping].tobytes(), at.order * at.free[shaping].any())

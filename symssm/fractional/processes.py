@@ -30,10 +30,6 @@ def processes(likelihood: Likelihood, theta: Floats) -> pd.DataFrame:
         )
     for series in np.split(y, data.edges[1:-1]) + np.split(z, data.edges[1:-1]):
         series[:] = np.nancumsum(series, axis=0)
-    index = pd.Index(data.times, name="t")
-    if data.labels is not None:
-        labels = pd.Index(data.labels, name="series").repeat(np.diff(data.edges))
-        index = pd.MultiIndex.from_arrays([labels, index])
     return pd.DataFrame(
-        np.hstack([y, z, q]), index, pd.MultiIndex.from_product([["Y", "Z", "Q"], spec.noises])
+        np.hstack([y, z, q]), data.index(), pd.MultiIndex.from_product([["Y", "Z", "Q"], spec.noises])
     )

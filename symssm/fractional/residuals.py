@@ -23,6 +23,7 @@ class Residuals(NamedTuple):
     rates: list[Jet]  # of decay, for each noise
     log_jacobian: Jet  # of the map from the data to the noises
     stand_ins: dict[int, Jet]  # variables beyond the parameters, as functions of these
+    change: list[list[Jet]]  # each step's noises differentiated in its end; empty if that is the identity
 
 
 def residuals(at: Coefficients, steps: Steps, method: str, chords: list[Jet], log_volume: Jet) -> Residuals:
@@ -30,6 +31,7 @@ def residuals(at: Coefficients, steps: Steps, method: str, chords: list[Jet], lo
     stand_ins: dict[int, Jet] = {}
     rates, drifts = [Jet(0.0)] * size, at.at("drift", steps.before)
     log_jacobian = log_volume * -1.0
+    change: list[list[Jet]] = []
     if method != "girsanov":
         slopes, ends = at.slopes(steps.after), at.at("drift", steps.after)
         weights = [Jet(0.5)] * size
@@ -43,7 +45,7 @@ def residuals(at: Coefficients, steps: Steps, method: str, chords: list[Jet], lo
         change = [[slopes[i][j] * factors[i] + float(i == j) for j in range(size)] for i in range(size)]
         log_jacobian += mean_log_determinant(change) * len(steps)
     noises = [chord + drift * -lengths for chord, drift in zip(chords, drifts, strict=True)]
-    return Residuals(noises, rates, log_jacobian, stand_ins)
+    return Residuals(noises, rates, log_jacobian, stand_ins, change)
 
 
 def _rates(slopes: list[list[Jet]], parameters: int) -> tuple[list[Jet], dict[int, Jet]]:

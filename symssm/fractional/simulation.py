@@ -15,7 +15,7 @@ from symssm.errors import DataError, ModelError
 from symssm.fractional.coefficients import Coefficients, hurst_values
 from symssm.fractional.covariance import step_factors
 from symssm.fractional.noise import stationary_noise
-from symssm.fractional.steps import declared_start, input_ends
+from symssm.fractional.steps import Steps, declared_start, input_ends
 from symssm.spec.description import Spec
 
 _ERROR = 1e-3  # aimed at, relative to the noise's variance
@@ -34,23 +34,29 @@ class Course:
     lengths: Floats
     ends: Floats  # the inputs at both ends of each step
 
-    def path(self, kicks: Floats) -> Floats:
+    @staticmethod
+    def over(spec: Spec, theta: Floats, steps: Steps, run: slice = slice(None)) -> "Course":
+        """The course of a run of the data's own steps."""
+        size, before = len(spec.states), steps.before[run]
+        ends = np.stack([before[:, size:], steps.after[run, size:]], axis=1)
+        return Course(spec, theta, before[0, :size], np.broadcast_to(steps.lengths, len(steps))[run], ends)
+
+    def path(self, kicks: Floats | None = None) -> Floats:
         """The states under noise that moves by kicks[step, part, noise]. NaN once they leave the domain."""
-        size = len(self.start)
-        out = np.empty((len(self.lengths) + 1, size))
+        out = np.empty((len(self.lengths) + 1, len(self.start)))
         out[0] = self.start
-        work, stages = np.zeros((3, size + self.ends.shape[2] + kicks.shape[2])), np.empty((7, size))
-        given = (np.array(x, dtype=float, order="C") for x in (self.theta, self.lengths, kicks, self.ends))
-        out[cache.module(self.spec).integrate(*given, out, work, stages) + 1 :] = np.nan
+        self._integrate(kicks, out[:-1], out[1:])
         return out
 
-    def noiseless(self) -> Floats:
-        return self.path(np.zeros((len(self.lengths), 1, len(self.spec.noises))))
+    def flows(self, starts: Floats) -> Floats:
+        """Where each step would end without noise, from a start of its own."""
+        out = np.empty(starts.shape)
+        self._integrate(None, starts.copy(), out)
+        return out
 
     def grid(self) -> tuple[int, Floats]:
         """Into how many parts to cut each step, and the rate of decay for which to shape each noise."""
-        rates, n = np.zeros(len(self.spec.noises)), len(self.lengths)
-        limit = max(1, min(_MOST_PARTS, (_MOST_UNEVEN if self._dense else _MOST_POINTS) // n))
+        rates, limit = np.zeros(len(self.spec.noises)), self.most_parts
         if cache.module(self.spec).OBSTACLE:
             return limit, rates
         slopes, step = self._slopes(), float(np.quantile(self.lengths, 0.9))
@@ -85,12 +91,23 @@ class Course:
         return [path for path in paths if np.isfinite(path[-1]).all()]
 
     @property
+    def most_parts(self) -> int:
+        return max(1, min(_MOST_PARTS, (_MOST_UNEVEN if self._dense else _MOST_POINTS) // len(self.lengths)))
+
+    @property
     def _even(self) -> bool:
         return bool(np.ptp(self.lengths) <= 1e-9 * self.lengths[0])
 
     @property
     def _dense(self) -> bool:
         return not self._even and set(hurst_values(self.spec, self.theta)) != {0.5}
+
+    def _integrate(self, kicks: Floats | None, starts: Floats, out: Floats) -> None:
+        size, noises = len(self.start), len(self.spec.noises)
+        kicks = np.zeros((len(out), 1, noises)) if kicks is None else kicks
+        work, stages = np.zeros((3, size + self.ends.shape[2] + noises)), np.empty((7, size))
+        given = (np.require(x, float, ["C", "W"]) for x in (self.theta, self.lengths, kicks, self.ends))
+        out[cache.module(self.spec).integrate(*given, starts, out, work, stages) :] = np.nan
 
     def _slopes(self) -> Floats:
         """The drift's Jacobian along a rough trial path, as (state, state, point)."""

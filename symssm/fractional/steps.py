@@ -36,13 +36,15 @@ class Steps:
     lengths: Floats | float
     rows: Integers  # the row of the data at which each step ends
     blocks: tuple[Block, ...]
+    offsets: Floats | None = None  # (steps, states): a known error of the rule, in Lamperti coordinates
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, chosen: Integers, blocks: tuple[Block, ...]) -> Steps:
         lengths = self.lengths[chosen] if isinstance(self.lengths, np.ndarray) else self.lengths
-        return Steps(self.before[chosen], self.after[chosen], lengths, self.rows[chosen], blocks)
+        offsets = None if self.offsets is None else self.offsets[chosen]
+        return Steps(self.before[chosen], self.after[chosen], lengths, self.rows[chosen], blocks, offsets)
 
     def excerpts(self, n: int, most: int) -> Steps:
         """Up to `most` runs of n steps or fewer, spread evenly over the data, as separate series."""

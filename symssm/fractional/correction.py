@@ -1,0 +1,110 @@
+"""Removes what bias a coarse step leaves in the "linearised" maximum, where that matters.
+
+That likelihood is blind to how the drift's slope varies along the path and couples the states. Under
+small noise the cure is to subtract the rule's error on the noiseless flow. Otherwise it is indirect
+inference: the parameters at which finely simulated copies of the data have the data's own maximum.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.fractional.coefficients import Coefficients, hurst_values
+from symssm.fractional.copies import Copies
+from symssm.fractional.likelihood import FractionalLikelihood
+from symssm.fractional.simulation import Course
+from symssm.inference.climb import Peak, climb
+from symssm.inference.likelihood import Estimate
+from symssm.inference.uncertainty import covariance
+
+_MATTERS = 0.5  # a bias, in standard errors: it takes a 95% interval down to 92%
+_UNCORRECTED = (
+    "The step is coarse for this drift, which may bias the estimates, and no correction could be found. "
+    "Treat the intervals as too narrow, or sample more often."
+)
+
+
+def corrected(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> Estimate:
+    if not peak.moving.any():
+        return plain
+    with np.errstate(all="ignore"):
+        by_flow, by_noise = possible_biases(likelihood, peak.theta)
+        found: Estimate | None = plain
+        if by_flow > max(0.1, 3 * by_noise):
+            found = _along_the_flow(likelihood, peak)
+        elif peak.converged and np.isfinite(plain.covariance).all():
+            copies = Copies(likelihood, peak, plain.covariance)
+            if by_flow + by_noise > 1.2 / math.sqrt(copies.count):  # or else the copies could not show it
+                found = _by_copies(copies, plain)
+        if found is None:
+            return plain._replace(caution=_UNCORRECTED)
+        biases = np.nan_to_num(
+            (peak.theta - found.theta) / np.sqrt(found.covariance.diagonal()), posinf=0, neginf=0
+        )
+    if abs(biases).max() < _MATTERS:
+        return plain
+    names, worst = likelihood.spec.names, int(abs(biases).argmax())
+    maximum = ", ".join(f"{names[i]} = {peak.theta[i]:.6g}" for i in np.flatnonzero(likelihood.free))
+    return found._replace(
+        caution=f"The step is coarse for this drift, which biases the maximum of the likelihood: "
+        f"{names[worst]} by {biases[worst]:+.1f} standard errors. The estimates and their errors are "
+        "corrected for that. The log-likelihood, profiles and comparisons stay with the plain maximum: "
+        f"{maximum}."
+    )
+
+
+def possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[float, float]:
+    """The order of the bias in standard errors: from the noiseless flow, and from the noise.
+
+    Let d be the step times the slope's departure from its mean diagonal. A step's drift is then off by
+    about d² / 12 of itself, and so is its noise. Rough noise costs the drift d^(1 + 2H) as well. That
+    term's factor, and the double weight of the diagonal, were measured on a range of models.
+    """
+    at, steps = Coefficients(likelihood.spec, theta), likelihood.steps
+    if at.module.AFFINE and len(at.spec.states) == 1:
+        return 0.0, 0.0
+    hursts, lengths = np.array(hurst_values(at.spec, theta)), steps.lengths
+    sizes = np.array([abs(scale.value) for scale in at.scales()]) * np.mean(lengths) ** hursts
+    drifts = np.array([drift.value for drift in at.at("drift", steps.before)]) * lengths / sizes[:, None]
+    slopes = np.array([[entry.value for entry in row] for row in at.slopes(steps.after)])
+    slopes *= (sizes / sizes[:, None])[..., None]
+    signal = math.sqrt(len(steps) * np.mean(abs(slopes).sum(axis=(0, 1)) * lengths) / 2)
+    slopes -= np.diag(slopes.mean(axis=2).diagonal())[..., None]
+    slopes *= 1 + np.eye(len(sizes))[..., None]
+    squares = np.minimum(np.square(slopes).sum(axis=1).max(axis=0) * lengths**2, 1)
+    hurst = min(hursts.min(), 0.5)
+    rough = 8 * (0.5 - hurst) ** 2 * np.mean(squares) ** (0.5 + hurst) * signal
+    return float(np.linalg.norm(squares * drifts) / 24), float(
+        np.sqrt(np.mean(squares**2) * len(steps)) / 24 + rough
+    )
+
+
+def _along_the_flow(likelihood: FractionalLikelihood, peak: Peak) -> Estimate | None:
+    """The maximum once each step is rid of what the rule would leave of the noiseless flow from its start."""
+    spec, steps, size = likelihood.spec, likelihood.steps, len(likelihood.spec.states)
+    for attempt in range(12):
+        course = Course.over(spec, peak.theta, steps)
+        flowed = np.hstack([course.flows(steps.before[:, :size]), steps.after[:, size:]])
+        errors = likelihood.on(replace(steps, after=flowed)).residuals(Coefficients(spec, peak.theta)).noises
+        if not all(np.isfinite(error.value).all() for error in errors):
+            return None
+        mended = likelihood.on(replace(steps, offsets=np.column_stack([error.value for error in errors])))
+        previous = peak
+        peak = climb(mended, peak.theta) if attempt and peak.converged else mended.maximum({})
+        shift = peak.theta - previous.theta
+        if peak.converged and shift @ peak.curvature @ shift < 0.01:
+            return Estimate(peak.theta, covariance(peak))
+    return None
+
+
+def _by_copies(copies: Copies, plain: Estimate) -> Estimate | None:
+    drifts = copies.drifts(np.zeros(len(copies.root)))
+    if drifts is None:
+        return None
+    biases = drifts @ copies.root.T / np.linalg.norm(copies.root, axis=1)
+    doubts = np.maximum(1, biases.std(axis=0)) / math.sqrt(len(biases))
+    if np.all(abs(biases.mean(axis=0)) < np.maximum(_MATTERS, 3 * doubts)):
+        return plain
+    return copies.matched(drifts.mean(axis=0))
