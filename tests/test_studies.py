@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from pandas.testing import assert_frame_equal
 
 import symssm
 from symssm.cli import main
-from symssm.studies.bootstrap import bootstrap, bootstrap_interval, resampler
+from symssm.studies.bootstrap import bootstrap, resampler
 from symssm.studies.running import run
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -69,6 +70,12 @@ def test_a_study_tells_a_sound_estimator_from_a_biased_one(study):
     assert (abs(sound["sd"] - sound["predicted"]) < 3 * sound["sd_mc"]).all()
     assert summary.loc[("wrong s", "b"), "coverage"] < 0.1
     assert len(study.plot().axes) == 6 and "wrong s" in repr(study)
+
+
+def test_an_estimate_on_its_bound_has_a_one_sided_interval():
+    study = symssm.study(OU, {**TRUTH, "s": 0}, **DESIGN, replications=20, executor=1)
+    assert 4 <= (study.estimates["s"] == 0).sum() <= 16
+    assert study.summary().loc[("exact", "s"), "coverage"] >= 0.7
 
 
 def test_results_depend_on_the_seed_alone(study):
@@ -261,9 +268,24 @@ def test_a_bootstrap_of_rates_agrees_with_the_standard_errors():
     model = symssm.load(EXAMPLES / "hidden_ou.toml")
     rates = np.diff(model.simulate({"a": 1, "b": 1, "sigma": 0.2}, n=5000, dt=0.1, seed=2)["Y"]) / 0.1
     fit = model.fit(rates, dt=0.1, values="rate")
-    interval = bootstrap_interval(fit, 0.8, 200, seed=1, executor=1)
+    interval = fit.conf_int(0.8, "bootstrap", replications=200, seed=1, executor=1)
     assert_allclose(interval["upper"] - interval["lower"], 2 * 1.2816 * fit.stderr, rtol=0.2)
     assert (abs(interval.mean(axis=1) - fit.params) < 0.6 * fit.stderr).all()
+
+
+def test_the_bootstrap_starts_diffuse_states_where_the_data_do():
+    example = runpy.run_path(str(EXAMPLES / "building.py"))
+    fit = example["fit"]
+    again = resampler(fit, 1).resampled(np.random.default_rng(0))
+    assert abs(again.values[:, 0] - example["log"]["indoor"]).max() < 4
+
+
+def test_resampled_increments_take_each_input_over_the_step_before_it():
+    model = symssm.loads('equations = "dX = k*u*dt + b*dW"\ninputs = ["u"]\nhold = "linear"')
+    rng = np.random.default_rng(0)
+    u = rng.standard_normal(50)
+    fit = model.fit({"X": 2 * u + 1e-3 * rng.standard_normal(50), "u": u}, dt=0.5, values="rate")
+    assert_allclose(resampler(fit, 1).resampled(rng).values[1:, 0], u, atol=5e-3)
 
 
 def test_a_fractional_bootstrap_starts_from_the_first_level():

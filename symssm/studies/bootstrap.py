@@ -15,6 +15,7 @@ from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.data.table import Source
 from symssm.errors import DataError
+from symssm.inference.uncertainty import relative_errors
 from symssm.spec.grammar import parse
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
 from symssm.studies.running import run
@@ -46,11 +47,16 @@ class Resampler:
     def resampled(self, rng: np.random.Generator) -> Dataset:
         """The data's times, inputs, series and blanks, with new values."""
         data, model = self.data, self.model
+        spec = (
+            replace(model.spec, hold="step")
+            if any(data.increments) and model.spec.hold != "step"
+            else model.spec
+        )
         values = np.full(data.values.shape, np.nan)
         for (first, x0), stop in zip(self.starts, data.edges[1:], strict=True):
             if first < stop:
                 times, inputs = data.times[first:stop], self._inputs(first, stop)
-                paths = model._family().simulate(model.spec, self.theta, times, data.step, x0, inputs, rng)
+                paths = model._family().simulate(spec, self.theta, times, data.step, x0, inputs, rng)
                 for column, (name, summed) in enumerate(zip(model.outputs, data.increments, strict=True)):
                     values[first:stop, column] = (
                         np.diff(paths[name], prepend=np.nan) if summed else paths[name]
@@ -59,7 +65,7 @@ class Resampler:
         return replace(data, values=values)
 
     def _inputs(self, first: int, stop: int) -> Floats:
-        """A simulation holds a row's inputs over the next step, but with increments they cover the last."""
+        """With increments a row's inputs are held over the step before it, and in a simulation after it."""
         inputs = self.data.inputs[first:stop].copy()
         if any(self.data.increments):
             given = [name != "t" for name in self.model.spec.inputs]
@@ -111,7 +117,9 @@ def resampler(fit: Fit, seed: int) -> Resampler:
     start = {name: value for name, value in fit.params.items() if name not in fit.fixed}
     options = {"method": fit.method, "fixed": fit.fixed, "start": start, **fit.likelihood.tuning}
     # From a bound or a loose estimate, one climb may stay where it began and understate the spread.
-    options["restarts"] = not np.all(fit.errors[fit.likelihood.free] < abs(theta[fit.likelihood.free]) / 3)
+    options["restarts"] = bool(
+        fit.at_bound or relative_errors(fit.likelihood, fit.peak).max(initial=0) > 1 / 3
+    )
     data = replace(fit.likelihood.data, source=Source(), order=None, notes=())
     return Resampler(fit.model, theta, data, _starts(fit), options, seed)
 
@@ -130,14 +138,11 @@ def _starts(fit: Fit) -> list[tuple[int, Floats]]:
     texts = [state.drift for state in spec.states] + [text for _, text in spec.definitions]
     drivers = {name for text in texts for name in parse(text).names()}
     if any(diffuse & np.isin(fit.model.states, list(drivers))):  # the start of any other only shifts it
-        states[:, diffuse] = np.nan_to_num(_first_states(fit)[:, diffuse])
+        from symssm.linear.states import laws
+
+        smoothed = laws(likelihood, fit.theta, None, True).means[edges[:-1]]
+        states[:, diffuse] = np.nan_to_num(smoothed[:, diffuse])
     return list(zip(edges[:-1].tolist(), states, strict=True))
-
-
-def _first_states(fit: Any) -> Floats:
-    data, means = fit.likelihood.data, fit.smooth().mean[list(fit.model.states)].to_numpy()
-    shown = data.edges[:-1] - (len(means) < len(data.values)) * np.arange(len(data.edges) - 1)
-    return means[shown]
 
 
 def _corrected_quantiles(draws: Floats, estimate: float, level: float, on_bound: bool) -> Floats:

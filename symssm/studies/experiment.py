@@ -43,7 +43,7 @@ class Experiment:
             data = self.data(replication)
         except FAILURES as error:
             return [failure(self.model, error)] * len(self.estimators)
-        return [attempt(self.model, data, options) for options in self.estimators.values()]
+        return [attempt(self.model, data, options, intervals=True) for options in self.estimators.values()]
 
     def path(self, replication: int) -> pd.DataFrame:
         return self.model.simulate(self.truth, **self.design, seed=stream(self.seed, replication))

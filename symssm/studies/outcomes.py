@@ -14,9 +14,11 @@ from symssm import structure
 from symssm.data.dataset import Dataset
 from symssm.data.options import NAMES
 from symssm.errors import DataError, ModelError, suggestion
+from symssm.results.intervals import irregular
 from symssm.spec.values import bounded_values
 
 if TYPE_CHECKING:
+    from symssm.fit import Fit
     from symssm.model import Model
 
 FIT_OPTIONS = ("method", "start", "fixed", "restarts", "m0", "drop")
@@ -32,7 +34,7 @@ class Outcome(NamedTuple):
 
     estimates: list[float]
     errors: list[float]
-    lower: list[float]  # of the 95% intervals
+    lower: list[float]  # of the 95% intervals, if they were asked for
     upper: list[float]
     loglik: float = math.nan
     nobs: int = 0
@@ -42,20 +44,29 @@ class Outcome(NamedTuple):
 
 def failure(model: Model, error: Exception) -> Outcome:
     unknown = [math.nan] * len(model.parameters)
-    return Outcome(unknown, unknown, unknown, unknown, message=str(error) or type(error).__name__)
+    return Outcome(unknown, unknown, [], [], message=str(error) or type(error).__name__)
 
 
-def attempt(model: Model, data: Any, options: Mapping[str, Any]) -> Outcome:
+def attempt(model: Model, data: Any, options: Mapping[str, Any], intervals: bool = False) -> Outcome:
     try:
         fit = model.fit(data, **options)
+        lower, upper = _interval(fit) if intervals and fit.converged else ([], [])
     except FAILURES as error:
         return failure(model, error)
-    theta, errors = fit.theta, fit.errors
-    lower, upper = theta - Z * errors, theta + Z * errors
-    usual = fit.converged and not math.isnan(errors.sum())
-    message = "" if usual else " ".join(fit.warnings)
-    lists = (array.tolist() for array in (theta, errors, lower, upper))
-    return Outcome(*lists, fit.loglik, int(fit.nobs), fit.converged, message)  # type: ignore[call-arg, arg-type]
+    errors = fit.errors
+    message = "" if fit.converged and not math.isnan(errors.sum()) else " ".join(fit.warnings)
+    return Outcome(
+        fit.theta.tolist(), errors.tolist(), lower, upper, fit.loglik, int(fit.nobs), fit.converged, message
+    )
+
+
+def _interval(fit: Fit) -> tuple[list[float], list[float]]:
+    """The fit's default 95% intervals. The usual ones need no table."""
+    if irregular(fit):
+        lower, upper = fit.conf_int().to_numpy().T
+    else:
+        lower, upper = fit.theta - Z * fit.errors, fit.theta + Z * fit.errors
+    return lower.tolist(), upper.tolist()
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

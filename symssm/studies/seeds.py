@@ -21,7 +21,8 @@ def root_seed(seed: Any) -> int:
 
 
 def stream(seed: int, replication: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(replication,)))
+    """SFC64 is the fastest of numpy's generators, and drawing is much of a replication's cost."""
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(replication,))))
 
 
 def replication_count(replications: Any) -> int:
