@@ -12,8 +12,10 @@ _HOMES = {
     "Model": "model",
     "ModelError": "errors",
     "Study": "studies.summary",
+    "compare": "results.comparison",
     "fgn": "fractional.noise",
     "load": "model",
+    "load_fit": "results.saving",
     "loads": "model",
     "study": "studies.experiment",
 }

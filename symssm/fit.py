@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +12,19 @@ import pandas as pd
 
 from symssm import cache
 from symssm.arrays import Floats
-from symssm.errors import DataError
+from symssm.errors import DataError, ModelError
 from symssm.inference.climb import Peak
 from symssm.inference.findings import findings
 from symssm.inference.likelihood import Likelihood
-from symssm.results import intervals, summary
+from symssm.results import intervals, saving, sensitivity, states, summary
 from symssm.results.derived import Quantity, derived_table
+from symssm.results.diagnostics import Diagnostics, diagnose
 from symssm.results.text import Text
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from symssm.linear.spectra import Signal
     from symssm.model import Model
 
 
@@ -96,7 +101,7 @@ class Fit:
     @property
     def estimated(self) -> int:
         """The number of parameters that AIC and BIC count."""
-        return len(self.model.parameters) - len(self.fixed)
+        return 0 if self.applied else len(self.model.parameters) - len(self.fixed)
 
     @property
     def aic(self) -> float:
@@ -128,6 +133,77 @@ class Fit:
     def profile(self, name: str, values: Any = None, points: int = 31) -> pd.DataFrame:
         """For each value of a parameter or derived quantity: the best log-likelihood, and where it is."""
         return intervals.profile_table(self, name, values, points)
+
+    def sandwich(self) -> pd.DataFrame:
+        """A covariance like `cov` that also holds for noise with heavy tails or an uneven variance."""
+        return self._labelled(self._sandwich)
+
+    def filter(self, times: Any = None, *, inputs: Any = None, series: Any = None) -> states.States:
+        """The states given the data up to each time: at the data's rows, or at any other times."""
+        return states.estimated(self, times, inputs, series, smooth=False)
+
+    def smooth(self, times: Any = None, *, inputs: Any = None, series: Any = None) -> states.States:
+        """The states given all of the data. `inputs` are needed for times after the last row."""
+        return states.estimated(self, times, inputs, series, smooth=True)
+
+    def forecast(
+        self,
+        steps: int | None = None,
+        times: Any = None,
+        inputs: Any = None,
+        *,
+        dt: Any = None,
+        series: Any = None,
+    ) -> states.States:
+        """The states for some steps after the last row, or at later times. `.outputs` has the measurements."""
+        return states.forecast(self, steps, times, inputs, dt, series)
+
+    def residuals(self) -> pd.DataFrame:
+        """Standardised errors of prediction: NaN for a blank, and no row for what is only conditioned on."""
+        return states.residuals(self)
+
+    def diagnostics(self, level: float = 0.95, lags: int | None = None) -> Diagnostics:
+        """Tests of the residuals' whiteness, normality and variance, worded as findings."""
+        return diagnose(self, level, lags)
+
+    def spectrum(self, output: str | None = None, accumulates: bool | None = None) -> pd.DataFrame:
+        """A linear model's one-sided spectral density beside that of the data, by frequency."""
+        return self.signal(output, accumulates).spectrum()
+
+    def allan(self, output: str | None = None, accumulates: bool | None = None) -> pd.DataFrame:
+        """A linear model's Allan deviation beside that of the data, by averaging time."""
+        return self.signal(output, accumulates).allan()
+
+    def signal(self, output: str | None, accumulates: bool | None) -> Signal:
+        from symssm.linear.spectra import Signal
+        from symssm.linear.states import plan_of
+
+        if self.model.spec.family != "linear":
+            raise ModelError("Spectra and Allan deviations are for linear models. Try plot('scaling').")
+        return Signal(plan_of(self.likelihood), self.theta, states.output_number(self, output), accumulates)
+
+    def plot(self, kind: str = "overview", *, figure: Figure | None = None, **options: Any) -> Figure:
+        """A picture: "overview", "states", "residuals", "spectrum", "allan", "scaling" or "profile".
+
+        `series=` and `output=` choose what is shown, and `names=` the profiles.
+        """
+        from symssm.plots.figures import draw
+
+        return draw(self, kind, figure, **options)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the summary, the diagnostics and the pictures as one self-contained page."""
+        from symssm.results.report import write_report
+
+        write_report(self, path)
+
+    def apply(self, data: Any, **data_options: Any) -> Fit:
+        """These estimates with other data, to filter, forecast or test them. Nothing is fitted again."""
+        return saving.apply(self, data, data_options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and the results as JSON, without the data. `symssm.load_fit` reads it."""
+        saving.save(self, path)
 
     def processes(self) -> pd.DataFrame:
         """The fractional paper's Y, Z and Q at the estimate, with a column under each for every noise."""
@@ -163,6 +239,10 @@ class Fit:
         return summary.setting(self.likelihood)
 
     @cached_property
+    def fingerprint(self) -> str:
+        return saving.fingerprint(self.likelihood.data)
+
+    @cached_property
     def ranges(self) -> dict[str, intervals.Ends]:
         return intervals.ranges(self)
 
@@ -174,6 +254,10 @@ class Fit:
     def quantities(self) -> dict[str, Quantity]:
         names = cache.module(self.model.spec).DERIVED
         return {name: Quantity(self.likelihood, self.theta, name) for name in names}
+
+    @cached_property
+    def _sandwich(self) -> Floats:
+        return sensitivity.sandwich(self)
 
     def _labelled(self, covariance: Floats) -> pd.DataFrame:
         matrix = np.where(self.on_bound | self.on_bound[:, None], np.nan, covariance)

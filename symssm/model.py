@@ -28,6 +28,8 @@ from symssm.spec.values import bounded_values, parameter_values
 
 if TYPE_CHECKING:
     from symssm.checks.report import Report
+    from symssm.linear.bucy import KalmanBucyFilter
+    from symssm.linear.matrices import Discrete
 
 Values = Mapping[str, float]
 METHOD_OPTIONS = ("m0", "drop")
@@ -203,6 +205,18 @@ class LinearModel(Model):
         from symssm.linear.limits import Contrasts
 
         return Contrasts(self.spec, self._theta(truth, "truth"))(self._theta(theta, "theta"))
+
+    def discretize(self, params: Values, dt: float) -> Discrete:
+        """The exact discrete-time matrices for a step, for a filter of your own."""
+        from symssm.linear.matrices import discretize
+
+        return discretize(self.spec, self._theta(params, "params"), design.grid(1, dt)[1])
+
+    def kalman_bucy(self, params: Values) -> KalmanBucyFilter:
+        """The continuous-time filter: `gamma`, `gain`, `alpha`, `riccati(times)` and `filter(data)`."""
+        from symssm.linear.bucy import KalmanBucyFilter
+
+        return KalmanBucyFilter(self.spec, self._theta(params, "params"))
 
 
 class FractionalModel(Model):

@@ -27,7 +27,10 @@ from symssm.cli.failures import with_flags
 @click.option("--each", is_flag=True, help="With --series: one fit for each series, as a table.")
 @options.workers
 @options.as_json
-@options.output("--out", "-o", help="With --each: write the table here.")
+@options.output("--out", "-o", help="Save the fit as JSON. With --each, write the table.")
+@options.output("--states", help="Write the smoothed states and their sd as a table.")
+@options.output("--plot", help="Draw the states and the residuals: .png, .svg or .pdf.")
+@options.output("--report", help="Write the summary, diagnostics and pictures as one HTML page.")
 def fit(
     model_file: str,
     data_file: str,
@@ -36,19 +39,28 @@ def fit(
     scheduler: str | None,
     as_json: bool,
     out: Path | None,
+    states: Path | None,
+    plot: Path | None,
+    report: Path | None,
     **settings: Any,
 ) -> None:
     """Estimate a model's parameters from a data file, or from standard input if DATA is -."""
-    options.require_distinct(model_file, data_file, out)
-    if not each and (workers or scheduler or out):
-        raise click.UsageError("--workers, --scheduler and --out go with --each.")
+    options.require_distinct(model_file, data_file, out, states, plot, report)
+    if not each and (workers or scheduler):
+        raise click.UsageError("--workers and --scheduler go with --each.")
+    if each and (states or plot or report):
+        raise click.UsageError("--states, --plot and --report describe one fit, and do not go with --each.")
+    if plot:
+        _require_picture(plot)
     model, settings = symssm.load(model_file), options.given(settings)
     data = sys.stdin.buffer if data_file == "-" else data_file
     if each:
         with options.executor(workers, scheduler) as executor:
             converged = _show_each(model.fit_each(data, executor=executor, **settings), as_json, out)
     else:
-        converged = _show(model.fit(data, **settings), as_json)
+        result = model.fit(data, **settings)
+        converged = _show(result, as_json)
+        _write(result, out, states, plot, report)
     sys.exit(0 if converged else 1)
 
 
@@ -58,6 +70,32 @@ def _show(result: Any, as_json: bool) -> bool:
     else:
         click.echo(with_flags(str(result.summary())))
     return result.converged
+
+
+def _require_picture(path: Path) -> None:
+    """Checked before the work, so that none is lost."""
+    from symssm.plots import figures
+
+    if not figures.available():
+        raise click.UsageError(figures.MISSING)
+    figures.require_format(path)
+
+
+def _write(
+    result: Any, out: Path | None, states: Path | None, plot: Path | None, report: Path | None
+) -> None:
+    if out:
+        result.save(out)
+    if states:
+        from symssm.data.writing import write_table
+
+        write_table(result.smooth().to_frame(), states)
+    if plot:
+        from symssm.plots.figures import write_plot
+
+        write_plot(result, plot)
+    if report:
+        result.report(report)
 
 
 def _show_each(table: Any, as_json: bool, out: Path | None) -> bool:

@@ -117,7 +117,7 @@ class QuasiLikelihood(Likelihood):
                 "method='quasi' needs evenly spaced rows with no gaps. Use the default, method='exact'."
             )
         self.step, self.nobs = data.step, (len(data.values) - len(data.edges) + 1) * data.values.shape[1]
-        self.m0 = _first_mean(m0, int(self.system.hidden.sum()))
+        self.m0 = first_mean(m0, int(self.system.hidden.sum()))
         self.room = int(np.diff(data.edges).max()) - 1
         automatic = isinstance(drop, str) and drop == "auto"
         if not automatic and not (
@@ -216,7 +216,7 @@ class QuasiLikelihood(Likelihood):
             self._drop(min(math.ceil(FORGOTTEN / rate), self.room // 2))
 
 
-def _first_mean(m0: Any, size: int) -> Floats:
+def first_mean(m0: Any, size: int) -> Floats:
     try:
         mean = np.broadcast_to(np.asarray(m0, dtype=float).ravel(), size)
     except (TypeError, ValueError):

@@ -84,7 +84,7 @@ def irregular(fit: Fit) -> tuple[str, ...]:
 
 def by_profile(fit: Fit, name: str, level: float, thorough: bool = False) -> Ends:
     estimate = fit.estimates[name]
-    if not _varies(fit, name):
+    if not varies(fit, name):
         return estimate, estimate
     profile = _profile(fit, name)
     loose = relative_errors(profile.likelihood, fit.peak).max() > 0.25
@@ -99,7 +99,7 @@ def by_profile(fit: Fit, name: str, level: float, thorough: bool = False) -> End
 
 def profile_table(fit: Fit, name: str, values: Any, points: int) -> pd.DataFrame:
     (name,) = chosen(fit, [name])
-    if not _varies(fit, name):
+    if not varies(fit, name):
         raise ModelError(f"{name} is fixed in this fit, so it has no profile.")
     profile = _profile(fit, name)
     grid = _grid(profile, points) if values is None else _within(values, profile.limits, name)
@@ -123,7 +123,7 @@ def _by_error(fit: Fit, name: str, level: float, error: float) -> Ends:
     return low, high
 
 
-def _varies(fit: Fit, name: str) -> bool:
+def varies(fit: Fit, name: str) -> bool:
     return name not in fit.fixed if name in fit.model.parameters else bool(fit.quantities[name].uses.any())
 
 

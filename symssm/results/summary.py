@@ -17,6 +17,7 @@ from symssm.spec.text import equations
 if TYPE_CHECKING:
     from symssm.fit import Fit
 
+APPLIED = "The estimates come from other data. The log-likelihood is that of these data."
 STARTS = {
     "stationary": "{} from the stationary law",
     "diffuse": "{} diffuse (conditioned on the first observations)",
@@ -33,7 +34,7 @@ def summary(fit: Fit, level: float, method: str) -> Text:
         Lines([f"{title}, {fit.method} fit, {state}"]),
         Code(equations(fit.model.spec)),
         _estimates(fit, level, method),
-        Lines([scores, sizes, *fit.setting]),
+        Lines([scores, sizes, *fit.setting, *[APPLIED] * fit.applied]),
         Lines([f"Warning: {warning}" for warning in fit.warnings]),
     )
 

@@ -1,0 +1,117 @@
+"""An output's spectrum and Allan deviation, from the data and from the model, as it is sampled."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Floats, frozen
+from symssm.errors import DataError
+from symssm.linear import marks
+from symssm.linear.matrices import step_law
+from symssm.linear.plan import Plan
+from symssm.linear.rows import Rows
+from symssm.linear.tape import record
+from symssm.linear.transitions import repeated
+
+SHORTEST = 64
+
+
+class Signal:
+    """The longest unbroken run of an output, less its response to inputs.
+
+    An output that accumulates, as an angle or a clock's phase does, is taken as its rate.
+    """
+
+    def __init__(self, plan: Plan, theta: Floats, output: int, accumulates: bool | None) -> None:
+        system, data, self.step = plan.system, plan.data, plan.usual
+        found, size = system.coefficients(theta, 0), system.size
+        self.weights, self.error = found.design[output, :size, 0, 0], found.errors[output, output, 0, 0]
+        change, self.noise = step_law(system, theta, self.step)
+        self.change = change[:, :size]
+        walks = (found.drift[:size, :size, 0, 0].diagonal() == 0) & (system.kinds == "diffuse")
+        integrated = system.integrates[output] >= 0
+        self.accumulates = bool(
+            integrated or (self.weights[walks].any() if accumulates is None else accumulates)
+        )
+        if not system.module.STEADY:
+            self.error = system.module.error_values(theta, frozen(data.inputs), found.errors)[
+                :, output, output
+            ].mean()
+        values = data.values[:, output]
+        response = _response(plan, theta, output) if system.module.CHANNELS else np.zeros(len(values))
+        if data.increments[output] and integrated:
+            values = (values - np.diff(response, prepend=np.nan)) / self.step
+        else:
+            values = (
+                np.diff(values - response, prepend=np.nan) / self.step
+                if self.accumulates
+                else values - response
+            )
+        breaks = np.r_[-1, np.flatnonzero(np.isnan(values) | (data.steps != self.step)), len(values)]
+        longest = np.diff(breaks).argmax()
+        self.values = values[breaks[longest] + 1 : breaks[longest + 1]]
+        if len(self.values) < SHORTEST:
+            raise DataError(
+                f"A spectrum or an Allan deviation needs {SHORTEST} evenly spaced rows with no gap."
+            )
+        self.values = self.values - self.values.mean()
+
+    def spectrum(self) -> pd.DataFrame:
+        """One-sided densities, averaged over bands of equal width in the logarithm of the frequency."""
+        count = len(self.values)
+        taper = (
+            np.sin(
+                np.pi / 2 * np.minimum(np.minimum(np.arange(count), np.arange(count)[::-1]) * 10 / count, 1)
+            )
+            ** 2
+        )
+        power = 2 * self.step * abs(np.fft.rfft(taper * self.values)) ** 2 / (taper @ taper)
+        cuts = np.unique(np.geomspace(1, len(power), 20 + 3 * int(np.log2(count))).round().astype(int))
+        frequencies = (cuts[:-1] + cuts[1:] - 1) / (2 * count * self.step)
+        empirical = np.add.reduceat(power, cuts[:-1]) / np.diff(cuts)
+        columns = {"data": empirical, "model": self._density(frequencies), "count": np.diff(cuts)}
+        return pd.DataFrame(columns, pd.Index(frequencies, name="frequency"))
+
+    def allan(self) -> pd.DataFrame:
+        """The overlapping Allan deviation, for averaging times up to a quarter of the run."""
+        sums, most = np.r_[0, self.values.cumsum()], len(self.values) // 4
+        spans = np.unique(np.geomspace(1, most, 2 * int(np.log2(most)) + 1).round().astype(int))
+        bends = (sums[2 * m :] - 2 * sums[m:-m] + sums[: -2 * m] for m in spans)
+        empirical = np.sqrt([bend @ bend / (2 * len(bend)) for bend in bends]) / spans
+        columns = {"data": empirical, "model": self._allan(spans), "count": len(self.values) // spans - 1}
+        return pd.DataFrame(columns, pd.Index(spans * self.step, name="tau"))
+
+    def _density(self, frequencies: Floats) -> Floats:
+        turns = np.expm1(2j * np.pi * frequencies * self.step)
+        shifted = turns[:, None, None] * np.eye(len(self.change)) - self.change.T
+        gains = np.linalg.solve(shifted, self.weights[:, None])[..., 0]
+        levels = 2 * self.step * (np.einsum("fi,ij,fj->f", gains, self.noise, gains.conj()).real + self.error)
+        return levels * abs(turns / self.step) ** 2 if self.accumulates else levels
+
+    def _allan(self, spans: Any) -> Floats:
+        """From the variance of the second difference of the signal's integral, in the middle of the run."""
+        change, noise, weights, error = self.change, self.noise, self.weights, 6 * self.error
+        if not self.accumulates:  # a further state sums the measurements
+            size, mixing = len(change), np.vstack([np.eye(len(change)), self.step * weights])
+            change = np.pad(mixing @ (change + np.eye(size)) - np.eye(size + 1, size), ((0, 0), (0, 1)))
+            noise, weights, error = mixing @ noise @ mixing.T, np.eye(size + 1)[-1], 0.0
+            noise[-1, -1] += self.step**2 * self.error
+        jets = [np.ascontiguousarray(matrix)[..., None, None] for matrix in (change, noise)]
+        middle, variances = repeated(*jets, len(self.values) // 2)[1][..., 0, 0], []
+        for span in spans.tolist():
+            leap, spread = (matrix[..., 0, 0] for matrix in repeated(*jets, span))
+            first, second = weights @ leap @ leap, weights @ leap - weights
+            variances.append(
+                first @ middle @ first + second @ spread @ second + weights @ spread @ weights + error
+            )
+        return np.sqrt(np.array(variances) / 2) / (spans * self.step)
+
+
+def _response(plan: Plan, theta: Floats, output: int) -> Floats:
+    """The output's mean on each row, given no data."""
+    rows = Rows.of(plan, theta)
+    rows.stretch.marks[:] = marks.SKIP
+    tape = record(plan, rows, theta)[1]
+    known = np.column_stack([tape.means, np.ones(len(tape.means)), tape.channels])
+    return known @ plan.system.coefficients(theta, 0).design[output, :, 0, 0]

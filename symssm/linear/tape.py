@@ -1,0 +1,46 @@
+"""What the filter leaves behind on each row, for residuals and for the smoother."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.errors import ModelError
+from symssm.linear import marks
+from symssm.linear.plan import Plan
+from symssm.linear.rows import Rows
+
+
+class Tape(NamedTuple):
+    """The joint law has the states and then the outputs, last to first, as in the generated filter."""
+
+    channels: Floats  # given to the filter, since between rows they are not functions of any inputs
+    means: Floats  # of the states, given this row and those before it
+    covs: Floats
+    moves: Floats  # the transition from the row before
+    seen: Floats  # by row and output: its covariances in the joint law, its error, and a pin's pivot
+    flats: Floats  # by diffuse row: the diffuse directions before each output's pin, and after the last
+
+
+def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
+    system, module = plan.system, plan.system.module
+    rows, flat = rows.opened(plan)
+    stretch, found = rows.stretch, system.coefficients(theta, 0)
+    table = system.table(found, plan.usual, max(plan.longest, float(stretch.steps.max())))
+    start = table and system.start(found, table)
+    if table is None or start is None:
+        raise ModelError("The model has no stationary law to start from at these parameters.")
+    count, size = len(stretch.steps), system.size
+    tape = Tape(
+        rows.channels,
+        np.empty((count, size)),
+        np.empty((count, size, size)),
+        np.empty((count, size, size)),
+        np.empty((count, module.OUTPUTS, module.JOINT + 2)),
+        np.zeros((np.count_nonzero(stretch.phases & marks.DIFFUSE), module.OUTPUTS + 1, module.JOINT, size)),
+    )
+    measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, 1, 1))
+    sums = np.zeros((1, 1, 1, 1)), np.zeros((1, 1, module.P + 1, module.P + 1)), tuple(tape)
+    state = np.zeros((size, size + 1, 1, 1))
+    module.record(theta, tuple(stretch), *table, measure, (*start, flat), state, sums)
+    return rows, tape

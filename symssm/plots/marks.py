@@ -1,0 +1,69 @@
+"""Lines, dots and bands in one style, thinned so that a million points draw at once."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Floats
+
+DATA, MODEL, BAND, WARNING = "#444c55", "#1f6fb2", "#9cc3e6", "#d1495b"
+COLUMNS = 1200  # more than the pixels across a panel
+
+
+def dress(axes: Any, title: str, x: str = "", y: str = "") -> None:
+    axes.set_title(title, loc="left", fontsize=10, parse_math=False)
+    axes.set_xlabel(x, fontsize=9, parse_math=False)
+    axes.set_ylabel(y, fontsize=9, parse_math=False)
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def key(axes: Any, **options: Any) -> None:
+    axes.legend(frameon=False, fontsize=8, **options)
+
+
+def time_axis(axes: Any, index: pd.Index) -> np.ndarray:
+    """Values to plot against, with the axis set up for them. Dates show in their own zone."""
+    times = index.get_level_values("t")
+    if isinstance(times, pd.DatetimeIndex):
+        from matplotlib import dates
+
+        locator = dates.AutoDateLocator(tz=times.tz)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=times.tz))
+        return (times if times.tz is None else times.tz_convert(None)).to_numpy()
+    return np.asarray(times.total_seconds() if isinstance(times, pd.TimedeltaIndex) else times)
+
+
+def dots(axes: Any, x: np.ndarray, y: Floats, label: str) -> None:
+    if len(x) <= 4 * COLUMNS:
+        axes.plot(
+            x,
+            y,
+            ".",
+            color=DATA,
+            markersize=4 if len(x) < 400 else 1.5,
+            label=label,
+            zorder=3 - (len(x) > 400),
+        )
+    else:
+        axes.fill_between(*_envelope(x, y, y), color=DATA, alpha=0.3, linewidth=0, label=label)
+
+
+def line(axes: Any, x: np.ndarray, y: Floats, label: str, color: str = MODEL) -> None:
+    if len(x) > 4 * COLUMNS:
+        x, low, high = _envelope(x, y, y)
+        x, y = np.repeat(x, 2), np.column_stack([low, high]).ravel()
+    axes.plot(x, y, color=color, linewidth=1.2 if len(x) < COLUMNS else 0.7, label=label, zorder=2.5)
+
+
+def band(axes: Any, x: np.ndarray, low: Floats, high: Floats, label: str) -> None:
+    shown = _envelope(x, low, high) if len(x) > 4 * COLUMNS else (x, low, high)
+    axes.fill_between(*shown, color=BAND, alpha=0.6, linewidth=0, label=label)
+
+
+def _envelope(x: np.ndarray, low: Floats, high: Floats) -> tuple[np.ndarray, Floats, Floats]:
+    """The extremes within each column, which keeps every outlier in sight."""
+    cuts = np.linspace(0, len(x), COLUMNS, endpoint=False).astype(int)
+    return x[cuts], np.fmin.reduceat(low, cuts), np.fmax.reduceat(high, cuts)

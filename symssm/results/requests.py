@@ -1,0 +1,161 @@
+"""The times, series and future inputs that a user asks about, checked."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Floats, Integers
+from symssm.data.dataset import Dataset
+from symssm.design import MOST_VALUES, grid
+from symssm.errors import DataError, suggestion
+from symssm.times import Times
+
+
+class Request(NamedTuple):
+    times: Floats
+    series: Integers
+
+
+def at_times(data: Dataset, times: Any, series: Any) -> Request:
+    """The same times in each chosen series, or else its own rows."""
+    numbers, added = series_numbers(data, series), any(data.increments)
+    if times is None:
+        return _joined(numbers, [data.times[data.edges[k] + added : data.edges[k + 1]] for k in numbers])
+    return _joined(numbers, [_read(data, times, number) for number in numbers])
+
+
+def ahead(data: Dataset, steps: Any, times: Any, dt: Any, series: Any) -> Request:
+    if (steps is None) == (times is None) or (times is not None and dt is not None):
+        raise DataError("A forecast needs either steps=, with dt= if you wish, or times=.")
+    if times is None:
+        if (
+            isinstance(steps, bool)
+            or not isinstance(steps, int | float | np.number)
+            or not steps >= 1
+            or steps % 1
+        ):
+            raise DataError(f"steps must be a whole number, at least 1, not {steps!r}. Give times as times=.")
+        numbers = series_numbers(data, series)
+        if steps * len(numbers) > MOST_VALUES / 100:
+            raise DataError(f"steps = {steps:,} is too many. Use times= to look far ahead.")
+        usual = _usual_step(data) if dt is None else grid(1, dt)[1]
+        return _joined(numbers, [_following(data, k, int(steps), usual, dt is None) for k in numbers])
+    request = at_times(data, times, series)
+    last = data.times[data.edges[request.series + 1] - 1]
+    for i in np.flatnonzero(request.times < last - 1e-15 * abs(last))[:1]:
+        asked, end = data.index(np.array([request.times[i], last[i]]), request.series[[i, i]]).tolist()
+        raise DataError(
+            f"A forecast lies after the last row, at {end}, but {asked} does not. Use smooth(times=)."
+        )
+    return request
+
+
+def placed(
+    data: Dataset, request: Request, inputs: Any, needed: Mapping[str, bool]
+) -> tuple[Times, Integers]:
+    """The distinct times in order, with their inputs, and where each requested time is among them."""
+    order = np.lexsort(request)
+    fresh = np.r_[True, (np.diff(request.times[order]) != 0) | (np.diff(request.series[order]) != 0)]
+    firsts, places = order[fresh], np.empty(len(order), dtype=np.int64)
+    places[order] = fresh.cumsum() - 1
+    rows = np.full((len(firsts), len(needed)), np.nan)
+    wanted = Times.among(data, request.times[firsts], request.series[firsts], rows)
+    rows[wanted.rows >= 0] = data.inputs[wanted.rows[wanted.rows >= 0]]
+    if (later := wanted.beyond(data)).any():
+        rows[later] = _future_inputs(data, request, inputs, needed, later[places])[firsts[later]]
+    return wanted, places
+
+
+def _joined(numbers: Integers, times: list[Floats]) -> Request:
+    return Request(np.concatenate(times), np.repeat(numbers, [len(each) for each in times]))
+
+
+def series_numbers(data: Dataset, series: Any) -> Integers:
+    if series is None:
+        return np.arange(len(data.edges) - 1)
+    if data.labels is None:
+        raise DataError("series= chooses among series, but these data are a single one.")
+    known = {label: number for number, label in enumerate(data.labels)}
+    chosen = list(series) if pd.api.types.is_list_like(series, allow_sets=True) else [series]
+    for label in chosen or [None]:
+        if label not in known:
+            raise DataError(
+                f"There is no series {label!r}. {suggestion(str(label), map(str, data.labels[:50]))}"
+            )
+    return np.array([known[label] for label in chosen])
+
+
+def _read(data: Dataset, times: Any, series: int) -> Floats:
+    if data.clock is not None:
+        found = data.clock.times(times, series)
+    else:
+        given = pd.Index(np.ravel(times))
+        if len(given) and given.dtype.kind not in "fiu":
+            raise DataError("times must be numbers, like those of the data.")
+        found = given.to_numpy(dtype=float)
+    if not (len(found) and np.isfinite(found).all()):
+        raise DataError("times must hold one or more times, with none blank or infinite.")
+    return found
+
+
+def _usual_step(data: Dataset) -> float:
+    if data.step:
+        return data.step
+    if not (data.steps > 0).any():
+        raise DataError("The data have no step to continue. Give dt= or times=.")
+    return float(np.median(data.steps[data.steps > 0]))
+
+
+def _following(data: Dataset, series: int, steps: int, step: float, calendar: bool) -> Floats:
+    """Dates keep to their calendar if they have one, such as months, working days or local midnights."""
+    stamps = data.times[data.edges[series] + any(data.increments) : data.edges[series + 1]][-400:]
+    if calendar and data.clock is not None and len(stamps) > 2:
+        dates = data.clock.dates(stamps, series)
+        if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := dates.inferred_freq):
+            return data.clock.times(pd.date_range(dates[-1], periods=steps + 1, freq=rule)[1:], series)
+    return stamps[-1] + step * np.arange(1, steps + 1)
+
+
+def _future_inputs(
+    data: Dataset, request: Request, inputs: Any, needed: Mapping[str, bool], later: Any
+) -> Floats:
+    """A row for each requested time. An input that only sets an error bar may be left out."""
+    if isinstance(inputs, str | os.PathLike):
+        from symssm.data.inputs import read_inputs
+
+        inputs = read_inputs(inputs, [name for name in needed if needed[name] and name != "t"])
+    elif isinstance(inputs, pd.Series) and inputs.name in needed:
+        inputs = inputs.to_frame()
+    rows = np.full((len(later), len(needed)), np.nan)
+    for column, name in enumerate(needed):
+        given = name == "t" or (hasattr(inputs, "keys") and name in inputs)
+        if given:
+            rows[:, column] = request.times if name == "t" else _column(data, request, name, inputs[name])
+        for row in np.flatnonzero(later & ~np.isfinite(rows[:, column]))[: int(given or needed[name])]:
+            time = data.index(request.times[[row]], request.series[[row]]).tolist()[0]
+            remedy = "Fill it in." if given else f"Give inputs={{{name!r}: values}}."
+            raise DataError(
+                f"The input {name!r} has no value in row {row + 1} of the forecast, at {time}. {remedy}"
+            )
+    return rows
+
+
+def _column(data: Dataset, request: Request, name: str, given: Any) -> Floats:
+    """From a constant, a function of time, values labelled by date, or one for each time in order."""
+    count, series = len(request.times), len(np.unique(request.series))
+    if isinstance(given, pd.Series) and isinstance(given.index, pd.DatetimeIndex) and data.clock is not None:
+        dates = pd.DatetimeIndex(data.index(*request).get_level_values("t"))
+        if given.index.is_unique:
+            given = given.reindex(dates.tz_localize(None) if given.index.tz is None else dates)
+    try:
+        values = np.asarray(given(request.times) if callable(given) else given, dtype=float)
+    except (TypeError, ValueError):
+        raise DataError(f"The input {name!r} must hold numbers only.") from None
+    if values.shape not in ((), (count,), (count / series,)):
+        raise DataError(
+            f"The input {name!r} has {values.size} values, but there are {count // series} times."
+        )
+    return np.resize(values, count)

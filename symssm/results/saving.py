@@ -1,0 +1,155 @@
+"""A fit as a small JSON file, without its data, and data attached to a fit."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import hashlib
+import json
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import symssm
+from symssm.arrays import Floats
+from symssm.data.dataset import Dataset
+from symssm.errors import DataError
+from symssm.files import replacing
+from symssm.inference.climb import Peak
+from symssm.inference.likelihood import Estimate
+from symssm.results.derived import derived_table
+from symssm.spec.storage import from_json, to_json
+from symssm.spec.values import bounded_values
+
+if TYPE_CHECKING:
+    from symssm.fit import Fit
+
+FORMAT, VERSION = "symssm fit", 1
+LEVELS = (0.9, 0.95, 0.99)  # at which intervals that need the data are stored
+
+
+def fingerprint(data: Dataset) -> str:
+    """A hash of the observed values, whatever the outputs' names and order."""
+    columns = sorted(hashlib.sha256(column[column == column] + 0.0).digest() for column in data.values.T)
+    return hashlib.sha256(b"".join(columns)).hexdigest()[:32]
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    _settle(fit)
+    stored = {
+        "format": FORMAT,
+        "version": VERSION,
+        "symssm": symssm.__version__,
+        **{key: getattr(fit, key) for key in ("method", "loglik", "nobs", "converged", "fixed", "tuning")},
+        "params": dict(fit.params),
+        "covariance": fit.estimate.covariance,
+        "at_bound": fit.at_bound,
+        "derived": {name: row.tolist() for name, row in fit.derived.iterrows()},
+        **{
+            key: getattr(fit, key)
+            for key in ("ranges", "irregular", "warnings", "setting", "fingerprint", "applied")
+        },
+        "profiled": [[*key, *ends] for key, ends in fit.profiled.items()],
+        "peak": {key: getattr(fit.peak, key) for key in ("theta", "value", "score", "curvature")},
+        "name": fit.model.name,
+        "model": to_json(fit.model.spec),
+    }
+    lines = (
+        f"  {json.dumps(key)}: {json.dumps(_plain(value), allow_nan=False)}" for key, value in stored.items()
+    )
+    with replacing(path) as scratch:
+        scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def load_fit(path: str | os.PathLike[str], data: Any = None, **data_options: Any) -> Fit:
+    """A saved fit. With the data that were fitted, and their options, it can do all that it could before."""
+    try:
+        stored = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not a saved fit, or is damaged: {error}.") from None
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise DataError(f"{path} is not a saved fit. Make one with fit.save(path) or symssm fit --out.")
+    if stored.get("version") != VERSION:
+        raise DataError(
+            f"{path} has format version {stored.get('version')!r}, and this symssm reads version {VERSION}. "
+            "Upgrade symssm."
+        )
+    try:
+        fit = _restored(stored)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise DataError(f"{path} is damaged: {'it lacks ' * isinstance(error, KeyError)}{error}") from None
+    if data is None and not data_options:
+        return fit
+    attached = apply(fit, data, data_options)
+    if attached.applied and not fit.applied:
+        raise DataError(
+            "These are not the data that were fitted, or not with the same options. To use the estimates "
+            "on other data, call load_fit(path).apply(data)."
+        )
+    return attached
+
+
+def apply(fit: Fit, data: Any, options: dict[str, Any]) -> Fit:
+    likelihood = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning, **options)
+    likelihood.lower[:] = [fit.ranges[name][0] for name in fit.model.parameters]
+    _settle(fit)
+    other = copy.copy(fit)
+    other.attached, other.profiled = likelihood, dict(fit.profiled)
+    for stale in "setting", "quantities", "fingerprint", "_sandwich":
+        vars(other).pop(stale, None)
+    value = likelihood.loglik(fit.peak.theta)
+    if other.fingerprint != fit.fingerprint or not math.isclose(
+        value, fit.loglik, rel_tol=1e-9, abs_tol=1e-6
+    ):
+        other.applied, other.loglik, other.nobs = True, likelihood.loglik(fit.theta), int(likelihood.nobs)
+    return other
+
+
+def _settle(fit: Fit) -> None:
+    """Works out what depends on the fitted data, while they are at hand."""
+    for key in "derived", "ranges", "warnings":
+        getattr(fit, key)
+    with contextlib.suppress(DataError):
+        for level in LEVELS:
+            fit.conf_int(level, names=fit.irregular)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become the strings that `float` reads."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _restored(stored: dict[str, Any]) -> Fit:
+    fit: Fit = object.__new__(symssm.Fit)
+    fit.model = symssm.Model.from_spec(from_json(stored["model"]), str(stored["name"]))
+    names, size, peak = fit.model.parameters, len(fit.model.parameters), stored["peak"]
+    fit.method, fit.loglik, fit.nobs = str(stored["method"]), float(stored["loglik"]), int(stored["nobs"])
+    fit.fixed, fit.tuning = bounded_values(fit.model.spec, stored["fixed"], "fixed"), dict(stored["tuning"])
+    fit.attached, fit.applied, fit.fingerprint = None, bool(stored["applied"]), str(stored["fingerprint"])
+    fit.on_bound = np.array([name in stored["at_bound"] for name in names], dtype=bool)
+    moving = ~fit.on_bound & np.array([name not in fit.fixed for name in names], dtype=bool)
+    theta, score = _array(peak["theta"], size), _array(peak["score"], size)
+    curvature = _array(peak["curvature"], size, size)
+    fit.peak = Peak(theta, float(peak["value"]), score, curvature, moving, bool(stored["converged"]))
+    estimates = _array([stored["params"][name] for name in names], size)
+    fit.estimate = Estimate(estimates, _array(stored["covariance"], size, size))
+    fit.derived = derived_table({name: _array(row, 2) for name, row in stored["derived"].items()})
+    fit.ranges = {name: tuple(_array(stored["ranges"][name], 2).tolist()) for name in fit.estimates}
+    fit.irregular, fit.warnings, fit.setting = (
+        tuple(map(str, stored[key])) for key in ("irregular", "warnings", "setting")
+    )
+    fit.profiled = {(name, level): (float(low), float(high)) for name, level, low, high in stored["profiled"]}
+    return fit
+
+
+def _array(values: Any, *shape: int) -> Floats:
+    return np.array(values, dtype=float).reshape(shape)

@@ -1,0 +1,146 @@
+"""Filtered, smoothed and forecast states, and residuals, labelled with the user's own times and names."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.arrays import Floats
+from symssm.data.dataset import Dataset
+from symssm.errors import ModelError, suggestion
+from symssm.inference.crossings import quantile
+from symssm.results import requests
+from symssm.times import Laws
+
+if TYPE_CHECKING:
+    from symssm.fit import Fit
+
+
+class States:
+    """Normal laws, with a row for each time. What the data leave open has a mean of NaN and an sd of inf."""
+
+    def __init__(
+        self,
+        means: Floats,
+        covs: Floats,
+        index: pd.Index,
+        names: Sequence[str],
+        outputs: Callable[[], States] | None = None,
+    ) -> None:
+        rows, columns = np.nonzero(np.isnan(means)) if np.isnan(means.sum()) else ([], [])
+        covs[rows, columns], covs[rows, :, columns] = np.nan, np.nan
+        covs[rows, columns, columns] = np.inf
+        sd = np.sqrt(np.maximum(np.einsum("tii->ti", covs), 0))
+        self.mean = pd.DataFrame(means, index, list(names), copy=False)
+        self.sd = pd.DataFrame(sd, index, list(names), copy=False)
+        self.cov, self._outputs = covs, outputs
+
+    @cached_property
+    def outputs(self) -> States:
+        """The same for what is observed. Only a forecast includes the noise of measuring it."""
+        return self._outputs() if self._outputs else self
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        """A column for each state under "lower" and under "upper"."""
+        reach, centre = quantile(level) * self.sd, self.mean.fillna(0)
+        return pd.concat({"lower": centre - reach, "upper": centre + reach}, axis=1)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One table: the series and the time, then each state beside its sd."""
+        table = dict(self.mean.index.to_frame(index=False).items())
+        for key in [key for key in table if key in self.mean]:
+            table[f"{key}_"] = table.pop(key)
+        for name in self.mean:
+            label = f"{name}_sd"
+            while label in self.mean or label in table:
+                label += "_"
+            table |= {name: self.mean[name].to_numpy(), label: self.sd[name].to_numpy()}
+        return pd.DataFrame(table, copy=False)
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def __repr__(self) -> str:
+        return repr(self._beside())
+
+    def _repr_html_(self) -> str | None:
+        return self._beside()._repr_html_()
+
+    def _beside(self) -> pd.DataFrame:
+        return pd.concat({"mean": self.mean, "sd": self.sd}, axis=1)
+
+
+def family(fit: Fit) -> ModuleType:
+    return importlib.import_module(f"symssm.{fit.model.spec.family}.states")
+
+
+def estimated(fit: Fit, times: Any, inputs: Any, series: Any, smooth: bool) -> States:
+    data = fit.likelihood.data
+    if times is None and series is None:
+        rows = own_rows(data)
+        found = family(fit).laws(fit.likelihood, fit.theta, None, smooth)
+        return _labelled(fit, _taken(found, rows), data.index()[rows], noisy=False)
+    return _requested(fit, requests.at_times(data, times, series), inputs, smooth, noisy=False)
+
+
+def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any) -> States:
+    request = requests.ahead(fit.likelihood.data, steps, times, dt, series)
+    return _requested(fit, request, inputs, smooth=False, noisy=True)
+
+
+def residuals(fit: Fit) -> pd.DataFrame:
+    data, errors = fit.likelihood.data, family(fit).innovations(fit.likelihood, fit.theta)
+    rows = ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)
+    rows[data.edges[:-1]] &= not any(data.increments)
+    return pd.DataFrame(errors[rows], data.index()[rows], list(fit.model.outputs), copy=False)
+
+
+def output_number(fit: Fit, output: str | None) -> int:
+    """The first output by default."""
+    if output is not None and output not in fit.model.outputs:
+        raise ModelError(f"{output!r} is not observed. {suggestion(str(output), fit.model.outputs)}")
+    return 0 if output is None else fit.model.outputs.index(output)
+
+
+def own_rows(data: Dataset) -> Any:
+    """The user's rows, without those added before each series of increments."""
+    if not any(data.increments):
+        return slice(None)
+    return slice(1, None) if len(data.edges) == 2 else np.delete(np.arange(len(data.values)), data.edges[:-1])
+
+
+def _requested(fit: Fit, request: requests.Request, inputs: Any, smooth: bool, noisy: bool) -> States:
+    likelihood, own = fit.likelihood, family(fit)
+    needed = dict(zip(likelihood.spec.inputs, own.needed_inputs(likelihood, fit.theta), strict=True))
+    wanted, order = requests.placed(likelihood.data, request, inputs, needed)
+    found = _taken(own.laws(likelihood, fit.theta, wanted, smooth), order)
+    return _labelled(fit, found, likelihood.data.index(*request), noisy)
+
+
+def _taken(laws: Laws, rows: Any) -> Laws:
+    constant, channels, weights = laws.offsets
+    errors = laws.errors[rows] if len(laws.errors) > 1 else laws.errors
+    return Laws(laws.means[rows], laws.covs[rows], laws.design, (constant, channels[rows], weights), errors)
+
+
+def _labelled(fit: Fit, laws: Laws, index: pd.Index, noisy: bool) -> States:
+    outputs = partial(_outputs, laws, index, fit.model.outputs, noisy)
+    return States(laws.means, laws.covs, index, fit.model.states, outputs)
+
+
+def _outputs(laws: Laws, index: pd.Index, names: Sequence[str], noisy: bool) -> States:
+    """Each output draws on its own states alone, since the others may be undetermined."""
+    constant, channels, weights = laws.offsets
+    means, covs = constant + channels @ weights.T, np.zeros((len(index), len(names), len(names)))
+    entries = [(output, state, laws.design[output, state]) for output, state in np.argwhere(laws.design)]
+    for i, k, weight in entries:
+        means[:, i] += weight * laws.means[:, k]
+        for j, m, other in entries:
+            covs[:, i, j] += weight * other * laws.covs[:, k, m]
+    return States(means, covs + laws.errors if noisy else covs, index, names)
