@@ -176,8 +176,8 @@ def test_a_stopped_command_goes_on_where_it_stopped(study, tmp_path, stop):
         try:
             wait_for_lines(path, 10)
         finally:
-            os.killpg(process.pid, getattr(signal, stop))
-        errors = process.communicate(timeout=60)[1]
+            (os.killpg if stop == "SIGINT" else os.kill)(process.pid, getattr(signal, stop))
+        errors = process.communicate(timeout=60)[1]  # ends only once the workers have gone too
     if stop == "SIGINT":
         assert process.returncode == 130 and "run the study again" in errors and "Traceback" not in errors
     resumed = small_study(200, checkpoint=path)

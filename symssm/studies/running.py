@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -96,7 +97,7 @@ class _Work:
         import loky
 
         pool = loky.get_reusable_executor(
-            processes, timeout=IDLE_SECONDS, initializer=_ignore_interrupts, env=ONE_THREAD
+            processes, timeout=IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),), env=ONE_THREAD
         )
         try:
             self.on(pool, lambda: processes)
@@ -136,6 +137,14 @@ def _cores() -> int:
     return loky.cpu_count()
 
 
-def _ignore_interrupts() -> None:
-    """Ctrl-C reaches the workers too, but it is for their parent to stop them."""
+def _serve(parent: int) -> None:
+    """Ctrl-C reaches a worker too, but the parent stops it. If the parent is killed, it follows."""
+
+    def watch() -> None:
+        while os.getppid() == first:
+            time.sleep(1)
+        os._exit(1)
+
+    first = parent if os.name == "posix" else os.getppid()  # Windows may put a launcher in between
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

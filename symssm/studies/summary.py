@@ -141,6 +141,8 @@ def _statistics(
 def _mean(values: Floats) -> tuple[float, float]:
     """A mean and its standard error."""
     count = len(values)
+    if count > 1 and values.min() == values.max():  # a fixed parameter shows no rounding error
+        return values[0], 0.0
     return values.mean() if count else math.nan, values.std(ddof=1) / math.sqrt(
         count
     ) if count > 1 else math.nan
