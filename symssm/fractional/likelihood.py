@@ -27,7 +27,7 @@ from symssm.inference.climb import Peak
 from symssm.inference.likelihood import INVALID, Estimate, Evaluation, Likelihood
 from symssm.spec.description import Spec
 
-_EXCERPT, _EXCERPTS = 512, 16  # the length and number of the runs on which to search
+_EXCERPT, _EXCERPTS = 512, 16  # the length and least number of the runs on which to search
 
 
 class FractionalLikelihood(Likelihood):
@@ -66,7 +66,7 @@ class FractionalLikelihood(Likelihood):
 
     def pilots(self) -> Iterator[Likelihood]:
         if len(self.steps) > _EXCERPT * (2 * _EXCERPTS if all(self.brownian) else 4):
-            yield self.on(self.steps.excerpts(_EXCERPT, _EXCERPTS))
+            yield self.on(self.steps.excerpts(_EXCERPT, max(_EXCERPTS, len(self.steps) // (16 * _EXCERPT))))
 
     def cautions(self, theta: Floats) -> list[str]:
         from symssm.fractional.cautions import cautions

@@ -1,5 +1,6 @@
 """Exact fractional Gaussian noise, by embedding its covariance in a circulant."""
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -46,10 +47,11 @@ def stationary_noise(
     return noise
 
 
+@functools.lru_cache(maxsize=2)
 def embedding(half: int, hurst: float, decay: float = 0.0) -> Floats:
     """The eigenvalues of the circulant of size 2 * half. They are positive, but for rounding."""
     column = autocovariance(half + 1, hurst, decay)
-    eigenvalues = fft.rfft(np.r_[column, column[-2:0:-1]]).real
+    eigenvalues = fft.rfft(np.r_[column, column[-2:0:-1]]).real.copy()
     if eigenvalues.min() < 0:
         raise ModelError(f"A Hurst index of {hurst!r} is too near 0 or 1 for {half:,} exact steps.")
     return eigenvalues

@@ -1,7 +1,7 @@
 """Paths of a fractional model, by Strang splitting on a finer grid.
 
-The drift acts only at points where the noise is exact, so the order is H + 1/2, at most 1, however
-rough the noise. The noise is shaped for the drift's mean rate of decay, so a linear drift is exact.
+The drift acts only at points where the noise is exact, so the order is H + 1/2 however rough the
+noise. The noise is shaped for the drift's typical rate of decay, so a linear drift is exact.
 """
 
 import math

@@ -1,0 +1,212 @@
+"""Fits of fractional models: their accuracy, their cautions, and what follows from them."""
+
+import runpy
+from pathlib import Path
+
+import dense_fractional as dense
+import numpy as np
+import pytest
+from fractional_models import CIR, CKLS, CURVED, CURVED_TRUTH, FOU, NO_DRIFT, WELLS, model, standardised
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import linalg, optimize, stats
+
+import symssm
+
+STUDIES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "fractional_coverage.py"))
+FOU_TRUTH = {"a": 1.5, "mu": 3, "eps": 0.7, "H": 0.2}
+
+
+@pytest.mark.parametrize(("length", "time", "offset"), [(1e-8, 3e7, 0), (1e8, 1e-3, 0), (1, 1, 1e7)])
+def test_a_fit_does_not_depend_on_units(length, time, offset):
+    x = FOU.simulate(FOU_TRUTH, 3000, 0.05, seed=0).X.to_numpy()
+    plain, other = FOU.fit(x, dt=0.05).params, FOU.fit(length * x + offset, dt=0.05 * time)
+    a, mu, eps, hurst = other.params[["a", "mu", "eps", "H"]]
+    assert other.converged
+    assert_allclose(
+        [a * time, (mu - offset) / length, eps * time**hurst / length, hurst], plain[list(FOU_TRUTH)], 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("equation", "truth", "x0", "dt"),
+    [
+        ("dX = r*X*(1 - X/K)*dt + s*X*dB", {"r": 2e-3, "K": 4e6, "s": 2e-3, "H": 0.7}, 1e5, 10),
+        (
+            "dX = (A*sin(w*t) - X/tau)*dt + s*dB",
+            {"A": 3e-3, "w": 250, "tau": 0.01, "s": 3e-5, "H": 0.3},
+            0,
+            2e-4,
+        ),
+    ],
+)
+def test_no_start_values_are_needed(equation, truth, x0, dt):
+    each = model(equation)
+    data = each.simulate(truth, 1500, dt, x0=x0, seed=0)
+    fit = each.fit(data)
+    assert fit.converged
+    assert fit.loglik >= each.fit(data, start=truth, restarts=False).loglik - 1e-5
+
+
+def test_cir_at_uneven_times_agrees_with_its_exact_likelihood():
+    rng = np.random.default_rng(0)
+    steps, x = rng.uniform(0.02, 0.15, 1500), [0.05]
+
+    def law(theta, before, h):
+        scale = theta[2] ** 2 * -np.expm1(-theta[0] * h) / (4 * theta[0])
+        return 4 * theta[0] * theta[1] / theta[2] ** 2, before * np.exp(-theta[0] * h) / scale, scale
+
+    def minus_loglik(logs):
+        degrees, shift, scale = law(np.exp(logs), np.array(x[:-1]), steps)
+        return -stats.ncx2.logpdf(x[1:], degrees, shift, scale=scale).sum()
+
+    for h in steps:
+        degrees, shift, scale = law([0.8, 0.05, 0.12], x[-1], h)
+        x.append(scale * rng.noncentral_chisquare(degrees, shift))
+    fit = CIR.fit(np.array(x), time=np.r_[0, np.cumsum(steps)])
+    exact = optimize.minimize(minus_loglik, np.log([0.8, 0.05, 0.12]))
+    assert np.all(abs(fit.params - np.exp(exact.x)) < 0.1 * fit.stderr)
+    assert fit.loglik == pytest.approx(-exact.fun, abs=0.5)
+
+
+def test_the_power_in_sigma_is_estimated():
+    truth = {"k": 1, "m": 0.05, "s": 0.5, "g": 0.9}
+    fit = CKLS.fit(CKLS.simulate(truth, 3000, 0.02, x0=0.05, seed=0))
+    assert abs(standardised(fit, truth)).max() < 3
+    assert fit.stderr["g"] < 0.05
+
+
+@pytest.mark.parametrize("hurst", [0.1, 0.5, 0.9])
+def test_the_hurst_index_is_unbiased_and_covered(hurst):
+    fits = [NO_DRIFT.fit(x, dt=1, values="increment") for x in symssm.fgn(2048, hurst, paths=100, seed=0)]
+    misses, errors = np.array([(fit.params["H"] - hurst, fit.stderr["H"]) for fit in fits]).T
+    assert abs(misses.mean()) < 0.005
+    assert np.mean(abs(misses) < 1.96 * errors) >= 0.89
+
+
+@pytest.mark.parametrize("hurst", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize("each", [NO_DRIFT, FOU])
+def test_increments_passed_as_levels_are_named(each, hurst):
+    noise = symssm.fgn(2048, hurst, seed=0)
+    assert any("values='increment'" in text for text in each.fit(noise, dt=1).warnings)
+    assert not any("increment" in text for text in each.fit(noise.cumsum(), dt=1).warnings)
+
+
+def test_levels_passed_as_increments_are_named():
+    fit = NO_DRIFT.fit(symssm.fgn(500, 0.5, seed=0).cumsum(), dt=1, values="increment")
+    assert any("data are levels" in text for text in fit.warnings)
+
+
+def test_the_default_is_unbiased_where_the_trapezoid_is_not():
+    """Very rough noise at a coarse step, on paths from a scheme that symssm does not use."""
+    errors = {"trapezoid": [], "linearised": []}
+    for seed in range(40):
+        kicks = 0.5 * symssm.fgn(32_000, 0.1, 0.1 / 32, seed=seed)
+        x = np.sinh(STUDIES["heun"](STUDIES["one_state"], np.arcsinh(3), 0.1 / 32, kicks)[::32])
+        for method, found in errors.items():
+            likelihood = CURVED.likelihood(x, method, {"H": 0.1, "eps": 0.5}, dt=0.1)
+            peak, k = likelihood.maximum({}), CURVED.parameters.index("k")
+            found.append((peak.theta[k] - 2) / np.sqrt(np.linalg.inv(-likelihood.hessian(peak.theta))[k, k]))
+    assert np.mean(errors["trapezoid"]) < -1.5
+    assert abs(np.mean(errors["linearised"])) < 0.4
+    assert np.mean(np.abs(errors["linearised"]) < 1.96) >= 0.9
+
+
+def test_the_papers_theorem_holds_for_two_states():
+    table = STUDIES["theorem"](60, n=1000)
+    assert np.all(abs(table["mean"]) < 0.45 * table["predicted sd"])
+    assert_allclose(table["sd"], table["predicted sd"], rtol=0.27)
+
+
+def test_coupled_states_at_a_coarse_step_are_corrected_by_simulation():
+    turning = model("dx = (b*y - a*x)*dt + s*dB1", "dy = (-b*x - a*y)*dt + s*dB2")
+    truth = {"a": 1, "b": 2, "s": 0.5, "H": 0.1}
+    data = turning.simulate(truth, 1000, 0.1, seed=0)
+    fit = turning.fit(data, fixed={"H": 0.1})
+    b = fit.likelihood.parameters.index("b")
+    assert fit.maximum["b"] < 2 - 3 * np.sqrt(np.linalg.inv(-fit.likelihood.hessian(fit.maximum))[b, b])
+    assert abs(standardised(fit, truth)).max() < 2.5
+    assert fit.loglik == fit.likelihood.loglik(fit.maximum) > fit.likelihood.loglik(fit.params)
+    assert any(f"b = {fit.maximum['b']:.6g}" in text for text in fit.warnings)
+    assert_array_equal(fit.params, turning.fit(data, fixed={"H": 0.1}).params)
+
+
+def test_small_noise_at_a_coarse_step_is_corrected_along_the_flow():
+    truth = {"a": 1, "b": 1, "eps": 5e-4, "H": 0.4}
+    fit = WELLS.fit(WELLS.simulate(truth, 300, 0.03, x0=2.5, seed=0))
+    assert abs(fit.maximum["b"] - 1) > 10 * fit.stderr["b"]
+    assert abs(standardised(fit, truth)).max() < 3
+
+
+def test_a_fine_step_and_the_named_rules_are_left_alone():
+    truth = {"a": 1, "b": 1, "eps": 5e-4, "H": 0.4}
+    for dt, method in (1e-3, None), (0.03, "trapezoid"):
+        fit = WELLS.fit(WELLS.simulate(truth, 300, dt, x0=1.5, seed=0), method)
+        assert_array_equal(fit.params, fit.maximum)
+
+
+def test_the_papers_processes_make_up_its_likelihood():
+    data = CURVED.simulate(CURVED_TRUTH, 400, 0.01, x0=3, seed=0)
+    fit = CURVED.fit(data, "girsanov", fixed={"H": 0.4, "eps": 0.5})
+    y, z, q = (fit.processes()[name, "dB"].to_numpy() for name in "YZQ")
+    assert_allclose(y, (np.arcsinh(data.X) - np.arcsinh(3)) / 0.5, atol=1e-12)
+    ratio = fit.loglik - fit.likelihood.loglik({"m": 0, "k": 0})
+    assert q[:-1] @ np.diff(z) - q[:-1] @ q[:-1] * 0.01 / 2 == pytest.approx(ratio, rel=1e-9)
+
+
+def test_q_tends_to_the_papers_fractional_integral():
+    data = CURVED.simulate({**CURVED_TRUTH, "eps": 1e-6}, 4000, 5e-4, x0=3, seed=0)
+    fit = CURVED.fit(data, "girsanov", fixed={"H": 0.4, "eps": 1e-6})
+
+    def drift(t):
+        x = 0.5 + 2.5 * np.exp(-2 * t)
+        return (1 - 2 * x) / np.sqrt(1 + x * x)
+
+    assert fit.processes()["Q", "dB"].iloc[2000] * 1e-6 == pytest.approx(
+        dense.q_function(drift, 0.4, 1), rel=0.01
+    )
+
+
+@pytest.mark.parametrize(("rate", "hurst"), [(1.5, 0.2), (0.6, 0.85), (60, 0.3), (1.5, 0.5)])
+def test_innovations_and_forecasts_equal_dense_conditioning(rate, hurst):
+    truth, n, ahead = {**FOU_TRUTH, "a": rate, "H": hurst}, 80, 12
+    x = FOU.simulate(truth, n, 0.1, seed=0).X.to_numpy()
+    decay = np.exp(-rate * 0.1)
+    response = np.tril(linalg.toeplitz(decay ** np.arange(n + ahead)))
+    root = response @ np.linalg.cholesky(dense.fou_covariance(n + ahead, 0.1, rate, 0.7, hurst))
+    mean = 3 + (x[0] - 3) * decay ** np.arange(1, n + ahead + 1)
+    white = linalg.solve_triangular(root[:n, :n], x[1:] - mean[:n], lower=True)
+    likelihood = FOU.likelihood(x, fixed={"H": hurst}, dt=0.1)
+    theta, wanted = likelihood.complete(truth), np.array([0, 1, 4, 11])
+    assert_allclose(likelihood.innovations(theta)[:, 0], np.r_[np.nan, white], atol=1e-8)
+    centre, sd = likelihood.forecast(theta, 0.1 * (n + 1 + wanted), np.empty((4, 0)))
+    assert_allclose(centre[:, 0], (mean[n:] + root[n:, :n] @ white)[wanted], rtol=1e-7)
+    assert_allclose(sd[:, 0], np.linalg.norm(root[n:, n:], axis=1)[wanted], rtol=1e-6)
+
+
+def test_a_nonlinear_forecast_has_the_known_moments():
+    likelihood, t = CIR.likelihood(np.array([0.05, 0.08, 0.1]), dt=0.1), np.array([0.1, 1.0, 5.0])
+    mean, sd = likelihood.forecast(np.array([0.8, 0.05, 0.12]), 0.2 + t, np.empty((3, 0)))
+    decay = np.exp(-0.8 * t)
+    assert_allclose(mean[:, 0], 0.05 + 0.05 * decay, rtol=0.01)
+    assert_allclose(
+        sd[:, 0] ** 2, 0.12**2 / 0.8 * (1 - decay) * (0.1 * decay + 0.025 * (1 - decay)), rtol=0.1
+    )
+
+
+def test_a_nonlinear_forecast_remembers_the_past():
+    """Without a drift, asinh(X) is fractional Brownian motion, so X has the moments of a sinh."""
+    noise = 0.5 * symssm.fgn(60, 0.85, 0.1, seed=3)
+    x, covariance = np.sinh(np.r_[0, noise.cumsum()]), 0.25 * dense.fgn_covariance(0.85, 70, 0.1)
+    weights = np.linalg.solve(covariance[:60, :60], covariance[:60, 60:].sum(axis=1))
+    centre = noise.sum() + weights @ noise
+    variance = covariance[60:, 60:].sum() - weights @ covariance[:60, 60:].sum(axis=1)
+    likelihood = CURVED.likelihood(x, dt=0.1)
+    theta = likelihood.complete({"m": 0, "k": 0, "eps": 0.5, "H": 0.85})
+    mean, sd = likelihood.forecast(theta, np.array([7.0]), np.empty((1, 0)))
+    expected = np.sinh(centre) * np.exp(variance / 2)
+    assert mean[0, 0] == pytest.approx(expected, rel=0.01)
+    assert sd[0, 0] ** 2 == pytest.approx(
+        (np.cosh(2 * centre) * np.exp(2 * variance) - 1) / 2 - expected**2, rel=0.1
+    )
+    with pytest.raises(symssm.DataError, match="whole number of steps"):
+        likelihood.forecast(theta, np.array([6.25]), np.empty((1, 0)))
