@@ -1,6 +1,8 @@
 """model.check(): the conditions, and what a design would measure."""
 
+import contextlib
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +115,24 @@ def test_what_makes_a_fit_meaningless_fails_the_check(lines, rest, name, words):
     report = model(lines, rest).check()
     assert (report.ok, report.conditions[name].holds, report.conditions[name].fatal) == (False, False, True)
     assert words in report.conditions[name].detail
+
+
+def random_expression(rng, names, depth):
+    if depth == 0:
+        return rng.choice([*names, *names, "2", "1e-9", "pi"])
+    forms = ["({}+{})", "({}-{})", "({}*{})", "({}/{})", "max({},{})", "({})^{}", "({})^0.37", "({})^3"]
+    forms += [name + "({})" for name in ("exp", "log", "sqrt", "abs", "tan", "asin", "sign")]
+    return rng.choice(forms).format(*(random_expression(rng, names, depth - 1) for _ in range(2)))
+
+
+def test_any_model_gets_a_report_or_a_model_error():
+    rng, reports = random.Random(0), []
+    for linear in (True, False) * 20:
+        f, g = (random_expression(rng, "ab" if linear else "abX", 2) for _ in range(2))
+        lines = f"dX = {f}*X*dt + dW; y ~ Normal(X, {g})" if linear else f"dX = {f}*dt + {g}*dB"
+        with contextlib.suppress(symssm.ModelError):
+            reports.append(str(model(lines, "" if linear else H).check()))
+    assert len(reports) > 25
 
 
 def test_given_values_decide_a_condition_at_that_point():

@@ -56,6 +56,7 @@ TABLE = [
     ("dX = f*dt + q*dW; y ~ Normal(X + g*t, r)", "", 1, "f g"),
     ("dX = V*dt + p*dW1; dV = q*dW2; y ~ Normal(X, r)", "", 0, ""),
     ("dX = -a*X*dt; y ~ Normal(X, s)", "", 1, "a"),
+    ("dL = 0*dt; dX = (g*L - a*X)*dt + dW; X(0) = m; y ~ Normal(L + X, r)", "", 0, ""),
     ("dX = -a*X*dt; y ~ Normal(X, s); X(0) ~ Diffuse", "", 0, ""),
     ("dX = (g*u^p - a*X)*dt + b*dW; y ~ Normal(X, s)", U, 0, ""),
     ("dX = (g*u - a*X)*dt + b*dW; y ~ Normal(c*X, s)", U, 1, "g b c"),

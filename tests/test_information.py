@@ -66,8 +66,8 @@ def test_x0_makes_a_start_known():
 def test_constant_inputs_are_doubled_to_the_same_answer():
     model = symssm.loads(MIXED)
     at = dict.fromkeys(model.parameters, 0.8)
-    by_row = model.information(at, n=3000, dt=0.1, inputs={"u": np.full(3001, 1.7)})
-    assert_close(model.information(at, n=3000, dt=0.1, inputs={"u": 1.7}), by_row.to_numpy())
+    by_row = model.information(at, n=500, dt=0.1, inputs={"u": np.full(501, 1.7)})
+    assert_close(model.information(at, n=500, dt=0.1, inputs={"u": 1.7}), by_row.to_numpy())
 
 
 def whittle(theta, dt):

@@ -65,9 +65,10 @@ def separation(
     if verdict.identifiable is False:
         return refuted("The contrast is flat, because the model is not identifiable.")
     truth, sizes = verdict.canonical(design.theta), np.where(design.theta, abs(design.theta), 1)
-    found = []
+    found: list[tuple[float, Floats]] = []
     for rival in _rivals(design, moving):
-        budget.spend()
+        if found and budget.is_spent():
+            break
         if distance := (((verdict.canonical(rival) - truth) / sizes) ** 2).sum():
             with contextlib.suppress(ModelError):  # a rival may have no filter, or leave the domain
                 found.append((-contrast(rival) / distance, rival))
@@ -78,7 +79,7 @@ def separation(
     if fall <= 1e-13 * np.median([each for each, _ in found]):
         where = witness(dict(zip(np.array(design.spec.names)[moving], rival[moving], strict=True)))
         return refuted(f"The limit contrast is as high at {where}.")
-    return sampled(f"The limit contrast is lower at each of {len(found)} rival points.")
+    return sampled(f"The limit contrast is lower at every rival point tried, {len(found)} in all.")
 
 
 def resolution(design: Design, system: LinearSystem) -> dict[str, Condition]:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -117,10 +116,9 @@ def _linear_practice(design: Design, verdict: structure.Verdict, values: Values)
     found = {"information": practical.information(design)}
     with contextlib.suppress(ModelError):  # the contrasts exist only where "quasi" applies
         contrasts = limits.Contrasts(design.spec, design.theta)
-        test = partial(
-            practical.separation, design, verdict, lambda theta: sum(contrasts(theta)), design.free
+        found["separation"] = practical.separation(
+            design, verdict, lambda theta: sum(contrasts(theta)), design.free, Budget(SECONDS)
         )
-        found |= _decided({"separation": partial(test, Budget(SECONDS))})
     return found | practical.resolution(design, linear_system(design.spec, values))
 
 
@@ -135,12 +133,10 @@ def _fractional_practice(design: Design, verdict: structure.Verdict, values: Val
         return dict.fromkeys(("information", "separation"), refuted("The model is not identifiable."))
     system = fractional_system(design.spec)
     moving = practical.drift_parameters(design, system)
-    return _decided(
-        {
-            "information": lambda: practical.small_noise_information(design, system),
-            "separation": lambda: practical.separation(design, verdict, contrast, moving, Budget(SECONDS)),
-        }
-    )
+    return {
+        "information": practical.small_noise_information(design, system),
+        "separation": practical.separation(design, verdict, contrast, moving, Budget(SECONDS)),
+    }
 
 
 def _quasi_bias(design: Design) -> pd.Series | None:

@@ -51,7 +51,7 @@ def _input_rows(spec: Spec, inputs: Mapping[str, Any] | None, n: int, dt: float)
         return design.input_rows(spec, inputs, np.zeros(1))
     if n > MOST_ROWS:
         raise DataError(f"With inputs that vary, or with t, n may be at most {MOST_ROWS:,}, not {n:,}.")
-    return design.input_rows(spec, inputs, dt * np.arange(n + 1))
+    return design.input_rows(spec, inputs, dt * np.arange(n + 1, dtype=float))
 
 
 def _sampled(system: System, theta: Floats, dt: float, known: Floats, rows: Floats) -> Sampled:

@@ -42,6 +42,9 @@ class Budget:
     def __init__(self, seconds: float | None = None) -> None:
         self.end = time.thread_time() + (SECONDS if seconds is None else seconds)
 
+    def is_spent(self) -> bool:
+        return time.thread_time() > self.end
+
     def spend(self, products: float = 0) -> None:
         """Give up if the time has run out, or would on so many products of integers."""
         if time.thread_time() + products * 1e-7 > self.end:
@@ -100,7 +103,10 @@ class FixedPoint:
         return {symbol: self.real.mpf(float(value[0])) for symbol, value in drawn.items()}
 
     def constant(self, number: sympy.Expr) -> Any:
-        return self.real.mpf(number.evalf(self.real.dps)._to_mpmath(BITS))
+        if number.is_Rational or number.is_Float:
+            top, bottom = sympy.Rational(number).as_numer_denom()
+            return self.real.mpf(int(top)) / int(bottom)
+        return {sympy.pi: +self.real.pi, sympy.E: +self.real.e}.get(number)  # anything else is not real
 
     def checked(self, scalar: Any) -> Any:
         if not isinstance(scalar, self.real.mpf) or (scalar and not abs(self.real.mag(scalar)) < 250):

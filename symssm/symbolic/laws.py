@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,7 +19,6 @@ from symssm.spec.description import Spec
 from symssm.symbolic.arithmetic import Arithmetic, Budget, Exact, Point, Span, Undefined
 from symssm.symbolic.expressions import Scope, symbol
 from symssm.symbolic.linear import LinearSystem, linear_system
-from symssm.symbolic.sampling import bounds_of
 from symssm.symbolic.starts import blocks, starts
 
 
@@ -133,7 +133,7 @@ class LinearLaw:
         """The mean's derivatives at the start and the errors' covariance, at several values of the inputs."""
         system = self.system
         terms = _time_derivatives(system.forcing.col_join(system.offset))
-        points = self._input_points(jets.point, rng, time_moves=len(terms) == 1)
+        points = self._input_points(jets, rng, time_moves=len(terms) == 1)
         values = [np.concatenate([jets.of(term, point) for point in points], axis=2) for term in terms]
         size, mean = self.drift.rows, jets.of(system.start_mean)
         if self.stationary:
@@ -150,11 +150,11 @@ class LinearLaw:
             state = jets.product(drift, state) + value[:, :size]
         return np.concatenate([each.reshape(jets.width, -1) for each in found], axis=1)
 
-    def _input_points(self, point: Point, rng: np.random.Generator, time_moves: bool) -> list[Point]:
+    def _input_points(self, jets: _Jets, rng: np.random.Generator, time_moves: bool) -> list[Point]:
         inputs = [each for each in self.scope.inputs if time_moves or each.name != "t"]
         driven = sympy.Matrix([*self.system.forcing, *self.system.offset, *self.system.errors])
         count = len(driven.free_symbols - set(inputs)) + 2 if inputs else 0
-        return [point, *_moved_points(point, self.scope.spec, inputs, driven, rng, count)]
+        return [jets.point, *_moved_points(jets, inputs, driven, rng, count)]
 
 
 class FractionalLaw:
@@ -187,9 +187,7 @@ class FractionalLaw:
         ]
         varying, both = self.scope.states + self.scope.inputs, self.drift.row_join(self.loading)
         rows = []
-        for moved in _moved_points(
-            point, self.scope.spec, varying, both, rng, (jets.width + 2) * (1 + thorough)
-        ):
+        for moved in _moved_points(jets, varying, both, rng, (jets.width + 2) * (1 + thorough)):
             loading = jets.of(self.loading, moved)
             found = [jets.of(self.drift, moved), jets.of(self.constants)]
             found += [jets.square(loading[:, :, group]) for group in groups]
@@ -220,27 +218,24 @@ def _time_derivatives(column: sympy.Matrix) -> list[sympy.Matrix]:
 
 
 def _moved_points(
-    point: Point,
-    spec: Spec,
-    symbols: list[sympy.Symbol],
-    used: sympy.Matrix,
-    rng: np.random.Generator,
-    count: int,
+    jets: _Jets, symbols: list[sympy.Symbol], used: sympy.Matrix, rng: np.random.Generator, count: int
 ) -> list[Point]:
-    """Points with other values of the states or inputs. Kinks need more of them, on both sides."""
+    """Points with other values of the states or inputs. Kinks need more of them, far out on both sides."""
     kinked = used.has(sympy.Abs, sympy.sign)
-    wanted, bounds = count * (6 if kinked else 1), bounds_of(spec, symbols)
+    wanted, bounds = count * (4 if kinked else 1), dict.fromkeys(symbols, (-math.inf, math.inf))
     points: list[Point] = []
-    for attempt in range(20 * wanted):
-        spread = attempt % 12 if kinked or attempt > 2 * wanted else 0
-        moved = point.moved(point.arithmetic.point(bounds, rng, spread | (kinked and attempt % 2) * 3))
+    for attempt in itertools.count():
+        failures = attempt - len(points)
+        if len(points) == wanted:
+            break
+        if failures > 24 * (1 + len(points)):
+            raise Undefined
+        jets.budget.spend()
+        reach = (attempt if kinked else failures) % 12
+        moved = jets.point.moved(jets.arithmetic.point(bounds, rng, reach))
         with contextlib.suppress(Undefined):
             moved.integers(used)
             points.append(moved)
-        if len(points) == wanted:
-            break
-    if len(points) < wanted:
-        raise Undefined
     return points
 
 
