@@ -3,7 +3,7 @@
 The paths come from Heun's scheme in Lamperti coordinates, written out here, and not from symssm's
 own simulation, which shares an idea with the default likelihood.
 
-    python benchmarks/fractional_coverage.py [--runs 1000] [coverage] [theorem] [hurst]
+    python benchmarks/fractional_coverage.py [--runs 1000] [coverage] [coarse] [theorem] [hurst]
 """
 
 import argparse
@@ -25,6 +25,17 @@ dy = -c*x*dt + eps*2*x*sqrt(1 + x^2)*dB1 + eps*dB2
 """
 hurst = { dB1 = 0.35, dB2 = 0.45 }
 '''
+TURNING = """
+equations = '''
+dx = (b*y - a*x)*dt + eps*dB1
+dy = (-b*x - a*y)*dt + eps*dB2
+'''
+hurst = "H"
+"""
+WELLS = """
+equations = "dX = (a*X - b*X^3)*dt + eps*dB"
+hurst = "H"
+"""
 NO_DRIFT = """
 equations = "dX = eps*dB"
 hurst = "H"
@@ -50,6 +61,17 @@ def two_states(u):
     x = np.sinh(u.real)
     drift = 1 - 2 * x + u.imag + x * x
     return drift / np.cosh(u.real) + 1j * (-x - 2 * x * drift)
+
+
+@numba.njit
+def turning(u):
+    """The drift of x + i y, for a = 1 and b = 2."""
+    return -(1 + 2j) * u
+
+
+@numba.njit
+def wells(x):
+    return x - x**3
 
 
 @numba.njit
@@ -86,6 +108,30 @@ def coverage(runs):
     return pd.DataFrame(rows, ["bias of k", "covers k", "covers m"]).T.rename_axis(["H", "T", "n", "eps", ""])
 
 
+def coarse(runs, n=1000, refine=128):
+    """Harder designs, with all parameters free and a tenth of the runs: b at the maximum and as reported."""
+    designs = {  # the model, its drift, x0, b, H, the step, eps
+        "turning, rough": (TURNING, turning, 0j, 2, 0.1, 0.1, 0.5),
+        "wells, rough": (WELLS, wells, 1.0, 1, 0.15, 0.1, 0.8),
+        "wells, long step": (WELLS, wells, 1.0, 1, 0.5, 0.3, 0.8),
+        "wells, small noise": (WELLS, wells, 2.5, 1, 0.4, 0.03, 5e-4),
+    }
+    rows = {}
+    for name, (text, drift, x0, b, hurst, step, eps) in designs.items():
+        model, errors = symssm.loads(text), []
+        for run in range(max(runs // 10, 2)):
+            first, second = eps * symssm.fgn(n * refine, hurst, step / refine, paths=2, seed=run)
+            u = heun(drift, x0, step / refine, first + 1j * second if text is TURNING else first)[::refine]
+            fit = model.fit({"X": u.real, "x": u.real, "y": u.imag}, dt=step)
+            variances = np.diag(np.linalg.pinv(-fit.likelihood.hessian(fit.maximum)))
+            plain = (fit.maximum["b"] - b) / np.sqrt(variances[model.parameters.index("b")])
+            errors.append([plain, *standardised_errors(fit, {"b": b})])
+        rows[name] = np.column_stack(
+            [np.mean(errors, axis=0), np.mean(np.abs(errors) < 1.96, axis=0)]
+        ).ravel()
+    return pd.DataFrame(rows, ["maximum's bias", "covered", "estimate's bias", "covered"]).T
+
+
 def theorem(runs, eps=0.01, n=4000, horizon=2, refine=4):
     """(estimate - truth) / eps against N(0, inverse Gamma_H), for the paper's estimator."""
     model, truth, step = symssm.loads(TWO_STATES), {"m": 1, "k": 2, "c": 1}, horizon / n
@@ -119,10 +165,10 @@ def hurst(runs):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (coverage, theorem, hurst)}
+    studies = {study.__name__: study for study in (coverage, coarse, theorem, hurst)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("studies", nargs="*", default=list(studies), help=", ".join(studies))
-    parser.add_argument("--runs", type=int, default=200, help="1000 gives the tables in the manual")
+    parser.add_argument("--runs", type=int, default=20, help="1000 gives the tables in the manual")
     options = parser.parse_args()
     for name in options.studies:
         print(studies[name].__doc__, studies[name](options.runs).round(4).to_string(), "", sep="\n")

@@ -117,6 +117,11 @@ def test_a_path_that_explodes_says_when():
         WELLS.simulate({"a": 0, "b": -1, "eps": 1e-9, "H": 0.4}, 50, 0.1, x0=2, seed=0)
 
 
+def test_a_hopelessly_stiff_drift_is_refused():
+    with pytest.raises(symssm.ModelError, match="too fast to simulate"):
+        FOU.simulate({"a": 1e9, "mu": 0, "eps": 1, "H": 0.3}, 100, 1)
+
+
 def test_gamma_h_equals_dense():
     one = CURVED.information({**CURVED_TRUTH, "eps": 0.01}, 500, 0.004, x0=3, method="girsanov")
     expected = dense.gamma_h(curved_drift, curved_sigma, [1, 2], [3.0], 2, 0.4)

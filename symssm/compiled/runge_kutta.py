@@ -7,6 +7,7 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.compiled.kernel import helper
 
+MOST_TRIES = 100_000  # of a share, within one step
 _SHORTEST = 1e-12  # a share this short that still fails means that the path has left its domain
 
 _TIMES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])

@@ -16,22 +16,31 @@ _HURSTS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 def cautions(likelihood: FractionalLikelihood, theta: Floats) -> list[str]:
     at = Coefficients(likelihood.spec, theta)
     with np.errstate(all="ignore"):
-        found = (check(likelihood, at) for check in (_mixed_up_values, _assumed_start, _partial_rows))
-        return [caution for caution in found if caution]
+        checks = _increments_as_levels, _extreme_hurst, _assumed_start, _partial_rows
+        return [caution for check in checks if (caution := check(likelihood, at))]
 
 
-def _mixed_up_values(likelihood: FractionalLikelihood, at: Coefficients) -> str | None:
-    """Increments taken for levels look very rough or revert within a step. The reverse looks very smooth."""
+def _extreme_hurst(likelihood: FractionalLikelihood, at: Coefficients) -> str | None:
+    for index in hurst_parameters(at.spec):
+        if index is None or not likelihood.free[index] or 0.01 < at.theta[index] < 0.99:
+            continue
+        if at.theta[index] < 0.5:
+            cause = "Measurement noise does this, and the model has none."
+        elif any(likelihood.data.increments):
+            cause = "The likely cause is that the data are levels, passed as increments: leave out values=."
+        else:
+            cause = "Smoothed data do this, and so does a trend that the drift lacks."
+        edge = round(at.theta[index])
+        return (
+            f"The Hurst index {at.spec.names[index]} is almost {edge}, where errors are unreliable. {cause}"
+        )
+    return None
+
+
+def _increments_as_levels(likelihood: FractionalLikelihood, at: Coefficients) -> str | None:
+    """Increments taken for levels look very rough or revert within a step, and fit well as a noise."""
     hursts, steps = [hurst.value for hurst in at.hursts()], likelihood.steps
-    if all(likelihood.brownian):
-        return None
-    if any(likelihood.data.increments):
-        estimated = [index is not None and likelihood.free[index] for index in hurst_parameters(at.spec)]
-        if any(free and hurst > 0.99 for free, hurst in zip(estimated, hursts, strict=True)):
-            return (
-                "A Hurst index is almost 1. The likely cause is that the data are levels but were passed "
-                "as increments or rates: if so, leave out values=."
-            )
+    if all(likelihood.brownian) or any(likelihood.data.increments):
         return None
     decay = -min(row[i].value.mean() for i, row in enumerate(at.slopes(steps.after))) * np.mean(steps.lengths)
     if min(hursts) > 0.35 and decay < 0.3:

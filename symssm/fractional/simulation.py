@@ -64,7 +64,12 @@ class Course:
             rates = -np.median(slopes, axis=2).diagonal()
         departure = np.quantile(np.linalg.norm(slopes + np.diag(rates)[..., None], axis=(0, 1)), 0.95)
         wanted = departure * step / _ERROR ** (1 / (1 + 2 * min(hurst_values(self.spec, self.theta))))
-        needed = min(abs(rates).max() * self.lengths.max(), 4096)
+        needed = abs(rates).max() * self.lengths.max() / 2
+        if needed > 1 and needed * len(self.lengths) > 4 * _MOST_POINTS:
+            raise ModelError(
+                f"The drift acts at a rate of {abs(rates).max():g}, which is too fast to simulate over so "
+                "long a time. Shorten the simulation, or slow the drift."
+            )
         return max(1, math.ceil(needed), min(math.ceil(wanted), limit)), rates
 
     def kicks(self, parts: int, rates: Floats, rng: np.random.Generator) -> Floats:
