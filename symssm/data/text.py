@@ -70,7 +70,7 @@ def tidy_table(path: Path, wanted: list[str], width: int, options: Options) -> T
     first = frame.iloc[:, 0]
     if first.hasnans and frame.isna().all(axis=1).any() or _may_be_ragged(frame, layout):
         return None
-    if first.dtype.kind == "O" and (first.str.startswith(tuple("#%/`\x1a"), na=False).any()):
+    if first.dtype.kind == "O" and (first.astype("string").str.startswith(tuple("#%/`\x1a"), na=False).any()):
         return None
     lines = range(layout.first + 1, layout.first + 1 + len(frame))
     return labelled(frame, layout, Source(path.name, "line", lines), options)
