@@ -45,9 +45,10 @@ def _increments_as_levels(likelihood: FractionalLikelihood, at: Coefficients) ->
     decay = -min(row[i].value.mean() for i, row in enumerate(at.slopes(steps.after))) * np.mean(steps.lengths)
     if min(hursts) > 0.35 and decay < 0.3:
         return None
-    run = likelihood.on(steps.excerpts(2048, 1))
+    run = likelihood.on(steps.excerpts(8192, 1))
     as_increments = sum(map(_stationary_fit, run.steps.after.T[: len(hursts)]))
-    if as_increments > run.evaluate(at.theta, 0).value - 2 - len(likelihood.parameters):
+    allowance = 2 * len(likelihood.parameters) - 3  # for a model's freedom to mimic the noise
+    if as_increments > run.evaluate(at.theta, 0).value - allowance:
         return (
             "The data look like fractional noise itself, not like its running sum. The likely cause is that "
             "they are increments but were passed as levels: if so, give values='increment' (or 'rate')."

@@ -19,6 +19,7 @@ class Coefficients:
 
     def __init__(self, spec: Spec, theta: Floats, order: int = 0, free: Flags | None = None) -> None:
         self.spec, self.module = spec, fittable_module(spec)
+        self.shaping = list(self.module.SHAPERS)  # the parameters in sigma's shape
         self.theta, self.order = np.array(theta, dtype=float), order
         self.free = np.ones(len(theta), dtype=bool) if free is None else free
 
@@ -39,11 +40,6 @@ class Coefficients:
                     entries[entry].second[tuple(variables)] = row
         return entries
 
-    @property
-    def shaping(self) -> list[int]:
-        """The parameters in sigma's shape."""
-        return list(self.module.SHAPERS)
-
     def scales(self) -> list[Jet]:
         return [entry[0] for entry in self.at("scale", np.empty((1, 0)))[:-1]]
 
@@ -58,6 +54,19 @@ class Coefficients:
         """The drift's Jacobian in Lamperti coordinates: at one point only, if it is the same at all."""
         entries, size = self.at("slope", points[:1] if self.module.AFFINE else points), len(self.spec.states)
         return [entries[i * size : (i + 1) * size] for i in range(size)]
+
+    def noise_sizes(self, step: float) -> Floats:
+        """The sd of each noise over a step, in Lamperti coordinates."""
+        return np.array(
+            [abs(s.value) * step**h.value for s, h in zip(self.scales(), self.hursts(), strict=True)]
+        )
+
+    def balanced_slopes(self, points: Floats, step: float) -> Floats:
+        """The slopes as (state, state, point), with each state in units of its own noise if it has any."""
+        sizes = self.noise_sizes(step)
+        sizes[~(sizes > 0)] = 1
+        slopes = np.array([[entry.value for entry in row] for row in self.slopes(points)])
+        return slopes * (sizes / sizes[:, None])[..., None]
 
     def chords(self, before: Floats, after: Floats) -> list[Jet]:
         """The steps between points, in Lamperti coordinates."""

@@ -65,16 +65,16 @@ def possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[fl
     at, steps = Coefficients(likelihood.spec, theta), likelihood.steps
     if at.module.AFFINE and len(at.spec.states) == 1:
         return 0.0, 0.0
-    hursts, lengths = np.array(hurst_values(at.spec, theta)), steps.lengths
-    sizes = np.array([abs(scale.value) for scale in at.scales()]) * np.mean(lengths) ** hursts
-    drifts = np.array([drift.value for drift in at.at("drift", steps.before)]) * lengths / sizes[:, None]
-    slopes = np.array([[entry.value for entry in row] for row in at.slopes(steps.after)])
-    slopes *= (sizes / sizes[:, None])[..., None]
+    lengths, step = steps.lengths, float(np.mean(steps.lengths))
+    drifts = (
+        np.array([g.value for g in at.at("drift", steps.before)]) * lengths / at.noise_sizes(step)[:, None]
+    )
+    slopes = at.balanced_slopes(steps.after, step)
     signal = math.sqrt(len(steps) * np.mean(abs(slopes).sum(axis=(0, 1)) * lengths) / 2)
     slopes -= np.diag(slopes.mean(axis=2).diagonal())[..., None]
-    slopes *= 1 + np.eye(len(sizes))[..., None]
+    slopes *= 1 + np.eye(len(slopes))[..., None]
     squares = np.minimum(np.square(slopes).sum(axis=1).max(axis=0) * lengths**2, 1)
-    hurst = min(hursts.min(), 0.5)
+    hurst = min(*hurst_values(at.spec, theta), 0.5)
     rough = 8 * (0.5 - hurst) ** 2 * np.mean(squares) ** (0.5 + hurst) * signal
     return float(np.linalg.norm(squares * drifts) / 24), float(
         np.sqrt(np.mean(squares**2) * len(steps)) / 24 + rough

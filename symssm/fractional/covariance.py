@@ -47,6 +47,11 @@ def step_factors(decay: Floats | float) -> tuple[Floats, Floats]:
     return weight, variance
 
 
+def brownian_sd(lengths: Floats | float, decay: Floats | float) -> Floats:
+    """Of the noise in steps of these lengths, at H = 1/2."""
+    return np.sqrt(lengths * np.exp(step_factors(decay)[1][0]))
+
+
 @helper
 def _log_sinhc(x: float) -> tuple[float, float, float, float]:
     """log(sinh x / x) and three derivatives, without cancellation near 0."""

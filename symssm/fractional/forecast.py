@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 from symssm.arrays import Floats, Integers
 from symssm.errors import DataError, ModelError
 from symssm.fractional.coefficients import Coefficients
-from symssm.fractional.covariance import autocovariance, step_factors
+from symssm.fractional.covariance import autocovariance, brownian_sd
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.schur import factorise
 from symssm.fractional.simulation import Course, kick_factor
@@ -57,7 +57,7 @@ class _Future:
         self.means, self.roots = np.zeros(self.decays.shape), []
         for i, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
             if likelihood.brownian[i]:
-                root = np.diag(np.sqrt(lengths * np.exp(step_factors(self.decays[:, i])[1][0])))
+                root = np.diag(brownian_sd(lengths, self.decays[:, i]))
             else:
                 column = autocovariance(len(past) + len(lengths) + 1, hurst.value, self.decays[0, i])
                 history = found.noises[i].value[past] / scale.value
@@ -77,8 +77,10 @@ class _Future:
         return mean, np.sqrt(variance)
 
     def paths(self) -> Iterator[Floats]:
-        rng = np.random.default_rng(0)
-        draws = np.array([root @ rng.standard_normal((len(root), _PAIRS)) for root in self.roots])
+        normals = np.random.default_rng(0).standard_normal((self.means.size, _PAIRS))
+        if len(normals) < _PAIRS:  # with their covariance made exact, only the nonlinear part is sampled
+            normals = np.linalg.qr(normals.T).Q.T * np.sqrt(_PAIRS)
+        draws = np.array(self.roots) @ normals.reshape(len(self.roots), -1, _PAIRS)
         paths = (self.path(self.means + sign * draw) for draw, sign in itertools.product(draws.T, (1, -1)))
         return (path for path in paths if np.isfinite(path[-1]).all())
 

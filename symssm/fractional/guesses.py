@@ -18,6 +18,8 @@ from scipy import fft
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients, fittable_module, hurst_parameters, hurst_values
 from symssm.fractional.covariance import autocovariance
+from symssm.fractional.jets import Jet
+from symssm.fractional.magnitudes import magnitudes, roughness
 
 if TYPE_CHECKING:
     from symssm.fractional.likelihood import FractionalLikelihood
@@ -50,6 +52,7 @@ class _Guesser:
             taken.add(self.scalers[-1])
         self.powers = {i: power for i, power in module.POWERS.items() if i not in taken}
         self.searched = [i for i in range(len(self.lower)) if i not in taken and i not in self.powers]
+        self._size = fft.next_fast_len(len(self.steps), real=True)
         self._weights: dict[float, Floats] = {}
 
     def ranked(self) -> list[Floats]:
@@ -81,7 +84,7 @@ class _Guesser:
         value -= self._geometry(theta)[1].value
         return (value if math.isfinite(value) else -math.inf), theta
 
-    def _geometry(self, theta: Floats) -> tuple:
+    def _geometry(self, theta: Floats) -> tuple[list[Jet], Jet]:
         return self.likelihood.geometry(Coefficients(self.spec, theta))
 
     def _residuals(self, theta: Floats) -> list[Floats]:
@@ -152,27 +155,20 @@ class _Guesser:
         table /= sizes[:, None]
         step = np.linalg.lstsq(table[:-1].T, table[-1], rcond=1e-13)[0]
         for i, change in zip(moving, step * sizes[-1] / sizes[:-1], strict=True):
-            power = self.powers[i]
-            ratio = 1 + power * change / theta[i]
-            theta[i] = (
-                theta[i] + change
-                if power == 1
-                else theta[i] * np.sign(ratio) ** (power % 2) * abs(ratio) ** (1 / power)
-            )
+            theta[i] = _moved(theta[i], change, self.powers[i])
         return float(np.sum((step @ table[:-1]) ** 2)) * table.shape[1]
 
     def _whitened(self, values: Floats, hurst: float) -> Floats:
         values = values / self.steps.lengths**hurst
         if hurst == 0.5:
             return values
-        size = fft.prev_fast_len(len(self.steps), real=True)
-        return fft.irfft(fft.rfft(values, size) * self._spectral_weights(hurst), size)
+        spectrum = fft.rfft(values, self._size) * self._spectral_weights(hurst)
+        return fft.irfft(spectrum, self._size)[..., : len(self.steps)]
 
     def _spectral_weights(self, hurst: float) -> Floats:
         """From the circulant nearest to the noise's covariance."""
         if hurst not in self._weights:
-            size = fft.prev_fast_len(len(self.steps), real=True)
-            tapered = autocovariance(size, hurst) * (1 - np.arange(size) / size)
+            tapered = autocovariance(self._size, hurst) * (1 - np.arange(self._size) / self._size)
             self._weights[hurst] = (2 * fft.rfft(tapered).real - 1) ** -0.5
         return self._weights[hurst]
 
@@ -189,52 +185,18 @@ class _Guesser:
 
     @cached_property
     def _magnitudes(self) -> list[tuple[float, float]]:
-        """Values that a parameter may be near, each with the spread of its logarithm."""
-        points = self.steps.before[:: 1 + len(self.steps) // 1000]
-        sizes = np.r_[points.std(axis=0), np.median(abs(points), axis=0)]
-        sizes = sizes[sizes > 0]
-        found = [(size, 0.7) for size in np.r_[sizes, 1 / sizes, sizes**2, sizes**-2.0]]
-        found += [(level, 0.0) for level in np.quantile(points, [0.2, 0.5, 0.8], axis=0).ravel() if level]
-        found += [(1.0, 0.7)] * (len(found) // 3 + 1) + [(0.1 / np.mean(self.steps.lengths), 2.0)]
-        if "t" in self.spec.inputs:
-            cycles = self._strongest_frequencies()[[0, 0, 1, 2]]
-            found += [(x, 0.0) for x in (*2 * math.pi * cycles, *2 * math.pi * cycles, *cycles, *1 / cycles)]
-        return found
-
-    def _strongest_frequencies(self) -> Floats:
-        """The peaks of the moves' whitened periodogram, with each move in the nearest of even bins."""
-        times = self.steps.after[:, -1] - self.steps.after[:, -1].min()
-        width = max(float(np.mean(self.steps.lengths)), times.max() / 2**18)
-        bins = np.rint(times / width).astype(int)
-        size = fft.next_fast_len(8 * (int(bins.max()) + 8), real=True)
-        cycles, power = fft.rfftfreq(size)[1:], np.zeros(size // 2)
-        for move in (self.steps.after - self.steps.before).T[: len(self.spec.states)]:
-            spectrum = abs(fft.rfft(np.bincount(bins, move - move.mean()), size)[1:]) ** 2
-            spectrum *= np.sin(math.pi * cycles) ** (2 * roughness(move) - 1)
-            power += np.nan_to_num(spectrum / spectrum.mean())
-        peaks = np.r_[0, (power[1:-1] > power[2:]) & (power[1:-1] > power[:-2]), 0]
-        return cycles[np.argsort(-power * peaks)[:3]] / width
+        return magnitudes(self.spec, self.likelihood.all_steps)
 
     def _inside(self, i: int, value: float) -> float:
         """The value, or its mirror image in the bound that it passed, or else the middle of the range."""
         lower, upper = self.lower[i], self.upper[i]
-        for candidate in (
-            value,
-            2 * lower - value,
-            2 * upper - value,
-            (lower + upper) / 2,
-            lower + 1,
-            upper - 1,
-        ):
-            if lower < candidate < upper:
-                return float(candidate)
-        return float(lower if math.isfinite(lower) else 1.0)
+        candidates = value, 2 * lower - value, 2 * upper - value, (lower + upper) / 2, lower + 1, upper - 1
+        return float(next((x for x in candidates if lower < x < upper), lower))
 
 
-def roughness(increments: Floats) -> float:
-    """A Hurst index, from how the second differences of the path grow when their lag doubles."""
-    pairs = increments[1:] + increments[:-1]
-    near, far = np.diff(increments), pairs[2:] - pairs[:-2]
-    if len(far) < 8 or not 0 < near @ near < math.inf or far @ far == 0:
-        return 0.5
-    return round(min(max(math.log2(far @ far / (near @ near)) / 2, 0.05), 0.95), 2)
+def _moved(value: float, change: float, power: int) -> float:
+    """value + change to first order, with the step taken in value^power. A square stays positive."""
+    if power == 1:
+        return value + change
+    ratio = 1 + power * change / value
+    return value * np.sign(ratio) ** (power % 2) * abs(ratio) ** (1 / power)

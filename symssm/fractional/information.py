@@ -122,7 +122,7 @@ def _expected(
 ) -> Floats:
     times = np.linspace(0, n * dt, n + 1)
     course, inputs = _course(spec, theta, times, dt, x0, given)
-    paths = course.antithetic_paths(min(max(_SIMULATED // (2 * n), 1 if n > _SIMULATED else 8), 500))
+    paths = list(course.antithetic_paths(min(max(_SIMULATED // (2 * n), 1 if n > _SIMULATED else 8), 500)))
     if not paths:
         raise ModelError("Every simulated path explodes or leaves the model's domain. Check x0 and `at`.")
     values = np.concatenate(paths)

@@ -15,7 +15,7 @@ from symssm.data.dataset import Dataset
 from symssm.errors import ModelError, suggestion
 from symssm.fractional import guesses
 from symssm.fractional.coefficients import Coefficients, fittable_module, hurst_values
-from symssm.fractional.covariance import autocovariance_table, step_factors
+from symssm.fractional.covariance import autocovariance, autocovariance_table, brownian_sd, step_factors
 from symssm.fractional.density import Density, stationary_density, white_density
 from symssm.fractional.domain import require_domain
 from symssm.fractional.jets import Jet, compose
@@ -37,7 +37,8 @@ class FractionalLikelihood(Likelihood):
         held = np.array([fixed.get(name, np.nan) for name in spec.names])
         self.brownian = [hurst == 0.5 for hurst in hurst_values(spec, held)]
         self.levels = levels_of(spec, data, self.fixed, fittable_module(spec).NEEDS_LEVEL)
-        self._use(steps_of(spec, data, self.levels, all(self.brownian)))
+        self.all_steps = steps_of(spec, data, self.levels, all(self.brownian))  # a pilot uses only some
+        self._use(self.all_steps)
         require_domain(spec, data, self.steps, guesses.trials(self, self.fixed))
 
     def _use(self, steps: Steps) -> None:
@@ -100,9 +101,9 @@ class FractionalLikelihood(Likelihood):
         """One value for each step, decorrelated in time as if it were that noise at a unit scale."""
         lengths = self.steps.lengths
         if self.brownian[noise]:
-            return values / np.sqrt(lengths * np.exp(step_factors(rate * lengths)[1][0]))
+            return values / brownian_sd(lengths, rate * lengths)
         pieces = (
-            whiten(autocovariance_table(block.n, hurst, rate * block.step, 1)[0], block.of(values)).ravel()
+            whiten(autocovariance(block.n, hurst, rate * block.step), block.of(values)).ravel()
             / block.step**hurst
             for block in self.steps.blocks
         )
@@ -130,9 +131,7 @@ class FractionalLikelihood(Likelihood):
         invalid, size = (INVALID, INVALID.curvature), len(theta) + len(self.spec.states)
         with np.errstate(all="ignore"):
             hursts, scales = at.hursts(), at.scales()
-            if not all(
-                0 < h.value < 1 and 0 < abs(s.value) < np.inf for h, s in zip(hursts, scales, strict=True)
-            ):
+            if not all(0 < hurst.value < 1 for hurst in hursts):
                 return invalid
             found = self.residuals(at)
             if not math.isfinite(found.log_jacobian.value + sum(noise.value.sum() for noise in found.noises)):

@@ -5,6 +5,7 @@ noise. The noise is shaped for the drift's typical rate of decay, so a linear dr
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from symssm import cache
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
 from symssm.fractional.coefficients import Coefficients, hurst_values
-from symssm.fractional.covariance import step_factors
+from symssm.fractional.covariance import brownian_sd
 from symssm.fractional.noise import stationary_noise
 from symssm.fractional.steps import Steps, declared_start, input_ends
 from symssm.spec.description import Spec
@@ -78,9 +79,7 @@ class Course:
         for j, (hurst, rate) in enumerate(zip(hurst_values(self.spec, self.theta), rates, strict=True)):
             decay = rate * (lengths[0] if self._even else lengths)
             if hurst == 0.5:
-                noise = rng.standard_normal(len(lengths)) * np.sqrt(
-                    lengths * np.exp(step_factors(decay)[1][0])
-                )
+                noise = rng.standard_normal(len(lengths)) * brownian_sd(lengths, decay)
             elif self._even:
                 noise = stationary_noise(len(lengths), hurst, lengths[0], 1, rng, decay)[0]
             else:
@@ -88,12 +87,12 @@ class Course:
             noises[:, j] = noise * kick_factor(decay)
         return noises.reshape(len(self.lengths), parts, len(rates))
 
-    def antithetic_paths(self, pairs: int) -> list[Floats]:
+    def antithetic_paths(self, pairs: int) -> Iterator[Floats]:
         """Paths for averaging over, the same every time. Those that leave the domain are left out."""
         rng, grid = np.random.default_rng(0), self.grid()
         draws = (self.kicks(*grid, rng) for _ in range(pairs))
         paths = (self.path(sign * kicks) for kicks in draws for sign in (1, -1))
-        return [path for path in paths if np.isfinite(path[-1]).all()]
+        return (path for path in paths if np.isfinite(path[-1]).all())
 
     @property
     def most_parts(self) -> int:
@@ -101,7 +100,7 @@ class Course:
 
     @property
     def _even(self) -> bool:
-        return bool(np.ptp(self.lengths) <= 1e-9 * self.lengths[0])
+        return bool(np.ptp(self.lengths) <= 1e-6 * self.lengths[0])
 
     @property
     def _dense(self) -> bool:
@@ -123,7 +122,7 @@ class Course:
             parts = 1 if self._dense else -(-256 // n)
             states = trial.path(trial.kicks(parts, np.zeros(len(self.start)), np.random.default_rng(0)))
         inputs = np.vstack([trial.ends[:, 0], trial.ends[-1:, 1]])[: len(states)]
-        slopes = np.array([[entry.value for entry in row] for row in at.slopes(np.hstack([states, inputs]))])
+        slopes = at.balanced_slopes(np.hstack([states, inputs]), float(self.lengths.mean()))
         finite = np.isfinite(slopes).all(axis=(0, 1))
         return slopes[:, :, finite] if finite.any() else np.zeros_like(slopes)
 
