@@ -96,12 +96,14 @@ class Plan:
         self, values: Floats, kinds: Integers, starts: Integers, before: float, output: int
     ) -> None:
         """Turns levels into changes. A series' first level is itself observed only if its start is declared."""
-        seen = np.flatnonzero(values == values)
-        levels, series = values[seen], np.searchsorted(starts, seen, side="right")
-        opening = series != np.concatenate([[0], series[:-1]])
-        values[seen] = levels - np.where(opening, 0, np.concatenate([[before], levels[:-1]]))
+        present = values == values
+        seen = np.flatnonzero(present)
+        opening = seen[np.searchsorted(seen, starts[starts <= seen.max(initial=-1)])]
+        levels = values[opening]
+        values[present] = np.diff(values[present], prepend=before)
+        values[opening] = levels
         declared = self.system.kinds[self.system.integrates[output]] != "diffuse"
-        kinds[seen[opening & ~(declared & (kinds[seen] == marks.SEEN))]] = marks.RESTART
+        kinds[opening[~(declared & (kinds[opening] == marks.SEEN))]] = marks.RESTART
 
     def _runs(self) -> list[tuple[int, int]]:
         data, module = self.data, self.system.module

@@ -14,64 +14,78 @@ import numpy as np
 
 from symssm.arrays import Floats, Integers
 from symssm.compiled.kernel import helper, kernel
+from symssm.compiled.stack import stack
 from symssm.linear.marks import DIFFUSE, FIRST, PIN, SEEN, SKIP
+
+inlined = helper(inline="always")  # before LLVM sees it, so that every loop has a constant length
 
 
 @functools.cache
 def smoother(size: int, outputs: int) -> Any:
     """The pass for these dimensions, which overwrites a tape's means and covariances."""
     joint = size + outputs
+    tall = joint + 1 + size
+    cells = tall * joint
 
     def run(tape: Any, marks: Integers, phases: Integers, design: Floats, integrates: Integers) -> None:
-        _, means, covs, moves, seen, flats = tape
-        back, known = np.zeros((joint + 1 + size, joint)), np.zeros((size, 1 + 2 * size))
-        work, gain, slot = np.zeros((3, size, size)), np.zeros(joint + size), len(flats)
-        _forget(back, known)
+        _, means, covs, moves, seen, flats, pivots = tape
+        # These three stay in registers, as long as the rare steps of a diffuse start work on a copy.
+        back, work = stack(cells, (tall, joint)), stack(cells, (2, size, size))
+        gain = stack(cells, (joint,))
+        copy, known = stack(cells, (tall, joint)), stack(cells, (size, 1 + 2 * size))
+        spare, slot, opens = stack(cells, (tall, joint)), len(flats), True
         for row in range(len(means) - 1, -1, -1):
             diffuse = phases[row] & DIFFUSE != 0
-            slot, height = slot - diffuse, joint + 1 + size * diffuse
+            if opens:
+                _forget(back, known, size, joint)
             if diffuse:
-                _spread_of_diffuse(flats[slot, outputs], covs[row], back, known, work)
+                slot -= 1
+                _copy(back, copy, size, joint)
+                _spread_of_diffuse(flats[slot, outputs], covs[row], copy, known, spare)
             _condition(means, covs, row, back, work, size, joint)
             if diffuse:
-                _add_diffuse(flats[slot, outputs], means[row], covs[row], known, work)
+                _add_diffuse(flats[slot, outputs], means[row], covs[row], known, spare)
 
             for output in range(outputs):
-                if integrates[output] >= 0 and marks[row, output] != SKIP:
-                    _clear(back, integrates[output], joint, height)
-            for at in range(size, joint):
-                output = joint - 1 - at
-                if marks[row, output] == SEEN:
-                    weight = 1 / seen[row, output, at]
-                    for j in range(at):
-                        gain[j] = weight * seen[row, output, j]
-                    _pull_back(back, gain, at, joint, height)
-                    back[at, at] += weight
-                    back[joint, at] += weight * seen[row, output, joint]
-                elif marks[row, output] == PIN:
-                    _pin(back, known, gain, seen[row, output], flats[slot, output], at)
+                for i in range(size):
+                    if integrates[output] == i and marks[row, output] != SKIP:
+                        _clear(back, i, size, joint, diffuse)
+            if diffuse:
+                _copy(back, copy, size, joint)
+                _through_pins(copy, known, spare, marks[row], seen[row], flats[slot], pivots[slot])
+                _copy(copy, back, size, joint)
+            else:
+                for at in range(size, joint):
+                    if marks[row, joint - 1 - at] == SEEN:
+                        _observe(back, gain, seen[row], at, size, joint, False)
             for at in range(size, joint):
                 for j in range(size):
                     gain[j] = design[joint - 1 - at, j]
-                _fold(back, gain, at, size, joint, height)
+                _fold(back, gain, at, size, joint, diffuse)
+            opens = phases[row] & FIRST != 0
+            _step_back(back, moves, min(row, len(moves) - 1), gain, size, joint, diffuse)
 
-            if phases[row] & FIRST:
-                _forget(back, known)
-            else:
-                _step_back(back, moves, row, gain, size, joint, height)
-
-    return kernel(run, name=f"smoother_{size}_{outputs}")
+    return kernel(run, name=f"smoother_{size}_{outputs}", _nrt=False)
 
 
-@helper
-def _forget(back: Floats, known: Floats) -> None:
-    back.fill(0.0)
-    known.fill(0.0)
-    for j in range(len(known)):
-        known[j, 1 + len(known) + j] = 1.0
+@inlined
+def _forget(back: Floats, known: Floats, size: int, joint: int) -> None:
+    for i in range(joint + 1 + size):
+        for j in range(joint):
+            back[i, j] = 0.0
+    for i in range(size):
+        for j in range(1 + 2 * size):
+            known[i, j] = j == 1 + size + i
 
 
-@helper(forceinline=True)
+@inlined
+def _copy(source: Floats, target: Floats, size: int, joint: int) -> None:
+    for i in range(joint + 1 + size):
+        for j in range(joint):
+            target[i, j] = source[i, j]
+
+
+@inlined
 def _condition(
     means: Floats, covs: Floats, row: int, back: Floats, work: Floats, size: int, joint: int
 ) -> None:
@@ -90,50 +104,51 @@ def _condition(
             covs[row, i, j] = covs[row, j, i] = total
 
 
-@helper(forceinline=True)
-def _clear(back: Floats, index: int, joint: int, height: int) -> None:
+@inlined
+def _clear(back: Floats, index: int, size: int, joint: int, diffuse: bool) -> None:
     for j in range(joint):
         back[index, j] = 0.0
-    for i in range(height):
-        back[i, index] = 0.0
+    for i in range(joint + 1 + size):
+        if i <= joint or diffuse:
+            back[i, index] = 0.0
 
 
-@helper(forceinline=True)
-def _pull_back(back: Floats, gain: Floats, at: int, joint: int, height: int) -> None:
+@inlined
+def _pull_back(back: Floats, gain: Floats, at: int, size: int, joint: int, diffuse: bool) -> None:
     """Through the update e <- e - gain e[at]."""
     corner = 0.0
-    for i in range(at):
-        total = 0.0
-        for j in range(at):
-            total -= back[i, j] * gain[j]
-        back[i, at] = back[at, i] = total
-        corner -= total * gain[i]
+    for i in range(joint + 1 + size):
+        if i < at or i == joint or (i > joint and diffuse):
+            total = 0.0
+            for j in range(joint):
+                if j < at:
+                    total -= back[i, j] * gain[j]
+            back[i, at] = total
+            if i < at:
+                back[at, i] = total
+                corner -= total * gain[i]
     back[at, at] = corner
-    for i in range(joint, height):
-        total = 0.0
-        for j in range(at):
-            total -= back[i, j] * gain[j]
-        back[i, at] = total
 
 
-@helper(forceinline=True)
-def _fold(back: Floats, weights: Floats, at: int, size: int, joint: int, height: int) -> None:
+@inlined
+def _fold(back: Floats, weights: Floats, at: int, size: int, joint: int, diffuse: bool) -> None:
     """From an output back to the states that it weighs."""
-    for i in range(height):
-        for j in range(size):
-            back[i, j] += back[i, at] * weights[j]
+    for i in range(joint + 1 + size):
+        if i <= joint or diffuse:
+            for j in range(size):
+                back[i, j] += back[i, at] * weights[j]
     for i in range(size):
         for j in range(joint):
             back[i, j] += weights[i] * back[at, j]
-    _clear(back, at, joint, height)
+    _clear(back, at, size, joint, diffuse)
 
 
-@helper(forceinline=True)
+@inlined
 def _step_back(
-    back: Floats, moves: Floats, row: int, line: Floats, size: int, joint: int, height: int
+    back: Floats, moves: Floats, row: int, line: Floats, size: int, joint: int, diffuse: bool
 ) -> None:
-    for i in range(height):
-        if i < size or i >= joint:
+    for i in range(joint + 1 + size):
+        if i < size or i == joint or (i > joint and diffuse):
             for j in range(size):
                 line[j] = back[i, j]
             for j in range(size):
@@ -151,15 +166,37 @@ def _step_back(
             back[i, j] = total
 
 
-@helper
-def _pin(back: Floats, known: Floats, gain: Floats, seen: Floats, flat: Floats, at: int) -> None:
+@inlined
+def _observe(back: Floats, gain: Floats, seen: Floats, at: int, size: int, joint: int, diffuse: bool) -> None:
+    weight = 1 / seen[joint - 1 - at, at]
+    for j in range(joint):
+        gain[j] = weight * seen[joint - 1 - at, j] if j < at else 0.0
+    _pull_back(back, gain, at, size, joint, diffuse)
+    back[at, at] += weight
+    back[joint, at] += weight * seen[joint - 1 - at, joint]
+
+
+@helper(_nrt=False)
+def _through_pins(
+    back: Floats, known: Floats, spare: Floats, marks: Integers, seen: Floats, flats: Floats, pivots: Integers
+) -> None:
+    size, joint = len(known), back.shape[1]
+    for at in range(size, joint):
+        output = joint - 1 - at
+        if marks[output] == SEEN:
+            _observe(back, spare[:, 0], seen, at, size, joint, True)
+        elif marks[output] == PIN:
+            _pin(back, known, spare[:, 0], seen[output], flats[output], at, pivots[output])
+
+
+@helper(_nrt=False)
+def _pin(back: Floats, known: Floats, gain: Floats, seen: Floats, flat: Floats, at: int, pivot: int) -> None:
     """A pin says that error = flat[at] d + e[at], which gives the pivot's entry of d."""
     size, joint = len(known), back.shape[1]
-    pivot = int(seen[joint + 1])
     weight = 1 / flat[at, pivot]
     for i in range(at):
         gain[i] = weight * flat[i, pivot]
-    _pull_back(back, gain, at, joint, len(back))
+    _pull_back(back, gain, at, size, joint, True)
     for i in range(len(back)):  # the products with the covariances of e[at]
         total = 0.0
         for j in range(at + 1):
@@ -188,26 +225,26 @@ def _pin(back: Floats, known: Floats, gain: Floats, seen: Floats, flat: Floats, 
             known[pivot, 1 + pivot] -= weight * flat[at, k] * known[pivot, 1 + k]
 
 
-@helper
-def _spread_of_diffuse(flat: Floats, cov: Floats, back: Floats, known: Floats, work: Floats) -> None:
-    """Leaves Cov(d, A d / 2 + e) in work[2]."""
+@helper(_nrt=False)
+def _spread_of_diffuse(flat: Floats, cov: Floats, back: Floats, known: Floats, spread: Floats) -> None:
+    """Leaves Cov(d, A d / 2 + e) in `spread`."""
     size, joint = len(known), back.shape[1]
     for k in range(size):
         for j in range(size):
-            work[2, k, j] = 0.0
+            spread[k, j] = 0.0
             for m in range(size):
-                work[2, k, j] += known[k, 1 + m] * flat[j, m] / 2 - back[joint + 1 + k, m] * cov[m, j]
+                spread[k, j] += known[k, 1 + m] * flat[j, m] / 2 - back[joint + 1 + k, m] * cov[m, j]
 
 
-@helper
-def _add_diffuse(flat: Floats, mean: Floats, cov: Floats, known: Floats, work: Floats) -> None:
+@helper(_nrt=False)
+def _add_diffuse(flat: Floats, mean: Floats, cov: Floats, known: Floats, spread: Floats) -> None:
     size = len(known)
     for i in range(size):
         for j in range(size):
             mean[i] += flat[i, j] * known[j, 0]
             loose, scale = 0.0, 0.0
             for k in range(size):
-                cov[i, j] += flat[i, k] * work[2, k, j] + flat[j, k] * work[2, k, i]
+                cov[i, j] += flat[i, k] * spread[k, j] + flat[j, k] * spread[k, i]
                 term = flat[i, k] * known[k, 1 + size + j]
                 loose, scale = loose + term, scale + abs(term)
             if abs(loose) > 1e-9 * scale:

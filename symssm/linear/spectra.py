@@ -67,7 +67,9 @@ class Signal:
             ** 2
         )
         power = 2 * self.step * abs(np.fft.rfft(taper * self.values)) ** 2 / (taper @ taper)
-        cuts = np.unique(np.geomspace(1, len(power), 20 + 3 * int(np.log2(count))).round().astype(int))
+        cuts = (
+            np.unique(np.geomspace(8, len(power) + 7, 4 * int(np.log2(count)) - 16).round().astype(int)) - 7
+        )
         frequencies = (cuts[:-1] + cuts[1:] - 1) / (2 * count * self.step)
         empirical = np.add.reduceat(power, cuts[:-1]) / np.diff(cuts)
         columns = {"data": empirical, "model": self._density(frequencies), "count": np.diff(cuts)}

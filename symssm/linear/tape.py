@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
+from symssm.arrays import Floats, Integers
 from symssm.errors import ModelError
 from symssm.linear import marks
 from symssm.linear.plan import Plan
@@ -17,9 +17,10 @@ class Tape(NamedTuple):
     channels: Floats  # given to the filter, since between rows they are not functions of any inputs
     means: Floats  # of the states, given this row and those before it
     covs: Floats
-    moves: Floats  # the transition from the row before
-    seen: Floats  # by row and output: its covariances in the joint law, its error, and a pin's pivot
+    moves: Floats  # the transition from the row before, or one for all rows
+    seen: Floats  # by row and output: its covariances in the joint law, then its error
     flats: Floats  # by diffuse row: the diffuse directions before each output's pin, and after the last
+    pivots: Integers  # by diffuse row and output: the direction that a pin removes
 
 
 def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
@@ -31,13 +32,18 @@ def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
     if table is None or start is None:
         raise ModelError("The model has no stationary law to start from at these parameters.")
     count, size = len(stretch.steps), system.size
+    even, diffuse = (
+        plan.data.step and count == len(plan.data.values),
+        np.count_nonzero(stretch.phases & marks.DIFFUSE),
+    )
     tape = Tape(
         rows.channels,
         np.empty((count, size)),
         np.empty((count, size, size)),
-        np.empty((count, size, size)),
-        np.empty((count, module.OUTPUTS, module.JOINT + 2)),
-        np.zeros((np.count_nonzero(stretch.phases & marks.DIFFUSE), module.OUTPUTS + 1, module.JOINT, size)),
+        np.empty((1 if even else count, size, size)),
+        np.empty((count, module.OUTPUTS, module.JOINT + 1)),
+        np.zeros((diffuse, module.OUTPUTS + 1, module.JOINT, size)),
+        np.zeros((diffuse, module.OUTPUTS), dtype=np.int64),
     )
     measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, 1, 1))
     sums = np.zeros((1, 1, 1, 1)), np.zeros((1, 1, module.P + 1, module.P + 1)), tuple(tape)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaincinv
 
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
@@ -18,16 +19,26 @@ if TYPE_CHECKING:
 
 
 def spectrum(signal: Signal, name: str, axes: Any) -> None:
-    _beside(axes, signal.spectrum())
+    _beside(axes, _with_band(signal.spectrum(), 1))
     dress(axes, f"{name}: spectrum{' of the rate' * signal.accumulates}", "frequency", "one-sided density")
 
 
 def allan(signal: Signal, name: str, axes: Any) -> None:
-    _beside(axes, signal.allan())
+    _beside(axes, _with_band(signal.allan(), 0.5))
     dress(axes, f"{name}: Allan deviation{' of the rate' * signal.accumulates}", "averaging time")
 
 
+def _with_band(table: pd.DataFrame, power: float) -> pd.DataFrame:
+    """An average of `count` independent squares has a gamma law. A spectrum's are complex, and count twice."""
+    shape = power * table["count"]
+    lower, upper = (table["model"] * (gammaincinv(shape, share) / shape) ** power for share in (0.05, 0.95))
+    return table.assign(lower=lower, upper=upper)
+
+
 def _beside(axes: Any, table: pd.DataFrame) -> None:
+    if "lower" in table:
+        shade = {"color": BAND, "alpha": 0.6, "linewidth": 0, "label": "about 90% under the model"}
+        axes.fill_between(table.index, table["lower"], table["upper"], **shade)
     axes.loglog(table.index, table["data"], "o", color=DATA, markersize=3, label="data")
     axes.loglog(table.index, table["model"], color=MODEL, linewidth=1.5, label="model")
     axes.grid(alpha=0.25, linewidth=0.5)
@@ -62,16 +73,6 @@ def _spreads(data: Dataset, output: int, lags: Any) -> Floats:
 
 
 def scaling(table: pd.DataFrame, name: str, axes: Any) -> None:
-    if "lower" in table:
-        axes.fill_between(
-            table.index,
-            table["lower"],
-            table["upper"],
-            color=BAND,
-            alpha=0.6,
-            linewidth=0,
-            label="90% of paths",
-        )
     _beside(axes, table)
     dress(axes, f"{name}: scaling of increments", "lag", "root mean square")
 

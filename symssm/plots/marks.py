@@ -26,6 +26,7 @@ def key(axes: Any, **options: Any) -> None:
 def time_axis(axes: Any, index: pd.Index) -> np.ndarray:
     """Values to plot against, with the axis set up for them. Dates show in their own zone."""
     times = index.get_level_values("t")
+    axes.margins(x=0.01)
     if isinstance(times, pd.DatetimeIndex):
         from matplotlib import dates
 
@@ -48,14 +49,22 @@ def dots(axes: Any, x: np.ndarray, y: Floats, label: str) -> None:
             zorder=3 - (len(x) > 400),
         )
     else:
-        axes.fill_between(*_envelope(x, y, y), color=DATA, alpha=0.3, linewidth=0, label=label)
+        axes.fill_between(*_envelope(x, y, y), color=DATA, alpha=0.45, linewidth=0, label=label, zorder=2)
 
 
-def line(axes: Any, x: np.ndarray, y: Floats, label: str, color: str = MODEL) -> None:
+def trace(axes: Any, x: np.ndarray, y: Floats) -> None:
     if len(x) > 4 * COLUMNS:
         x, low, high = _envelope(x, y, y)
         x, y = np.repeat(x, 2), np.column_stack([low, high]).ravel()
-    axes.plot(x, y, color=color, linewidth=1.2 if len(x) < COLUMNS else 0.7, label=label, zorder=2.5)
+    axes.plot(x, y, color=DATA, linewidth=1.2 if len(x) < COLUMNS else 0.6)
+
+
+def line(axes: Any, x: np.ndarray, y: Floats, label: str) -> None:
+    if len(x) > 4 * COLUMNS:
+        cuts = _cuts(len(x))
+        x, y = x[cuts], np.add.reduceat(y, cuts) / np.diff(cuts, append=len(x))
+        label += f", in means of about {cuts[1]:,} rows"
+    axes.plot(x, y, color=MODEL, linewidth=1.2 if len(x) < COLUMNS else 0.9, label=label, zorder=2.5)
 
 
 def band(axes: Any, x: np.ndarray, low: Floats, high: Floats, label: str) -> None:
@@ -65,5 +74,9 @@ def band(axes: Any, x: np.ndarray, low: Floats, high: Floats, label: str) -> Non
 
 def _envelope(x: np.ndarray, low: Floats, high: Floats) -> tuple[np.ndarray, Floats, Floats]:
     """The extremes within each column, which keeps every outlier in sight."""
-    cuts = np.linspace(0, len(x), COLUMNS, endpoint=False).astype(int)
+    cuts = _cuts(len(x))
     return x[cuts], np.fmin.reduceat(low, cuts), np.fmax.reduceat(high, cuts)
+
+
+def _cuts(count: int) -> np.ndarray:
+    return np.linspace(0, count, COLUMNS, endpoint=False).astype(int)

@@ -10,7 +10,7 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.errors import DataError
-from symssm.plots.marks import DATA, band, dots, dress, key, line, time_axis
+from symssm.plots.marks import band, dots, dress, key, line, time_axis, trace
 from symssm.results.requests import series_numbers
 from symssm.results.states import States
 
@@ -34,7 +34,8 @@ class Paths:
 
     def panels(self) -> list[Callable[[Any], None]]:
         model = self.fit.model
-        hidden = [name for name in model.states if name not in model.outputs]
+        shown = {output.mean for output in model.spec.outputs}
+        hidden = [name for name in model.states if name not in shown]
         return [
             *(partial(self._output, j) for j in range(len(model.outputs))),
             *(partial(self._state, x) for x in hidden),
@@ -53,7 +54,7 @@ class Paths:
         x = time_axis(axes, data.index(times, np.full(len(times), self.number)))
         system = getattr(likelihood, "system", None)
         if system is None:
-            line(axes, x, values, "data", DATA)
+            trace(axes, x, values)
             return dress(axes, f"{name}{': increments' * data.increments[output]}{self.suffix}")
         if (state := system.integrates[output]) < 0:
             dots(axes, x, values, "data")

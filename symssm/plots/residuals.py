@@ -66,4 +66,4 @@ class Residuals:
         axes.axhspan(-reach, reach, color=BAND, alpha=0.6, linewidth=0)
         axes.plot(np.r_[0, shares[::thin] / 2], np.r_[0, excess[::thin]], color=DATA, linewidth=1)
         axes.use_sticky_edges = False
-        dress(axes, "cumulative periodogram, less the diagonal", "cycles a row")
+        dress(axes, "cumulative periodogram", "cycles a row", "above the diagonal")

@@ -1,6 +1,7 @@
 """The times, series and future inputs that a user asks about, checked."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -114,9 +115,14 @@ def _following(data: Dataset, series: int, steps: int, step: float, calendar: bo
     stamps = data.times[data.edges[series] + any(data.increments) : data.edges[series + 1]][-400:]
     if calendar and data.clock is not None and len(stamps) > 2:
         dates = data.clock.dates(stamps, series)
-        if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := dates.inferred_freq):
+        if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := _calendar(dates)):
             return data.clock.times(pd.date_range(dates[-1], periods=steps + 1, freq=rule)[1:], series)
     return stamps[-1] + step * np.arange(1, steps + 1)
+
+
+def _calendar(dates: pd.DatetimeIndex) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # pandas will change the rule's type, and either serves
+        return pd.infer_freq(dates)
 
 
 def _future_inputs(

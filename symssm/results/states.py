@@ -36,7 +36,8 @@ class States:
         rows, columns = np.nonzero(np.isnan(means)) if np.isnan(means.sum()) else ([], [])
         covs[rows, columns], covs[rows, :, columns] = np.nan, np.nan
         covs[rows, columns, columns] = np.inf
-        sd = np.sqrt(np.maximum(np.einsum("tii->ti", covs), 0))
+        sd = np.maximum(np.einsum("tii->it", covs), 0, order="C").T
+        np.sqrt(sd, out=sd)
         self.mean = pd.DataFrame(means, index, list(names), copy=False)
         self.sd = pd.DataFrame(sd, index, list(names), copy=False)
         self.cov, self._outputs = covs, outputs
