@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import sympy
 
-from symssm.codegen.printing import Assignment, Printer
+from symssm.codegen.printing import Assignment, Printer, differentiable
 from symssm.codegen.render import render
 from symssm.spec.description import Spec
 from symssm.symbolic.linear import LinearSystem, linear_system
@@ -32,6 +32,7 @@ def source(spec: Spec) -> str:
     varying = {"channels": sympy.Matrix(len(channels), 1, channels), "errors": by_row}
     spreads = sympy.Tuple(system.drift, system.design, diffusion, errors, start_cov, *channels)
     everything = sympy.Tuple(*constant.values(), *varying.values())
+    roots = _radicands(system)
     return render(
         "linear.py.j2",
         spec,
@@ -45,8 +46,9 @@ def source(spec: Spec) -> str:
         integrates=[_integrated_state(system, output) for output in range(design.rows)],
         steady=by_row.is_zero_matrix is True and not sympy.Tuple(*channels).has(*parameters),
         roles=tuple(_role(parameter, spreads, channels, everything) for parameter in parameters),
-        coefficients=_statements(system, constant),
-        varying=_statements(system, varying),
+        positive=tuple(each.name for each in parameters if any(_has_sign_of(root, each) for root in roots)),
+        coefficients=_statements(system, constant, roots),
+        varying=_statements(system, varying, []),
     )
 
 
@@ -117,13 +119,29 @@ def _role(
     return "number" if any(each.has(parameter) for each in inside) else "scale"
 
 
-def _statements(system: LinearSystem, matrices: dict[str, sympy.Matrix]) -> list[list[str]]:
+def _radicands(system: LinearSystem) -> list[sympy.Expr]:
+    """What stands under a root in a noise's size. Squaring the size would hide that it must not be negative."""
+    powers = sympy.Tuple(system.loading, system.errors, system.start_loading).atoms(sympy.Pow)
+    bases = {power.base for power in powers if not (power.exp.is_integer or power.base.is_nonnegative)}
+    return sorted((base for base in bases if not base.has(*system.scope.inputs)), key=str)
+
+
+def _has_sign_of(expression: sympy.Expr, parameter: sympy.Symbol) -> bool:
+    factor, rest = expression.as_coeff_Mul()
+    return bool(factor > 0) and rest in (parameter, 1 / parameter)
+
+
+def _statements(
+    system: LinearSystem, matrices: dict[str, sympy.Matrix], roots: list[sympy.Expr]
+) -> list[list[str]]:
     """Statements that fill the matrices: their values, first derivatives and second derivatives."""
     parameters, inputs = system.scope.parameters, system.scope.inputs
     printer, entries = Printer(parameters + inputs, LOCALS), list(_entries(matrices))
-    used = [expression for _, expression in entries]
+    used = [expression for _, expression in entries] + roots
     values, slopes, bends = printer.jets(entries, parameters)
     names = printer.unpack(parameters, "theta[{}]", used) + printer.unpack(inputs, "inputs[row, {}]", used)
+    for root in roots:
+        values += [f"if {printer.doprint(differentiable(root))} < 0:", "    drift[0, 0, 0, 0] = np.nan"]
     return [names + values, slopes, bends]
 
 

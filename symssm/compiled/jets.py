@@ -1,7 +1,7 @@
 """A number that carries its first and second derivatives through a kernel, in vector registers.
 
-A jet's first vector is its value and gradient. At order 2, vector i is the derivative of the first
-in parameter i, as far as the diagonal.
+A jet's vectors are its value, then from order 1 its gradient, and at order 2 each row of its
+Hessian as far as the diagonal. All but the value are padded to whole registers.
 """
 
 from typing import Any
@@ -11,55 +11,50 @@ from numba.extending import intrinsic, register_model
 
 from symssm.compiled.packs import FUSE, INDEX, Pack, PackMatrix, PackModel, pick, spread, view
 
+Term = tuple[Any, int, Any]  # source[lane] * vector
+
 
 class Jet(Pack):
     def __init__(self, parameters: int, order: int) -> None:
-        size = parameters + 1 if order else 1
-        triangle = [min(size, i // 4 * 4 + 4) for i in range(1, size)]  # in whole registers
-        super().__init__((size, *(triangle if order == 2 else ())), size)
+        self.parameters, self.order = parameters, order if parameters else 0
+        lengths = [parameters, *range(1, parameters + 1)][: (0, 1, parameters + 1)[self.order]]
+        super().__init__(
+            f"Jet{parameters}Order{self.order}", [1, *(-(-length // 4) * 4 for length in lengths)]
+        )
 
     def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
-        slopes = [_without_value(builder, vector) for vector in left]
-        return [
-            _sum_of_products(
-                builder,
-                width,
-                [(left[0], 0, right[i]), (right[0], 0, slopes[i])]
-                + ([(left[0], i, right[0]), (right[0], i, slopes[0])] if i else []),
-            )
-            for i, width in enumerate(self.widths)
-        ]
+        terms = [[(left[0], 0, right[0])]]
+        terms += [[(left[0], 0, y), (right[0], 0, x)] for x, y in zip(left[1:], right[1:], strict=True)]
+        for i, row in enumerate(terms[2:]):
+            row += [(left[1], i, right[1]), (right[1], i, left[1])]
+        return self.summed(builder, terms)
+
+    def summed(self, builder: Any, terms: list[list[Term]]) -> list[Any]:
+        """Each vector as a sum of terms, which are cut to its width."""
+        vectors = []
+        for kind, row in zip(self.vectors, terms, strict=True):
+            total = None
+            for source, lane, vector in row:
+                factors = pick(builder, source, [lane] * kind.count), pick(builder, vector, range(kind.count))
+                term = builder.fmul(*factors, flags=FUSE)
+                total = term if total is None else builder.fadd(total, term, flags=FUSE)
+            vectors.append(kind(None) if total is None else total)
+        return vectors
 
 
 register_model(Jet)(PackModel)
 
 
-def _without_value(builder: Any, vector: Any) -> Any:
-    if vector.type.count == 1:
-        return None
-    return builder.insert_element(vector, vector.type.element(0.0), INDEX(0))
-
-
-def _sum_of_products(builder: Any, width: int, terms: list[tuple[Any, int, Any]]) -> Any:
-    """The sum of source[lane] * vector over the terms, cut to a width."""
-    total = None
-    for source, lane, vector in terms:
-        if vector is not None:
-            factors = pick(builder, source, [lane] * width), pick(builder, vector, [*range(width)])
-            term = builder.fmul(*factors, flags=FUSE)
-            total = term if total is None else builder.fadd(total, term, flags=FUSE)
-    return total
-
-
 @intrinsic(prefer_literal=True)
 def jets(typing: Any, array: Any, parameters: Any, order: Any) -> Any:
-    """An array of shape (rows, columns, *jet) seen as a matrix of jets. The array must outlive it."""
+    """An array in the layout of matrices.py, seen as a matrix of jets. The array must outlive it."""
     if not isinstance(order, types.IntegerLiteral):
         return None
-    matrix = PackMatrix(Jet(parameters.literal_value, order.literal_value))
-    return matrix(array, parameters, order), lambda context, builder, _, arguments: view(
-        context, builder, array, arguments[0]
-    )
+    jet = Jet(parameters.literal_value, order.literal_value)
+    side = jet.parameters + 1
+    slots = [(0, 1), *((row * side + 1, min(width, side - 1)) for row, width in enumerate(jet.widths[1:]))]
+    signature = PackMatrix(jet, slots, side**jet.order)(array, parameters, order)
+    return signature, lambda context, builder, _, arguments: view(context, builder, array, arguments[0])
 
 
 @intrinsic
@@ -75,29 +70,26 @@ def through(typing: Any, jet: Any, result: Any, slope: Any, bend: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vectors = jet.split(builder, arguments[0])
-        slopes, bends = (spread(builder, number, jet.stride) for number in arguments[2:])
-        bent = _without_value(builder, builder.fmul(bends, vectors[0]))
-        rows = [
-            _sum_of_products(
-                builder, width, [(slopes, 0, vectors[i])] + ([(vectors[0], i, bent)] if i else [])
-            )
-            for i, width in enumerate(jet.widths)
-        ]
-        return jet.join(builder, [builder.insert_element(rows[0], arguments[1], INDEX(0)), *rows[1:]])
+        terms = [[], *([(spread(builder, arguments[2], 1), 0, vector)] for vector in vectors[1:])]
+        if jet.order == 2:
+            bent = builder.fmul(spread(builder, arguments[3], jet.widths[1]), vectors[1])
+            for i, row in enumerate(terms[2:]):
+                row.append((vectors[1], i, bent))
+        return jet.join(builder, [spread(builder, arguments[1], 1), *jet.summed(builder, terms)[1:]])
 
     return jet(jet, types.float64, types.float64, types.float64), build
 
 
 @intrinsic
-def outer(typing: Any, jet: Any) -> Any:
-    """A jet of order 2 that holds the outer product of a jet's gradient as its second derivatives."""
-    square = Jet(jet.stride - 1, 2)
+def outer(typing: Any, jet: Any, weight: Any) -> Any:
+    """A jet of order 2 whose Hessian is a multiple of the outer product of a jet's gradient."""
+    square = Jet(jet.parameters, 2)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.extract_value(arguments[0], 0)
-        rows = [
-            _sum_of_products(builder, width, [(first, i, first)]) for i, width in enumerate(square.widths)
-        ]
-        return square.join(builder, [square.vectors[0](None), *rows[1:]])
+        terms: list[list[Term]] = [[] for _ in square.widths]
+        for gradient in jet.split(builder, arguments[0])[1:2]:
+            weighted = builder.fmul(spread(builder, arguments[1], gradient.type.count), gradient)
+            terms[2:] = [[(gradient, i, weighted)] for i in range(jet.parameters)]
+        return square.join(builder, square.summed(builder, terms))
 
-    return square(jet), build
+    return square(jet, types.float64), build

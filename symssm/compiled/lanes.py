@@ -14,7 +14,7 @@ LANES = 8 if "+avx512f" in get_host_cpu_features() else 4
 
 class Lanes(Pack):
     def __init__(self) -> None:
-        super().__init__((LANES,), LANES)
+        super().__init__(f"Lanes{LANES}", [LANES])
 
     def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
         return [builder.fmul(left[0], right[0], flags=FUSE)]
@@ -27,7 +27,7 @@ _LANES = Lanes()
 @intrinsic
 def lanes(typing: Any, array: Any) -> Any:
     """An array of shape (rows, columns, LANES) seen as a matrix. The array must outlive it."""
-    return PackMatrix(_LANES)(array), lambda context, builder, _, arguments: view(
+    return PackMatrix.aligned(_LANES)(array), lambda context, builder, _, arguments: view(
         context, builder, array, arguments[0]
     )
 

@@ -121,3 +121,104 @@ def solve(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
     for i in range(size):
         _add_row(solution, max(pivots[i], 0), 1.0, inverses, i, 0, y, i)
     return solution, logdet
+
+
+@helper
+def plus(x: Floats, y: Floats, scale: float) -> Floats:
+    """x + scale * y."""
+    compact()
+    out = scaled(1.0, x)
+    add(out, scale, y)
+    return out
+
+
+@helper
+def shifted(x: Floats, shift: float) -> Floats:
+    """x + shift * I."""
+    compact()
+    out = scaled(1.0, x)
+    for i in range(len(x)):
+        out[i, i, 0, 0] += shift
+    return out
+
+
+@helper
+def inner(x: Floats, y: Floats) -> Floats:
+    """x' y."""
+    compact()
+    return product(transposed(x), y)
+
+
+@helper
+def outer(x: Floats, y: Floats) -> Floats:
+    """x y'."""
+    compact()
+    return product(x, transposed(y))
+
+
+@helper
+def inverse(x: Floats) -> tuple[Floats, Floats]:
+    compact()
+    return solve(x, shifted(blank(len(x), len(x), x), 1.0))
+
+
+@helper
+def place(
+    out: Floats, row: int, column: int, x: Floats, top: int, left: int, rows: int, columns: int
+) -> None:
+    """Adds the block of x with its corner at (top, left) to that of out at (row, column)."""
+    compact()
+    size = x.shape[2] * x.shape[3]
+    for i in range(rows):
+        target, source = ((row + i) * out.shape[1] + column) * size, ((top + i) * x.shape[1] + left) * size
+        for e in range(columns * size):
+            out.flat[target + e] += x.flat[source + e]
+
+
+@helper
+def block(x: Floats, top: int, left: int, rows: int, columns: int) -> Floats:
+    compact()
+    out = blank(rows, columns, x)
+    place(out, 0, 0, x, top, left, rows, columns)
+    return out
+
+
+@helper
+def beside(x: Floats, y: Floats) -> Floats:
+    compact()
+    out = blank(len(x), x.shape[1] + y.shape[1], x)
+    place(out, 0, 0, x, 0, 0, len(x), x.shape[1])
+    place(out, 0, x.shape[1], y, 0, 0, len(x), y.shape[1])
+    return out
+
+
+@helper
+def reshaped(x: Floats, rows: int) -> Floats:
+    compact()
+    out = blank(rows, x.shape[0] * x.shape[1] // rows, x)
+    add(out, 1.0, x)
+    return out
+
+
+@helper
+def constant(values: Floats, first: int, rows: int, columns: int, like: Floats) -> Floats:
+    """A matrix without derivatives, read row by row from a place in a flat array."""
+    compact()
+    out = blank(rows, columns, like)
+    for e in range(rows * columns):
+        out[e // columns, e % columns, 0, 0] = values[first + e]
+    return out
+
+
+@helper
+def cholesky(cov: Floats, root: Floats) -> None:
+    """Fills in the lower factor of the leading block of a plain covariance matrix, which may be singular."""
+    for i in range(len(root)):
+        for j in range(i + 1):
+            rest = cov[i, j]
+            for k in range(j):
+                rest -= root[i, k] * root[j, k]
+            if i == j:
+                root[i, i] = 0.0 if rest <= 1e-14 * cov[i, i] else math.sqrt(rest)
+            else:
+                root[i, j] = rest / root[j, j] if root[j, j] else 0.0

@@ -4,8 +4,9 @@ LLVM does not vectorise a large loop body by itself. A pack is a few LLVM vector
 as one number. jets.py and lanes.py each say what a pack's product is.
 """
 
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -21,12 +22,11 @@ FUSE = ("contract",)
 
 
 class Pack(types.Type):
-    """Vectors of the given widths. In memory, each starts `stride` numbers after the one before."""
+    """A few vectors of the given widths."""
 
-    def __init__(self, widths: tuple[int, ...], stride: int) -> None:
-        self.widths, self.stride = widths, stride
-        self.vectors = [ir.VectorType(DOUBLE, width) for width in widths]
-        super().__init__(f"{type(self).__name__}{stride}x{len(widths)}")
+    def __init__(self, name: str, widths: list[int]) -> None:
+        self.widths, self.vectors = widths, [ir.VectorType(DOUBLE, width) for width in widths]
+        super().__init__(name)
 
     def split(self, builder: Any, value: Any) -> list[Any]:
         return [builder.extract_value(value, i) for i in range(len(self.widths))]
@@ -39,11 +39,19 @@ class Pack(types.Type):
 
 
 class PackMatrix(types.Type):
-    """A view of memory as a matrix of packs. It owns nothing, and checks no index."""
+    """A view of memory as a matrix of packs. It owns nothing, and checks no index.
 
-    def __init__(self, pack: Pack) -> None:
-        self.pack = pack
-        super().__init__(f"Matrix{pack.name}")
+    An entry takes `size` numbers. Each slot is where one vector starts, and how many lanes it stores.
+    """
+
+    def __init__(self, pack: Pack, slots: list[tuple[int, int]], size: int) -> None:
+        self.pack, self.slots, self.size = pack, slots, size
+        super().__init__(f"{pack.name}In{size}{'Whole' * ([width for _, width in slots] == pack.widths)}")
+
+    @staticmethod
+    def aligned(pack: Pack) -> "PackMatrix":
+        ends = [0, *itertools.accumulate(max(width, min(4, max(pack.widths))) for width in pack.widths)]
+        return PackMatrix(pack, list(zip(ends, pack.widths, strict=False)), ends[-1])
 
 
 class PackModel(models.PrimitiveModel):
@@ -57,10 +65,11 @@ class _MatrixModel(models.PrimitiveModel):
         super().__init__(manager, matrix, ir.LiteralStructType([DOUBLE.as_pointer(), WORD]))
 
 
-def pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    """A vector of the chosen lanes of another."""
-    mask = ir.Constant(ir.VectorType(INDEX, len(lanes)), lanes)
-    return builder.shuffle_vector(vector, ir.Constant(vector.type, ir.Undefined), mask)
+def pick(builder: Any, vector: Any, lanes: Iterable[int]) -> Any:
+    """A vector of the chosen lanes of another, with 0 for those beyond its end."""
+    chosen = [min(lane, vector.type.count) for lane in lanes]
+    mask = ir.Constant(ir.VectorType(INDEX, len(chosen)), chosen)
+    return builder.shuffle_vector(vector, ir.Constant(vector.type, None), mask)
 
 
 def spread(builder: Any, number: Any, width: int) -> Any:
@@ -79,8 +88,10 @@ def view(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
 def zeros(typing: Any, rows: Any, columns: Any, like: Any) -> Any:
     """A matrix of a constant size on the stack, where LLVM may keep it in registers."""
 
+    matrix = PackMatrix.aligned(like.pack)
+
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        size = max(1, rows.literal_value * columns.literal_value) * len(like.pack.widths) * like.pack.stride
+        size = max(1, rows.literal_value * columns.literal_value) * matrix.size
         with builder.goto_entry_block():
             memory = builder.alloca(ir.ArrayType(DOUBLE, size))
             memory.align = 64
@@ -88,7 +99,7 @@ def zeros(typing: Any, rows: Any, columns: Any, like: Any) -> Any:
         first = builder.bitcast(memory, DOUBLE.as_pointer())
         return cgutils.make_anonymous_struct(builder, [first, WORD(columns.literal_value)])
 
-    return (like(rows, columns, like), build) if isinstance(columns, types.IntegerLiteral) else None
+    return (matrix(rows, columns, like), build) if isinstance(columns, types.IntegerLiteral) else None
 
 
 @intrinsic
@@ -97,14 +108,17 @@ def zero(typing: Any, like: Any) -> Any:
     return like.pack(like), lambda *_: ir.Constant(ir.LiteralStructType(like.pack.vectors), None)
 
 
-def _places(builder: Any, pack: Pack, matrix: Any, index: Any) -> list[Any]:
+def _places(builder: Any, kind: PackMatrix, matrix: Any, index: Any) -> list[Any]:
     row, column = cgutils.unpack_tuple(builder, index, 2)
     entry = builder.add(builder.mul(row, builder.extract_value(matrix, 1)), column)
-    size = WORD(len(pack.widths) * pack.stride)
-    first = builder.gep(builder.extract_value(matrix, 0), [builder.mul(entry, size)], inbounds=True)
+    first = builder.gep(
+        builder.extract_value(matrix, 0), [builder.mul(entry, WORD(kind.size))], inbounds=True
+    )
     return [
-        builder.bitcast(builder.gep(first, [WORD(i * pack.stride)], inbounds=True), vector.as_pointer())
-        for i, vector in enumerate(pack.vectors)
+        builder.bitcast(
+            builder.gep(first, [WORD(start)], inbounds=True), ir.VectorType(DOUBLE, width).as_pointer()
+        )
+        for start, width in kind.slots
     ]
 
 
@@ -125,8 +139,9 @@ _PAIR = types.UniTuple(types.int64, 2)
 
 @_define(operator.getitem, lambda matrix, _: matrix.pack(matrix, _PAIR), PackMatrix, types.BaseTuple)
 def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    pack = signature.return_type
-    return pack.join(builder, [builder.load(place, align=8) for place in _places(builder, pack, *arguments)])
+    pack, places = signature.return_type, _places(builder, signature.args[0], *arguments)
+    loaded = zip((builder.load(place, align=8) for place in places), pack.widths, strict=True)
+    return pack.join(builder, [pick(builder, vector, range(width)) for vector, width in loaded])
 
 
 @_define(
@@ -137,11 +152,10 @@ def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     Pack,
 )
 def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    pack = signature.args[2]
-    for vector, place in zip(
-        pack.split(builder, arguments[2]), _places(builder, pack, *arguments[:2]), strict=True
-    ):
-        builder.store(vector, place, align=8)
+    kind = signature.args[0]
+    vectors, places = kind.pack.split(builder, arguments[2]), _places(builder, kind, *arguments[:2])
+    for vector, place, (_, width) in zip(vectors, places, kind.slots, strict=True):
+        builder.store(pick(builder, vector, range(width)), place, align=8)
     return context.get_dummy_value()
 
 
@@ -175,8 +189,7 @@ _arithmetic(operator.mul, Pack, lambda pack, *rest: pack.multiply(*rest))
 @helper(forceinline=True)
 def series(terms: Any, row: int, column: int, apart: int, count: int, x: float) -> Any:
     """The sum of x**(k + 1) * terms[row + k * apart, column] over k < count."""
-    total, weight = x * terms[row, column], x
-    for k in range(1, count):
-        weight *= x
-        total += weight * terms[row + k * apart, column]
-    return total
+    total = terms[row + (count - 1) * apart, column]
+    for k in range(count - 2, -1, -1):
+        total = x * total + terms[row + k * apart, column]
+    return x * total

@@ -7,10 +7,12 @@ its logit, and one without any moves as it is.
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from symssm.arrays import Floats
 
 
+@register_jitable
 def stretch(theta: float, lower: float, upper: float) -> tuple[float, float]:
     """The first and the second derivative of a parameter in its coordinate."""
     below, above = theta - lower, upper - theta
@@ -22,6 +24,7 @@ def stretch(theta: float, lower: float, upper: float) -> tuple[float, float]:
     return slope, slope * (above - below) / (upper - lower)
 
 
+@register_jitable
 def shifted(theta: float, lower: float, upper: float, step: float) -> float:
     """The parameter after a step in its coordinate."""
     below, above = theta - lower, upper - theta

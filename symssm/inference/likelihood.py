@@ -30,6 +30,7 @@ class Evaluation(NamedTuple):
     value: float
     score: Floats = np.empty(0)
     curvature: Floats = np.empty((0, 0))
+    misfit: float = 0.0  # roughly what a model that fitted better could gain, where that is known
 
 
 INVALID = Evaluation(-np.inf)
@@ -48,6 +49,7 @@ class Likelihood(ABC):
 
     method: str
     nobs: int
+    costly_hessian = False  # compared with the score
     tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
 
     def __init__(self, spec: Spec, data: Dataset, fixed: Mapping[str, float]) -> None:
@@ -71,6 +73,15 @@ class Likelihood(ABC):
     def pilots(self) -> Iterator[Likelihood]:
         """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
         return iter(())
+
+    def affordable(self) -> Likelihood:
+        """This likelihood, or if many climbs on it would be slow, that of a long unbroken part of the data."""
+        return self
+
+    @property
+    def confirmations(self) -> int:
+        """How many guesses must reach a maximum, if nothing casts doubt on it."""
+        return 2 + (len(self.parameters) > 4)
 
     def objection(self, theta: Floats) -> str | None:
         """Why a point cannot be an estimate, however high its likelihood."""

@@ -9,61 +9,79 @@ from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
 from symssm.inference.climb import Peak, climb
 from symssm.inference.likelihood import Likelihood
-from symssm.inference.uncertainty import loosely_held
+from symssm.inference.uncertainty import looseness
 
 SAME = 0.1  # rough peaks this close in log-likelihood count as one
 CARRIED = 4  # the most peaks that go on from one stage to the next
+MISFIT = 6.0  # chance leaves less than this to gain, about 999 times in 1,000
+LOOSE = 1.0  # a standard error of a logarithm that leaves the order of magnitude open
 
 
 def maximise(likelihood: Likelihood, start: Mapping[str, float], restarts: bool = True) -> Peak:
-    """The best maximum found. The given start values lead the first climb, or without restarts the only one."""
+    """The best maximum found. Start values lead the first climb, which without restarts is the only one."""
     known = {**start, **likelihood.fixed}
     if len(known) == len(likelihood.free):
         given = [likelihood.complete(known)]
     else:
         given = list(itertools.islice(likelihood.guesses(known), 1)) if start or not restarts else []
-    seeds = given if not restarts or not likelihood.parameters else _search(likelihood, given)
-    best = None
-    for seed in seeds:
-        rival = best if best and best.converged else None
-        peak = climb(likelihood, seed, abandon=_outrun(likelihood, [rival] if rival else []))
-        if best is None or peak.value > best.value + (1e-6 if best.converged else -1e-6 * peak.converged):
-            best = peak
-    if best and (objection := likelihood.objection(best.theta)):
-        raise ModelError(objection)
+    best = _search(likelihood, given) if restarts and likelihood.parameters else _finish(likelihood, given)
     if best is None or best.value == -math.inf:
         raise DataError(
             "The likelihood is zero at every start that was tried. Check that the bounds and the fixed "
             "values allow a model that could produce these data, or give start values."
         )
+    if objection := likelihood.objection(best.theta):
+        raise ModelError(objection)
     return best
 
 
-def _search(likelihood: Likelihood, given: list[Floats]) -> list[Floats]:
-    """Seeds near the best maxima. The search moves to more data while the best is loosely held."""
-    seeds = given
-    for stage in itertools.chain(likelihood.pilots(), [likelihood]):
-        peaks = _explore(stage, itertools.chain(seeds, stage.guesses(likelihood.fixed)))
+def _search(likelihood: Likelihood, given: list[Floats]) -> Peak | None:
+    """The search moves to more data while its best peak is loosely held, or the model misfits."""
+    seeds, best, pilots = given, None, likelihood.pilots()
+    for pilot in pilots:
+        peaks = _explore(pilot, seeds)
         seeds = [peak.theta for peak in peaks[:CARRIED]]
-        if stage is likelihood:
-            return [peak.theta for peak in peaks[:CARRIED] if peak.value > peaks[0].value - 2]
-        if peaks and not loosely_held(stage, peaks[0]):
+        if peaks and looseness(pilot, peaks[0]) < LOOSE:
+            for larger in itertools.islice(pilots, 1):
+                seeds = _rivals([climb(larger, seed, rough=True, steps=6) for seed in seeds], 20)
+            best = _finish(likelihood, seeds + given)
+            if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
+                return best
+            # A pilot weighs the time scales unlike the data, which matters when the model is wrong.
+            seeds = [best.theta] if best else []
             break
-    return seeds + given
+    stage = likelihood.affordable()
+    return _finish(likelihood, _rivals(_explore(stage, seeds), 2 if stage is likelihood else math.inf), best)
 
 
-def _explore(likelihood: Likelihood, starts: Iterable[Floats]) -> list[Peak]:
-    """The distinct peaks reached from the starts, the highest first.
+def _rivals(peaks: list[Peak], margin: float) -> list[Floats]:
+    peaks = sorted(peaks, key=lambda peak: -peak.value)[:CARRIED]
+    return [peak.theta for peak in peaks if peak.value >= peaks[0].value - margin]
 
-    It stops once the highest has been reached often enough: more often the more parameters there
-    are, and the more rivals have turned up.
-    """
+
+def _finish(likelihood: Likelihood, seeds: list[Floats], best: Peak | None = None) -> Peak | None:
+    """The best of the full climbs from the seeds."""
+    for seed in seeds:
+        rivals = [best] if best and best.converged else []
+        peak = climb(likelihood, seed, abandon=_pointless(likelihood, rivals, final=True))
+        if best and likelihood.objection(peak.theta):
+            continue
+        if best is None or peak.value > best.value + (1e-6 if best.converged else -1e-6 * peak.converged):
+            best = peak
+    return best
+
+
+def _explore(likelihood: Likelihood, seeds: list[Floats]) -> list[Peak]:
+    """The distinct peaks reached from the seeds and then from guesses, the highest first."""
     size = len(likelihood.parameters)
+    starts: Iterable[Floats] = itertools.chain(seeds, likelihood.guesses(likelihood.fixed))
     peaks: list[Peak] = []
     rejected: list[Peak] = []
     visits = 0
-    for start in progress.watched(itertools.islice(starts, 12 + 4 * size), "starts"):
-        peak = climb(likelihood, start, rough=True, abandon=_joined(likelihood, peaks), steps=40 + 10 * size)
+    for count, start in enumerate(progress.watched(itertools.islice(starts, 12 + 4 * size), "starts")):
+        peak = climb(
+            likelihood, start, rough=True, abandon=_pointless(likelihood, peaks), steps=40 + 10 * size
+        )
         if peak.value == -math.inf:
             continue
         if likelihood.objection(peak.theta):
@@ -72,13 +90,21 @@ def _explore(likelihood: Likelihood, starts: Iterable[Floats]) -> list[Peak]:
         twin = next((known for known in peaks if _is_on(peak, known)), None)
         if twin is None:
             peaks = sorted([*peaks, peak], key=lambda known: -known.value)
-            visits = 1 if peaks[0] is peak else visits
-        elif twin is peaks[0]:
-            visits += 1
-        doubts = min(len(peaks) - 1, 3) + 2 * loosely_held(likelihood, peaks[0])
-        if visits >= 2 + (size > 4) + doubts:
+            visits = 0 if peaks[0] is peak else visits
+        elif twin is peaks[0] and peak.value > twin.value:
+            peaks[0] = peak
+        visits += count >= len(seeds) and (twin or peak).value >= peaks[0].value - SAME
+        if visits >= _visits_needed(likelihood, peaks):
             break
     return peaks or rejected
+
+
+def _visits_needed(likelihood: Likelihood, peaks: list[Peak]) -> int:
+    """How many guesses must reach the highest peak: more with every sign that there may be a higher one."""
+    best = peaks[0]
+    loose = looseness(likelihood, best)
+    doubts = (loose > LOOSE / 2) + 2 * (loose > LOOSE) + 2 * (best.misfit > MISFIT) + (not best.converged)
+    return likelihood.confirmations + min(len(peaks) - 1, 3) + doubts
 
 
 def _is_on(point: Peak, peak: Peak) -> bool:
@@ -86,23 +112,21 @@ def _is_on(point: Peak, peak: Peak) -> bool:
     fall = peak.value - point.value
     if abs(fall) < SAME and point.decrement < 1:
         return True
+    if not (0 < fall < 3 and point.decrement > fall):
+        return False
     offset = point.theta - peak.theta
-    return (
-        0 < fall < 1.5 and abs(offset @ peak.curvature @ offset - 2 * fall) < 0.5 and point.decrement > fall
-    )
+    return bool(abs(offset @ peak.curvature @ offset - 2 * fall) < 0.3 + 0.3 * fall)
 
 
-def _joined(likelihood: Likelihood, peaks: list[Peak]) -> Callable[[Peak], bool]:
-    return lambda point: bool(likelihood.objection(point.theta)) or any(_is_on(point, peak) for peak in peaks)
+def _pointless(likelihood: Likelihood, peaks: list[Peak], final: bool = False) -> Callable[[Peak], bool]:
+    """Ends a climb that has joined a known peak, or in the end is too far below it to catch up."""
 
+    def ends(point: Peak) -> bool:
+        for peak in peaks:
+            if point.value < peak.value and _is_on(point, peak):
+                return True
+            if final and point.value + 5 * point.decrement + 20 < peak.value:
+                return True
+        return bool(likelihood.objection(point.theta))
 
-def _outrun(likelihood: Likelihood, peaks: list[Peak]) -> Callable[[Peak], bool]:
-    """Ends a climb that has joined a peak, or is too far below it to catch up."""
-    return lambda point: (
-        bool(likelihood.objection(point.theta))
-        or any(
-            (point.value < peak.value and _is_on(point, peak))
-            or point.value + 5 * point.decrement + 20 < peak.value
-            for peak in peaks
-        )
-    )
+    return ends

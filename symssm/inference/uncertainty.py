@@ -1,14 +1,14 @@
 """What the curvature at a maximum says about the parameters."""
 
+import math
+
 import numpy as np
-from scipy.linalg.lapack import dsyev
 
 from symssm.arrays import Floats
 from symssm.inference.climb import Peak
-from symssm.inference.coordinates import stretches
+from symssm.inference.coordinates import stretch
 from symssm.inference.likelihood import Likelihood
-
-SINGULAR = 1e-9  # on an eigenvalue of the curvature, scaled to a unit diagonal
+from symssm.inference.quadratic import invert
 
 
 def covariance(peak: Peak) -> Floats:
@@ -16,29 +16,26 @@ def covariance(peak: Peak) -> Floats:
 
     A parameter that takes part in a flat direction has no variance, and gets NaN.
     """
-    moving = peak.moving
-    result = np.zeros((len(moving), len(moving)))
-    if moving.any():
-        block = np.ix_(moving, moving)
-        scale = np.sqrt(abs(peak.curvature.diagonal()[moving]))
-        scale[scale == 0] = np.inf
-        values, axes, _ = dsyev(peak.curvature[block] / scale / scale[:, None])
-        firm = values > SINGULAR
-        scale[(axes[:, ~firm] ** 2).sum(axis=1) > 1e-6] = np.nan
-        with np.errstate(over="ignore"):
-            result[block] = (axes[:, firm] / values[firm]) @ axes[:, firm].T / scale / scale[:, None]
-    return result
+    return invert(peak.curvature, peak.moving)
 
 
 def relative_errors(likelihood: Likelihood, peak: Peak) -> Floats:
     """Standard errors in the logarithmic coordinates; 0 for unbounded parameters, inf where there is none."""
-    slope, _ = stretches(peak.theta, likelihood.lower, likelihood.upper)
-    errors = np.sqrt(covariance(peak).diagonal())
-    bounded = peak.moving & (np.isfinite(likelihood.lower) | np.isfinite(likelihood.upper))
-    with np.errstate(over="ignore"):
-        return np.where(np.isnan(errors), np.inf, errors / np.where(bounded, slope, np.inf))
+    errors = []
+    for variance, *point in zip(
+        covariance(peak).diagonal().tolist(),
+        peak.theta.tolist(),
+        likelihood.lower.tolist(),
+        likelihood.upper.tolist(),
+        strict=True,
+    ):
+        slope, bounded = stretch(*point)[0], point[1] > -math.inf or point[2] < math.inf
+        errors.append(
+            math.inf if math.isnan(variance) else math.sqrt(variance) / slope if bounded and slope else 0.0
+        )
+    return np.array(errors)
 
 
-def loosely_held(likelihood: Likelihood, peak: Peak) -> bool:
-    """Whether the data leave some parameter's order of magnitude open."""
-    return bool((relative_errors(likelihood, peak) > 1).any())
+def looseness(likelihood: Likelihood, peak: Peak) -> float:
+    """The largest of the relative errors."""
+    return max(relative_errors(likelihood, peak).tolist(), default=0.0)

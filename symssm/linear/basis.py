@@ -8,12 +8,11 @@ filter in series span all that a Hessian needs, however many parameters there ar
 import math
 
 import numpy as np
-from scipy.linalg.lapack import dgeev, dgesv
+from scipy.linalg.lapack import dgeev
 
 from symssm.arrays import Floats
-from symssm.compiled.algebra import Jets
-from symssm.compiled.kernel import compact, kernel
-from symssm.compiled.matrices import blank, product
+from symssm.compiled.kernel import compact, helper, kernel
+from symssm.compiled.matrices import beside, blank, inner, outer, product, scaled, shifted, solve
 from symssm.linear.cascade import cascade
 
 
@@ -22,26 +21,25 @@ class Unsettled(Exception):
 
 
 class Basis:
-    """The filters s <- transition s + entry z, for one matrix A.
+    """The filters s <- transition s + entry z, for one matrix of jets A.
 
     Row (i, a) of `powers` is row i of the matrix that multiplies the a-th impulse response in A**t.
+    `mirror` turns the state after a backward pass into that after a past which continues the data.
     """
 
-    def __init__(self, matrix: Jets) -> None:
-        real, imaginary, *_ = dgeev(np.nan_to_num(matrix.value, nan=2.0), compute_vl=0, compute_vr=0)
-        self.margin = 1 - float(np.hypot(real, imaginary).max())
+    def __init__(self, matrix: Floats) -> None:
+        values = matrix[:, :, 0, 0]
+        if not math.isfinite(values.sum()):
+            raise Unsettled
+        real, imaginary = (part.tolist() for part in dgeev(values, compute_vl=0, compute_vr=0)[:2])
+        self.margin = 1 - max(map(math.hypot, real, imaginary))
         if not self.margin > 1e-12:
             raise Unsettled
         self.depth = 3 * len(matrix)
         self.memory = 8 * math.ceil((40 + 4 * self.depth) / self.margin / 8)  # steps, to 1e-17
-        self.turns, norms = _turns(real.tolist(), imaginary.tolist())
-        self.transition, self.entry, powers = _expand(
-            matrix.array, self.turns, np.array(3 * norms), self.memory
-        )
-        self.powers = Jets(powers)
-        self.rest = dgesv(np.eye(self.depth) - self.transition, self.entry)[
-            2
-        ]  # the state under an input of 1
+        self.turns, norms = _turns(real, imaginary)
+        self.transition, mirror, self.powers = _expand(matrix, self.turns, np.array(3 * norms), self.memory)
+        self.mirror = mirror[:, :, 0, 0]
 
 
 def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[float]]:
@@ -64,22 +62,22 @@ def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[floa
 
 @kernel
 def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, Floats, Floats]:
-    """The cascade's matrices, and the projection of the powers on its responses, summed by doubling."""
+    """The cascade's transition, its mirror, and the powers projected on its responses by doubling."""
     compact()
     size, depth = len(matrix), len(norms)
     probe = np.zeros((depth, depth + 1))
     for column in range(depth + 1):
         probe[min(column, depth - 1), column] = column < depth
         cascade(probe, column, 1.0 * (column == depth), turns, size, depth)
-    transition, entry = np.zeros((depth, depth)), np.zeros(depth)
-    leap, powers = np.zeros((depth, depth, 1, 1)), blank(size * depth, size, matrix)
+    transition, entry = np.zeros((depth, depth, 1, 1)), np.zeros((depth, 1, 1, 1))
+    powers = blank(size * depth, size, matrix)
     for a in range(depth):
-        entry[a] = probe[a, depth]
+        entry[a, 0, 0, 0] = probe[a, depth]
         for b in range(depth):
-            transition[a, b] = leap[a, b, 0, 0] = probe[a, b]
+            transition[a, b, 0, 0] = probe[a, b]
         for i in range(size):
-            powers[i * depth + a, i, 0, 0] = entry[a] * norms[a]
-    span, line = 1, matrix.size // size
+            powers[i * depth + a, i, 0, 0] = probe[a, depth] * norms[a]
+    leap, span, line = transition, 1, matrix.size // size
     while span < memory:
         later = product(powers, matrix)
         for i in range(size):
@@ -91,4 +89,19 @@ def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[
                             weight * later.flat[(i * depth + b) * line + e]
                         )
         matrix, leap, span = product(matrix, matrix), product(leap, leap), 2 * span
-    return transition, entry, powers
+    return transition, _mirror(transition, entry, norms), powers
+
+
+@helper
+def _mirror(transition: Floats, entry: Floats, norms: Floats) -> Floats:
+    """Reflects the data through a fitted line's first point, which keeps errors small under any trend."""
+    compact()
+    decay = shifted(scaled(-1.0, transition), 1.0)
+    level = solve(decay, entry)[0]
+    shapes = beside(level, solve(decay, level)[0])  # the states after a constant, and after a ramp
+    weighted = scaled(1.0, shapes)
+    for e in range(weighted.size):
+        weighted.flat[e] *= norms[e // 2]
+    first = np.zeros((2, 1, 1, 1))
+    first[0, 0, 0, 0] = 2
+    return shifted(outer(level, product(weighted, solve(inner(weighted, shapes), first)[0])), -1.0)

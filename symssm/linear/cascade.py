@@ -6,7 +6,7 @@ from symssm.arrays import Floats
 from symssm.compiled.kernel import helper
 
 
-@helper(forceinline=True)
+@helper(inline="always")
 def cascade(state: Any, feed: int, x: Any, turns: Floats, poles: int, depth: int) -> None:
     """Advances the first `depth` rows of a column of `state`, as copies of the filter in series.
 

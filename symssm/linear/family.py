@@ -27,6 +27,7 @@ def likelihood(
     _require_known(method)
     system = system_of(spec, fixed)
     exact = ExactLikelihood(system, with_levels(system, data))
+    exact.keep_positive(system.module.POSITIVE)
     return QuasiLikelihood(exact, **tuning) if method == "quasi" else exact
 
 

@@ -56,8 +56,8 @@ class _Guesser:
             np.linspace(0, len(data.inputs) - 1, 200 if system.spec.inputs else 1).astype(int)
         ]
         self.sizes: Sizes = coefficient_sizes(system.spec, tuple(self.location))
-        self.signs = np.where((upper <= 0) | ((lower < 0) & (self.sizes.growth > 0)), -1.0, 1.0)
-        self.unsigned = self.scale & (lower < 0) & (upper > 0) & (self.sizes.growth == 0)
+        self.signs = np.where((upper <= 0) | ((lower < 0) & (self.sizes.signs < 0)), -1.0, 1.0)
+        self.unsigned = self.scale & (lower < 0) & (upper > 0) & (self.sizes.signs == 0)
         self.theta = self._inside(np.where(self.scale, self.signs, 1) * np.linspace(0.41, 0.67, len(names)))
 
     @functools.cached_property

@@ -13,8 +13,9 @@ class Opening:
 
     def __init__(self, system: System, data: Dataset) -> None:
         self.system, self.data, spec = system, data, system.spec
-        self.known = self.fragile = np.zeros(len(spec.outputs), dtype=bool)
-        if "normal" not in system.kinds:
+        self.known = np.zeros(len(spec.outputs), dtype=bool)
+        self.fragile: list[int] = []
+        if not spec.starts:
             return
         lower, upper = np.array([(each.min, each.max) for each in spec.free]).reshape(-1, 2).T
         free = np.array([name not in system.fixed for name in spec.names], dtype=bool)
@@ -28,7 +29,7 @@ class Opening:
         adjustable = slopes[:, free].any(axis=1)
         self.known = declared & (variance == 0)
         highest, lowest = np.fmax.reduce(firsts), np.fmin.reduce(firsts)
-        self.fragile = (
+        fragile = (
             declared & (least <= 1e-20 * variance) & (highest == lowest) & (adjustable | (mean == lowest))
         )
         for output in np.flatnonzero(self.known):
@@ -40,20 +41,18 @@ class Opening:
                     f"The model starts {name} at exactly {mean[output]:g}, but the data start elsewhere. "
                     "Correct the start, or declare it ~ Diffuse."
                 )
-        self.fragile &= ~self.known
+        self.fragile = np.flatnonzero(fragile & ~self.known).tolist()
 
     def objection(self, theta: Floats) -> str | None:
         """Why a point is no estimate: it is on its way to fitting the first row exactly."""
-        for output in np.flatnonzero(self.fragile):
+        for output in self.fragile:
             values = self.data.values[:1000, output]
             if self._law(theta)[2][output] < 1e-6 * np.mean(np.diff(values[values == values]) ** 2):
                 return self._no_maximum(output)
         return None
 
     def cautions(self) -> list[str]:
-        return [
-            f"This is a local maximum. {self._no_maximum(output)}" for output in np.flatnonzero(self.fragile)
-        ]
+        return [f"This is a local maximum. {self._no_maximum(output)}" for output in self.fragile]
 
     def _no_maximum(self, output: int) -> str:
         spec = self.system.spec

@@ -18,12 +18,12 @@ def pilots(system: System, data: Dataset, cost: float) -> Iterator[Dataset]:
         size *= 8
 
 
-def sample(system: System, data: Dataset, size: int) -> Dataset:
+def sample(system: System, data: Dataset, size: int, unbroken: bool = False) -> Dataset:
     """About `size` of the rows."""
-    return _subset(data, _chosen_rows(system, data, size), system.integrates >= 0)
+    return _subset(data, _chosen_rows(system, data, size, unbroken), system.integrates >= 0)
 
 
-def _chosen_rows(system: System, data: Dataset, size: int) -> list[Integers]:
+def _chosen_rows(system: System, data: Dataset, size: int, unbroken: bool) -> list[Integers]:
     lengths = np.diff(data.edges)
     count = min(len(lengths), max(1, size // min(int(lengths.mean()), size // 4)))
     series = (
@@ -33,9 +33,9 @@ def _chosen_rows(system: System, data: Dataset, size: int) -> list[Integers]:
     )
     share = max(size // count, 100)
     # Skipping rows would change the inputs that drive the states.
-    driven = system.module.MOVES[:, system.size + 1 :].any()
+    unbroken = unbroken or system.module.MOVES[:, system.size + 1 :].any()
     return [
-        data.edges[i] + (np.arange(min(lengths[i], share)) if driven else _ladder(int(lengths[i]), share))
+        data.edges[i] + (np.arange(min(lengths[i], share)) if unbroken else _ladder(int(lengths[i]), share))
         for i in series
     ]
 

@@ -29,7 +29,7 @@ class Run:
 
     first: int
     count: int
-    centre: Floats  # the feeds on the first row
+    centre: Floats  # the feeds on the first row, and 1
     record: tuple[Any, ...]
 
 
@@ -63,7 +63,7 @@ class Plan:
     def run(self, first: int, stop: int) -> Run:
         values, channels = frozen(self.data.values), self._channels
         outputs = values[first] - np.where(self.levels, values[first - 1], 0)
-        centre = np.concatenate([outputs, channels[first], channels[first - 1]])
+        centre = np.concatenate([outputs, channels[first], channels[first - 1], [1.0]])
         return Run(first, stop - first, centre, (values, channels, self.levels, centre))
 
     def stretch(self, first: int, stop: int) -> Stretch:

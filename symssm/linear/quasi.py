@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
+from symssm.arrays import Flags, Floats, Integers, frozen
 from symssm.compiled.algebra import Jets
+from symssm.compiled.kernel import kernel
 from symssm.errors import DataError, ModelError
 from symssm.inference.climb import Peak
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.search import maximise
 from symssm.inference.stages import Stages
 from symssm.linear.basis import Unsettled
-from symssm.linear.exact import ExactLikelihood, evaluation
+from symssm.linear.exact import ExactLikelihood
 from symssm.linear.riccati import continuous_riccati
 from symssm.linear.settled import SettledFilter
 from symssm.linear.system import Coefficients, System, Table
+from symssm.linear.totals import Totals, blank_totals, evaluation
 from symssm.linear.transitions import tabulate
 
 FORGOTTEN = math.log(1000)  # drop="auto" waits until the start's error has shrunk a thousandfold
@@ -74,30 +76,32 @@ class _NoiseLikelihood(Likelihood):
     def __init__(self, exact: ExactLikelihood, rows: int | None = None) -> None:
         """Takes each series' first `rows` increments, or all of them."""
         super().__init__(exact.spec, exact.data, exact.fixed)
-        self.exact, levels, values = exact, exact.plan.levels, exact.data.values
-        self.squares, self.count = np.zeros((len(levels),) * 2), 0
-        for first, stop in zip(exact.data.edges, exact.data.edges[1:], strict=False):
-            stop = stop if rows is None else min(stop, first + 1 + rows)
-            for row in range(first + 1, stop, 2**15):  # in pieces that stay in the processor's cache
-                now = values[row : min(stop, row + 2**15)]
-                changes = now - values[row - 1 : row - 1 + len(now)]
-                changes[:, ~levels] = now[:, ~levels]
-                self.squares, self.count = self.squares + changes.T @ changes, self.count + len(now)
+        self.exact, levels, data = exact, exact.plan.levels, exact.data
+        self.squares, self.count = _squares(
+            frozen(data.values), levels, data.edges, len(data.values) if rows is None else rows
+        )
         self.nobs = self.count * len(levels)
 
-    def terms(self, found: Coefficients) -> tuple[Jets, Floats]:
-        """The log-likelihood without its constant, and the information."""
-        outputs = self.exact.system.integrates
-        variance = self.exact.plan.usual * Jets(found.diffusion[outputs][:, outputs])
-        precision, logdet = variance.inverse()
-        relative = np.einsum("ab,bcp->acp", precision.value, variance.slopes)
-        loglik = -0.5 * (self.squares.reshape(1, -1) @ precision.reshape(-1, 1) + self.count * logdet)
-        return loglik, self.count / 2 * np.einsum("abp,baq->pq", relative, relative)
+    def totals(self, found: Coefficients) -> Totals:
+        outputs, totals = (
+            self.exact.system.integrates,
+            blank_totals(self.exact.system.module, found.drift.shape[2:]),
+        )
+        if self.count:
+            variance = self.exact.plan.usual * Jets(found.diffusion[outputs][:, outputs])
+            precision, logdet = variance.inverse()
+            relative = np.einsum("ab,bcp->acp", precision.value, variance.slopes)
+            totals[0][:] = (
+                -0.5 * (self.squares.reshape(1, -1) @ precision.reshape(-1, 1) + self.count * logdet).array
+            )
+            totals[1][0, 0, 1 : relative.shape[2] + 1, 1 : relative.shape[2] + 1] = (
+                self.count / 2 * np.einsum("abp,baq->pq", relative, relative)
+            )
+        return totals
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         with np.errstate(all="ignore"):
-            loglik, information = self.terms(self.exact.system.coefficients(theta, order))
-        return evaluation(loglik.array[0, 0], information, self.nobs, order)
+            return evaluation(self.totals(self.exact.system.coefficients(theta, order)), self.nobs, order)
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return self.exact.guesses(known)
@@ -110,7 +114,7 @@ class QuasiLikelihood(Likelihood):
 
     def __init__(self, exact: ExactLikelihood, m0: Any = 0.0, drop: Any = 0) -> None:
         super().__init__(exact.spec, exact.data, exact.fixed)
-        self.exact, self.system, data = exact, exact.system, exact.data
+        self.exact, self.system, self.lower, data = exact, exact.system, exact.lower, exact.data
         require_paper_form(self.system)
         if not (data.step and data.complete):
             raise DataError(
@@ -137,21 +141,23 @@ class QuasiLikelihood(Likelihood):
                 settled = self._filter(found)
         except Unsettled:
             return INVALID
-        loglik, information = self.dropped.terms(found)
-        none = loglik.constant(np.zeros((len(self.m0),) * 2))
+        totals, jet = self.dropped.totals(found), found.drift.shape[2:]
+        first = np.zeros((len(self.m0), len(self.m0) + 1, *jet))
+        first[:, -1:, 0, 0] = self.m0
         for head, rest in self.runs:
-            mean = loglik.constant(self.m0)
-            if head:
-                mean = settled.across(head, mean, none).mean
-            passage = settled.across(rest, mean, none)
-            loglik, information = loglik + passage.loglik, information + passage.information
-        return evaluation(loglik.array[0, 0], information, self.nobs, order)
+            law = settled.across(head, first, blank_totals(self.system.module, jet)) if head else first
+            settled.across(rest, law, totals)
+        return evaluation(totals, self.nobs, order)._replace(misfit=0.0)  # a wrong m0 would count as one
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return self._exact().guesses(known)
 
     def pilots(self) -> Iterator[Likelihood]:
         return self._exact().pilots()
+
+    @property
+    def confirmations(self) -> int:
+        return self.exact.confirmations
 
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
         """First the parameters of sigma from H1, then the others from H2."""
@@ -198,7 +204,8 @@ class QuasiLikelihood(Likelihood):
         decay = Jets(table.at(step)[0]) + np.eye(len(closed))
         gain = decay @ Jets.beside([law.gain, step * (law.forcing - law.gain @ law.offset)])
         direct = Jets.beside([law.offset.constant(np.eye(len(law.offset))), -step * law.offset])
-        return SettledFilter(self.system.module, decay, gain, step * law.design, direct, step * law.noise)
+        matrices = decay, gain, step * law.design, direct, step * law.noise, 0.0 * decay
+        return SettledFilter(self.system.module, *(matrix.array for matrix in matrices))
 
     def _drop(self, count: int) -> None:
         self.drop, self.dropped, plan = count, _NoiseLikelihood(self.exact, count), self.exact.plan
@@ -214,6 +221,24 @@ class QuasiLikelihood(Likelihood):
             margin = self._filter(self.system.coefficients(self.maximum({}).theta, 0)).basis.margin
             rate = -math.log1p(-margin) if margin < 1 else math.inf
             self._drop(min(math.ceil(FORGOTTEN / rate), self.room // 2))
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _squares(values: Floats, levels: Flags, edges: Integers, rows: int) -> tuple[Floats, int]:
+    """The sum of the outer products of each series' first increments, and their number."""
+    squares, count = np.zeros((len(levels), len(levels))), 0
+    for series in range(len(edges) - 1):
+        part = values[edges[series] : min(edges[series + 1], edges[series] + 1 + rows)]
+        count += len(part) - 1
+        for i in range(len(levels)):
+            for j in range(len(levels)):
+                total, u, v = 0.0, 1.0 * levels[i], 1.0 * levels[j]
+                for row in range(2 - (levels[i] and levels[j]), len(part)):
+                    total += (part[row, i] - u * part[row - 1, i]) * (part[row, j] - v * part[row - 1, j])
+                if len(part) > 1 and not (levels[i] and levels[j]):  # the row before increments is blank
+                    total += (part[1, i] - (part[0, i] if u else 0)) * (part[1, j] - (part[0, j] if v else 0))
+                squares[i, j] += total
+    return squares, count
 
 
 def first_mean(m0: Any, size: int) -> Floats:

@@ -7,14 +7,14 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.compiled.algebra import Jets
 from symssm.compiled.kernel import compact, kernel
-from symssm.compiled.matrices import add, product, scaled, solve, transposed
+from symssm.compiled.matrices import add, inner, outer, product, scaled, shifted, solve, transposed
 from symssm.linear.basis import Unsettled
 from symssm.linear.transitions import growth_of
 
 
 def discrete_riccati(transition: Jets, precision: Jets, noise: Jets) -> Jets:
     """The solution of P = transition (P^-1 + precision)^-1 transition' + noise."""
-    solution, settled = _double(transition.array, precision.array, noise.array)
+    solution, settled = riccati(transition.array, precision.array, noise.array)
     if not settled:
         raise Unsettled
     return Jets(solution)
@@ -34,20 +34,16 @@ def continuous_riccati(drift: Jets, precision: Jets, noise: Jets) -> Jets:
 
 
 @kernel
-def _double(transition: Floats, precision: Floats, noise: Floats) -> tuple[Floats, bool]:
-    """Each round doubles the number of steps that the filter has taken."""
+def riccati(transition: Floats, precision: Floats, noise: Floats) -> tuple[Floats, bool]:
+    """As `discrete_riccati`, and whether it settled. Each round doubles the steps that the filter has taken."""
     compact()
     precision, noise, forgotten = scaled(1.0, precision), scaled(1.0, noise), 0
     for _ in range(60):
-        system = product(precision, noise)
-        for i in range(len(system)):
-            system[i, i, 0, 0] += 1
-        damped = transposed(solve(system, transposed(transition))[0])
-        back = transposed(transition)
-        mixed = transposed(solve(system, precision)[0])
-        add(precision, 1.0, product(back, product(mixed, transition)))
-        add(noise, 1.0, product(product(damped, noise), back))
-        transition = product(damped, transition)
+        system = shifted(product(precision, noise), 1.0)
+        damped = solve(system, transposed(transition))[0]
+        add(precision, 1.0, inner(transition, product(solve(system, precision)[0], transition)))
+        add(noise, 1.0, outer(inner(damped, noise), transition))
+        transition = inner(damped, transition)
         growth = growth_of(transition)
         forgotten += growth < 1e-6
         if forgotten == 3 or growth == math.inf:

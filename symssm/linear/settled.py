@@ -2,108 +2,222 @@
 
     error = direct z - design x,    x <- transition x + gain z
 
-Here z holds a row's feeds and then the constant 1, and the errors are white. A start whose law is
-not the settled one is a correction of low rank, so no row needs a filter that varies in time.
+Here z holds a row's feeds and then the constant 1, and the errors are white with a given variance.
+A start whose covariance is not the settled one is a correction of low rank, so no row needs a filter
+that varies in time. Every matrix is an array of jets.
 """
 
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from symssm.arrays import Floats
-from symssm.compiled.algebra import Jets
+from symssm.compiled.kernel import compact, helper, kernel
+from symssm.compiled.matrices import (
+    add,
+    beside,
+    blank,
+    block,
+    cholesky,
+    constant,
+    inner,
+    inverse,
+    outer,
+    plus,
+    product,
+    reshaped,
+    scaled,
+    shifted,
+    solve,
+    transposed,
+)
 from symssm.linear.basis import Basis, Unsettled
 from symssm.linear.plan import Run
 from symssm.linear.sweeps import sweep
 from symssm.linear.transitions import limit, repeated
 
-
-class Passage(NamedTuple):
-    """What a run adds to the log-likelihood, and the law of x after it."""
-
-    loglik: Jets
-    information: Floats
-    mean: Jets
-    excess: Jets  # of the covariance, over the settled one
+Matrices = tuple[Floats, ...]
 
 
 class SettledFilter:
-    def __init__(
-        self, module: ModuleType, transition: Jets, gain: Jets, design: Jets, direct: Jets, variance: Jets
-    ) -> None:
-        self.module, self.gain, self.design, self.direct = module, gain, design, direct
-        self.basis = basis = Basis(transition)
-        size, self.identity = len(transition), np.eye(len(transition))
-        self.precision, self.logdet = variance.inverse()
-        self.whiten, failed = dpotrf(self.precision.value)
-        self.change, self.pull = transition - self.identity, design.T @ self.precision
-        self.single = self.pull @ design
-        _, gramian, stable = limit(self.change.T.array, self.single.array, np.ones(size, dtype=bool))
-        if failed or not stable:
+    def __init__(self, module: ModuleType, transition: Floats, *others: Floats) -> None:
+        """The others are the gain, the design, the direct weights, the variance and the settled covariance."""
+        self.module, self.basis = module, Basis(transition)
+        stable, self.weights, self.levels, self.parts = _prepare(transition, *others, self.basis.powers)
+        if not stable:
             raise Unsettled
-        self.gramian = Jets(gramian)  # what an endless run tells about its start
-        self.resting = (np.kron(self.identity, basis.rest)) @ basis.powers  # (I - transition)^-1
-        self.state = (basis.powers @ gain[:, :-1]).reshape(size, -1)  # x, from the filters' states
-        self.backward = self.pull @ direct[:, :-1] - transition.T @ self.gramian @ gain[:, :-1]
-        weights = Jets.beside([-1.0 * design @ self.state, direct[:, :-1]])
-        self.weights = self._for_kernel(weights).reshape(-1, weights.array.shape[1])
-        used = weights.value.copy()
-        used[:, size * module.FEEDS : basis.depth * module.FEEDS] = 0
-        self.remainder = weights - used
-        relative = np.einsum("ab,bcp,dc->adp", self.whiten, variance.slopes, self.whiten)
-        self.spread_information = np.einsum("abp,abq->pq", relative, relative) / 2
 
-    def across(self, run: Run, mean: Jets, excess: Jets) -> Passage:
-        """Filter a run, from a state with this mean and this excess over the settled covariance."""
-        module, outputs = self.module, len(self.design)
-        level = np.append(run.centre, 1.0)[:, None]
-        rest = self.resting @ (self.gain @ level)
-        bias = self.direct @ level - self.design @ rest
-        sums, past, end, future = sweep(
-            module, run, self.basis, self.weights, self._for_kernel(bias)[:, :, 0]
-        )
+    def across(self, run: Run, law: Floats, totals: Matrices) -> Floats:
+        """The state's covariance beside its mean after a run, from the same before it.
 
-        lower = sums[module.SQUARES : module.SLOPES].reshape(outputs, outputs)
-        crossed = self.remainder @ sums[: module.TOTALS].reshape(outputs, -1).T
-        crossed += (bias - bias.value) @ sums[None, module.TOTALS : module.SQUARES]
-        squares = self.precision.dot(2.0 * crossed + _mirrored(lower))
-        slopes = _mirrored(sums[module.SLOPES :].reshape(module.P, module.P))
-        if squares.array.shape[2] > 1:
-            squares.array[0, 0, 1:, 1:] += 2 * slopes
-
-        # A start that is off by d moves each error by -design transition^t d.
-        first, last = self.state @ past.reshape(-1, 1), self.state @ end.reshape(-1, 1)
-        constant = self.resting.T @ (self.pull @ bias)
-        evidence = (
-            self.basis.powers.T @ (self.backward @ future.T).reshape(-1, 1) + constant - self.gramian @ first
-        )
-        gramian, leap = self.gramian, None
-        if run.count < self.basis.memory:
-            change, gramian = map(Jets, repeated(self.change.T.array, self.single.array, run.count))
-            leap = change.T + self.identity
-            evidence += leap.T @ (self.gramian @ last - constant)
-        offset = mean - rest - first
-        surprise = evidence - gramian @ offset
-        excess, logdet = (excess @ gramian + self.identity).solve(excess)
-        correction = excess @ surprise
-        squares += logdet - offset.dot(evidence + surprise) - surprise.dot(correction)
-
-        loglik = -0.5 * (squares + run.count * self.logdet)
-        information = self.spread_information * run.count + (slopes if len(self.spread_information) else 0)
-        if leap is None:
-            return Passage(loglik, information, rest + last, 0.0 * excess)
-        return Passage(
-            loglik, information, rest + last + leap @ (offset + correction), leap @ excess @ leap.T
-        )
-
-    def _for_kernel(self, weights: Jets) -> Floats:
-        """The values, and then the whitened slopes in each parameter."""
-        stack = weights.array[:, :, 0].transpose(2, 0, 1).copy()
-        stack[1:] = self.whiten @ stack[1:]
-        return stack
+        The run adds to the totals as the general filter does: log-likelihood, information and echoes.
+        """
+        rest, bias, for_kernel = _level(run.centre, *self.levels)
+        sums = sweep(self.module, run, self.basis, self.weights, for_kernel)
+        return _absorb(self.parts, rest, bias, *sums, run.count, run.count < self.basis.memory, law, totals)
 
 
-def _mirrored(lower: Floats) -> Floats:
-    return lower + lower.T - np.diag(lower.diagonal())
+@helper
+def _whitened(weights: Floats, root: Floats) -> Floats:
+    """Rows of the values, and then of the slopes in each parameter, scaled to errors of unit variance."""
+    compact()
+    outputs = len(weights)
+    out = np.zeros((weights.shape[3] * outputs, weights.shape[1]))
+    for row in range(len(out)):
+        p, j = divmod(row, outputs)
+        for i in range(outputs):
+            for column in range(out.shape[1]):
+                out[row, column] += (root[i, j] if p else i == j) * weights[i, column, 0, p]
+    return out
+
+
+@kernel
+def _prepare(
+    transition: Floats,
+    gain: Floats,
+    design: Floats,
+    direct: Floats,
+    variance: Floats,
+    cov: Floats,
+    powers: Floats,
+) -> tuple[bool, Floats, Matrices, Matrices]:
+    compact()
+    size, outputs, feeds = len(transition), len(design), gain.shape[1] - 1
+    precision, logdet = inverse(variance)
+    plain, root = np.zeros((outputs, outputs)), np.zeros((outputs, outputs))
+    for e in range(plain.size):
+        plain.flat[e] = precision[e // outputs, e % outputs, 0, 0]
+    cholesky(plain, root)
+    change, pull = shifted(transposed(transition), -1.0), inner(design, precision)
+    single = product(pull, design)
+    _, gramian, stable = limit(
+        change, single, np.ones(size, np.bool_)
+    )  # what an endless run tells of its start
+    resting = inverse(scaled(-1.0, change))[0]  # the sum of the transposed powers
+
+    fed, passed = block(gain, 0, 0, size, feeds), block(direct, 0, 0, outputs, feeds)
+    state = reshaped(product(powers, fed), size)  # x, from the states of the basis
+    backward = plus(product(pull, passed), inner(transition, product(gramian, fed)), -1.0)
+    weights = beside(scaled(-1.0, product(design, state)), passed)
+    for_kernel = _whitened(weights, root)
+    for j in range(outputs):  # the weights are left with what the kernel's errors omit
+        for column in range(weights.shape[1]):
+            if column < size * feeds or column >= state.shape[1]:
+                weights[j, column, 0, 0] = 0
+    parts = (
+        precision,
+        logdet,
+        variance,
+        cov,
+        change,
+        pull,
+        single,
+        gramian,
+        resting,
+        state,
+        backward,
+        weights,
+        powers,
+    )
+    return stable, for_kernel, (inner(resting, gain), design, direct, root), parts
+
+
+@kernel
+def _level(centre: Floats, still: Floats, design: Floats, direct: Floats, root: Floats) -> Matrices:
+    """The state and the error if the feeds stayed at their centre for ever."""
+    compact()
+    level = constant(centre, 0, len(centre), 1, design)
+    rest = product(still, level)
+    bias = plus(product(direct, level), product(design, rest), -1.0)
+    return rest, bias, _whitened(bias, root)
+
+
+@helper
+def _squares(sums: Floats, parts: Matrices, bias: Floats, count: int, totals: Matrices) -> Floats:
+    """The weighted sum of squared errors, from a sweep's sums. It adds to the information and the echoes."""
+    compact()
+    precision, variance, weights = parts[0], parts[2], parts[11]
+    outputs, width, size = len(weights), weights.shape[1], totals[1].shape[2] - 1
+    moments = outer(weights, constant(sums, 0, outputs, width, bias))
+    for j in range(outputs):
+        bias[j, 0, 0, 0] = 0
+    add(moments, 1.0, product(bias, constant(sums, outputs * width, 1, outputs, bias)))
+    first = outputs * (width + 1)
+    add(
+        moments, 1.0, constant(sums, first, outputs, outputs, bias)
+    )  # the lower triangle, with half the diagonal
+    for j in range(outputs):
+        moments[j, j, 0, 0] -= sums[first + j * (outputs + 1)] / 2
+    squares = scaled(2.0, product(reshaped(precision, 1), reshaped(moments, outputs**2)))
+
+    first += outputs**2
+    relative = blank(outputs, outputs, bias)  # the variance's slopes over the variance
+    for e in range(outputs**2):
+        for p in range(1, bias.shape[3]):
+            for i in range(outputs):
+                relative[e // outputs, e % outputs, 0, p] += (
+                    precision[e // outputs, i, 0, 0] * variance[i, e % outputs, 0, p]
+                )
+    for p in range(1, bias.shape[3]):
+        for q in range(1, p + 1):
+            slopes = sums[first + (p - 1) * size + q - 1]
+            if bias.shape[2] > 1:
+                squares[0, 0, p, q] += 2 * slopes
+            for e in range(outputs**2):
+                slopes += (
+                    count
+                    / 2
+                    * relative[e // outputs, e % outputs, 0, p]
+                    * relative[e % outputs, e // outputs, 0, q]
+                )
+            totals[1][0, 0, p, q] += slopes
+    echoes = totals[2]
+    for e in range(echoes.size):
+        j = e // echoes.shape[1]
+        echoes[j, e % echoes.shape[1], 0, 0] += sums[first + size**2 + e] / variance[j, j, 0, 0]
+    return squares
+
+
+@kernel
+def _absorb(
+    parts: Matrices,
+    rest: Floats,
+    bias: Floats,
+    sums: Floats,
+    ends: Floats,
+    count: int,
+    short: bool,
+    law: Floats,
+    totals: Matrices,
+) -> Floats:
+    """A start that is off by d moves the error on row t by -design transition**t d."""
+    compact()
+    _, logdet, _, cov, change, pull, single, gramian, resting, state, backward, _, powers = parts
+    size, width, feeds = len(state), state.shape[1], backward.shape[1]
+    first, last = (
+        product(state, constant(ends, 0, width, 1, law)),
+        product(state, constant(ends, width, width, 1, law)),
+    )
+    future, steady = (
+        constant(ends, 2 * width, width // feeds, feeds, law),
+        product(resting, product(pull, bias)),
+    )
+    evidence = plus(inner(powers, reshaped(outer(backward, future), len(powers))), steady, 1.0)
+    add(evidence, -1.0, product(gramian, first))
+    leap = blank(size, size, law)  # the transposed transition over the whole run
+    if short:
+        remainder = plus(product(gramian, last), steady, -1.0)
+        leap, gramian = repeated(change, single, count)
+        leap = shifted(leap, 1.0)
+        add(evidence, 1.0, product(leap, remainder))
+
+    offset = plus(plus(block(law, 0, size, size, 1), rest, -1.0), first, -1.0)
+    surprise = plus(evidence, product(gramian, offset), -1.0)
+    excess = plus(block(law, 0, 0, size, size), cov, -1.0)
+    excess, squares = solve(shifted(product(excess, gramian), 1.0), excess)
+    correction = product(excess, surprise)
+    add(squares, 1.0, _squares(sums, parts, bias, count, totals))
+    add(squares, -1.0, plus(inner(offset, plus(evidence, surprise, 1.0)), inner(surprise, correction), 1.0))
+    add(totals[0], -0.5, plus(squares, logdet, 1.0 * count))
+    mean = plus(plus(rest, last, 1.0), inner(leap, plus(offset, correction, 1.0)), 1.0)
+    return beside(plus(cov, inner(leap, product(excess, leap)), 1.0), mean)

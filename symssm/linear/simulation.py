@@ -1,12 +1,11 @@
 """Exact draws from a linear model."""
 
-import math
-
 import numpy as np
 
 from symssm import progress
 from symssm.arrays import Floats, frozen
-from symssm.compiled.kernel import helper, kernel
+from symssm.compiled.kernel import kernel
+from symssm.compiled.matrices import cholesky
 from symssm.errors import ModelError
 from symssm.linear.system import System, system_of
 from symssm.spec.description import Spec
@@ -71,20 +70,6 @@ def _errors(system: System, theta: Floats, inputs: Floats, rng: np.random.Genera
     return _correlated(covs, rng.standard_normal((len(inputs), module.OUTPUTS)))
 
 
-@helper
-def _factor(cov: Floats, root: Floats) -> None:
-    """Cholesky's factor of the leading block of a covariance, which may be singular."""
-    for i in range(len(root)):
-        for j in range(i + 1):
-            rest = cov[i, j]
-            for k in range(j):
-                rest -= root[i, k] * root[j, k]
-            if i == j:
-                root[i, i] = 0.0 if rest <= 1e-14 * cov[i, i] else math.sqrt(rest)
-            else:
-                root[i, j] = rest / root[j, j] if root[j, j] else 0.0
-
-
 @kernel
 def _correlated(covs: Floats, normals: Floats) -> Floats:
     """Rows of standard normals, given one covariance or one for each row."""
@@ -92,7 +77,7 @@ def _correlated(covs: Floats, normals: Floats) -> Floats:
     out, root = np.zeros((len(normals), size)), np.zeros((size, size))
     for row in range(len(normals)):
         if row < len(covs):
-            _factor(covs[row], root)
+            cholesky(covs[row], root)
         for i in range(size):
             for j in range(i + 1):
                 out[row, i] += root[i, j] * normals[row, j]
@@ -107,7 +92,7 @@ def _walk(states: Floats, first: int, steps: Floats, laws: Floats, channels: Flo
     for index in range(len(normals)):
         row, law = first + index, min(index, len(laws) - 1)
         if law == index:
-            _factor(laws[law, 1], root)
+            cholesky(laws[law, 1], root)
         for c in range(count):
             drive[size + 1 + c] = channels[row - 1, c]
             if width > size + 1 + count:

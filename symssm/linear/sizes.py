@@ -49,9 +49,20 @@ class Sizes:
         self.shares = np.log([rule.share for rule in chosen])
         self.weights = np.array([rule.weight for rule in chosen])
         self.is_error = self.rows >= len(rules) - module.OUTPUTS**2
-        self.growth = sum(
-            jets[i * (module.WIDTH + 1), 1:] for i in states
-        )  # each parameter's push on the diagonal
+        self.signs = self._stable_signs(anywhere)
+
+    def _stable_signs(self, theta: Floats) -> Floats:
+        """The sign of each parameter that damps the states more, or 0 if its sign makes no difference to that."""
+
+        def growth(point: Floats) -> float:
+            drift = self.module.coefficients(point, 1)[0][:, :, 0, 0]
+            return float(np.nan_to_num(np.trace(drift), nan=np.inf))
+
+        signs = np.zeros(len(theta))
+        for i, flip in enumerate(1 - 2 * np.eye(len(theta))):
+            signs[i] = np.sign(growth(theta * flip) - growth(theta))
+            theta = theta * flip if signs[i] < 0 else theta
+        return signs
 
     def targets(self, variogram: Variogram, spans: Floats, channels: Floats) -> Floats:
         spans = np.append(spans, variogram.shortest)

@@ -4,51 +4,44 @@ The cuts depend on the run's length alone, so the result does not depend on the 
 """
 
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
 
 from symssm.arrays import Floats
+from symssm.compiled.kernel import compact, kernel
 from symssm.compiled.lanes import LANES
+from symssm.compiled.matrices import product, scaled, shifted
 from symssm.linear.basis import Basis
 from symssm.linear.plan import Run
 from symssm.threads import each
 
-WORK = 2 * 10**7  # multiplications that are worth a thread
+WORK = 3 * 10**7  # multiplications that are worth a thread
 
 
-class Sweep(NamedTuple):
-    sums: Floats
-    past: Floats  # the filters' state before the first row
-    end: Floats  # and after the last
-    future: Floats  # the state of the same filters, run from the last row back to the first
+def sweep(module: ModuleType, run: Run, basis: Basis, weights: Floats, bias: Floats) -> tuple[Floats, Floats]:
+    """The sums of the generated `settled_hessian`, or of `settled_loglik` if there are no slopes.
 
-
-def sweep(module: ModuleType, run: Run, basis: Basis, weights: Floats, bias: Floats) -> Sweep:
-    """The sums of the generated `settled_hessian`, or of `settled_loglik` if there are no slopes."""
-    kernel = module.settled_hessian if len(bias) > 1 else module.settled_loglik
+    With them come three states of the basis: before the first row, after the last, and after running
+    from the last row back to the first.
+    """
+    add_up = module.settled_hessian if len(bias) > module.OUTPUTS else module.settled_loglik
     back = _backwards(module, run, basis)
-    groups = int(
-        np.clip(run.count * (weights.size + module.SUMS) // WORK, 1, max(1, min(16, run.count >> 15)))
-    )
+    groups = max(1, min(run.count * (weights.size + module.SUMS) // WORK, 16, run.count >> 15))
     length, tail = divmod(run.count, groups * LANES)
-    # The past is taken to mirror the future, which keeps the errors small even under a steep trend.
-    states = _carried(module, run, basis, -back, run.first, length, groups, 1)
+    states = _carried(module, run, basis, basis.mirror @ back, run.first, length, groups, 1)
+    ends = np.concatenate([states[0], states[-1], basis.transition[:, :, 0, 0] @ back])
+    sums = np.zeros((groups + 1, module.SUMS, 1, LANES))
 
-    def summed(first: int, apart: int, count: int, starts: Floats) -> tuple[Floats, Floats]:
-        state, sums = np.ascontiguousarray(starts.transpose(1, 2, 0)), np.empty((module.SUMS, 1, LANES))
-        kernel(run.record, first, apart, count, basis.turns, weights, bias, state, sums)
-        return sums[:, 0].sum(axis=1), state[:, :, -1]
+    def summed(group: int, apart: int, count: int, starts: Floats) -> Floats:
+        state, first = starts.transpose(1, 2, 0).copy(), run.first + group * LANES * length
+        add_up(run.record, first, apart, count, basis.turns, weights, bias, state, sums[group])
+        return state[:, :, 0]
 
-    parts = each(
-        lambda g: summed(run.first + g * LANES * length, length, length, states[g * LANES : (g + 1) * LANES]),
-        range(groups),
-    )
-    sums, end = sum(part[0] for part in parts), states[-1]
+    each(lambda g: summed(g, length, length, states[g * LANES : (g + 1) * LANES]), range(groups))
     if tail:
-        extra, end = summed(run.first + run.count - tail, 0, tail, np.stack([end] * LANES))
-        sums = sums + extra / LANES
-    return Sweep(np.asarray(sums), -back, end, basis.transition @ back)
+        ends[basis.depth : 2 * basis.depth] = summed(groups, 0, tail, states[[-1] * LANES])
+        sums[groups] /= LANES
+    return sums.sum(axis=(0, 2, 3)), ends.ravel()
 
 
 def _backwards(module: ModuleType, run: Run, basis: Basis) -> Floats:
@@ -72,14 +65,28 @@ def _carried(
 ) -> Floats:
     """The state before each piece and after the last. The filters are linear, so pieces add up exactly."""
     recent, apart = min(length, basis.memory), direction * length
-    states = np.empty((groups * LANES + 1, *start.shape))
-    states[0], own = start, np.empty((*start.shape, LANES))
+    own = np.empty((groups, *start.shape, LANES))
     for group in range(groups):
         row = first + group * LANES * apart + direction * (length - recent)
-        module.prime(run.record, row, apart, recent, direction, basis.turns, own)
-        states[group * LANES + 1 : (group + 1) * LANES + 1] = own.transpose(2, 0, 1)
-    if length < basis.memory:
-        leap = np.linalg.matrix_power(basis.transition, length)
-        for piece in range(groups * LANES):
-            states[piece + 1] += leap @ states[piece]
+        module.prime(run.record, row, apart, recent, direction, basis.turns, own[group])
+    return _joined(start.copy(), own, basis.transition, length if length < basis.memory else -1)
+
+
+@kernel
+def _joined(start: Floats, own: Floats, transition: Floats, length: int) -> Floats:
+    """Adds to each piece's own state what is left of the one before, unless a length of -1 says nothing is."""
+    compact()
+    depth, feeds = start.shape
+    leap = shifted(scaled(0.0, transition), 1.0 * (length >= 0))
+    while length > 0:
+        leap = product(leap, transition) if length % 2 else leap
+        transition, length = product(transition, transition), length // 2
+    states = np.zeros((len(own) * LANES + 1, depth, feeds))
+    for piece in range(len(states)):
+        for a in range(depth):
+            for feed in range(feeds):
+                total = own[(piece - 1) // LANES, a, feed, (piece - 1) % LANES] if piece else start[a, feed]
+                for b in range(depth if piece else 0):
+                    total += leap[a, b, 0, 0] * states[piece - 1, b, feed]
+                states[piece, a, feed] = total
     return states

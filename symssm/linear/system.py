@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symssm import cache, structure
-from symssm.arrays import Flags, Floats
+from symssm.arrays import Flags, Floats, Integers
 from symssm.linear.transitions import stationary_law, tabulate, transitions
 from symssm.spec.description import Spec
 
@@ -66,6 +66,12 @@ class System:
     def keep(self) -> Floats:
         """The matrix that picks the states that are not integrated outputs, or one row of zeros."""
         return np.eye(self.size)[self.hidden] if self.hidden.any() else np.zeros((1, self.size))
+
+    @cached_property
+    def law(self) -> tuple[Integers, ...]:
+        """Where the kept states stand in the general filter's covariance and mean."""
+        kept = self.keep.argmax(axis=1)
+        return np.ix_(kept, [*kept, self.size])
 
     def coefficients(self, theta: Floats, order: int) -> Coefficients:
         return Coefficients(*self.module.coefficients(theta, order))

@@ -11,7 +11,7 @@ import numpy as np
 
 from symssm.arrays import Flags, Floats
 from symssm.compiled.kernel import compact, helper, kernel
-from symssm.compiled.matrices import add, blank, product, scaled, transposed
+from symssm.compiled.matrices import add, blank, place, product, scaled, transposed
 
 MOST_TERMS = 64
 MOST_DOUBLINGS = 120
@@ -54,14 +54,16 @@ def then(change: Floats, noise: Floats, next_change: Floats, next_noise: Floats)
 
 
 @helper
-def _matters(term: Floats, largest: Floats) -> bool:
-    """Whether a term adds to any entry, or to any derivative, of a series."""
+def _share(term: Floats, largest: Floats) -> float:
+    """The most that a term adds to any entry of a series. A derivative may be a thousand times coarser."""
     compact()
-    found = False
-    for i in range(term.size):
-        largest.flat[i] = max(largest.flat[i], abs(term.flat[i]))
-        found |= abs(term.flat[i]) > 1e-14 * largest.flat[i]
-    return found
+    most, size = 0.0, term.shape[2] * term.shape[3]
+    for first in range(0, term.size, size):
+        for i in range(first, first + size):
+            largest.flat[i] = max(largest.flat[i], abs(term.flat[i]))
+            if abs(term.flat[i]) > most * largest.flat[i]:
+                most = max(most, abs(term.flat[i]) / largest.flat[i] * (1.0 if i == first else 1e-3))
+    return most
 
 
 @kernel
@@ -84,7 +86,12 @@ def tabulate(drift: Floats, diffusion: Floats, usual: float, longest: float) -> 
     changes, noises = [change], [noise]
     total, spread = scaled(1.0, change), scaled(1.0, noise)
     largest, widest = blank(size, size, drift), blank(size, size, drift)
-    while _matters(change, largest) | _matters(noise, widest) and len(changes) < MOST_TERMS:
+    kept = 1
+    while len(changes) < MOST_TERMS:
+        matters = max(_share(change, largest), _share(noise, widest))
+        kept = len(changes) if matters > 1e-13 else kept
+        if matters < 1e-14:
+            break
         share = unit / (len(changes) + 1)
         change, noise = scaled(share, product(drift, change)), scaled(share, product(drift, noise))
         add(noise, 1.0, transposed(noise))
@@ -92,8 +99,8 @@ def tabulate(drift: Floats, diffusion: Floats, usual: float, longest: float) -> 
         noises.append(noise)
         add(total, 1.0, change)
         add(spread, 1.0, noise)
-    table = blank(2 * size * (levels + len(changes)), size, drift)
-    for entry in range(levels + len(changes)):
+    table = blank(2 * size * (levels + kept), size, drift)
+    for entry in range(levels + kept):
         if entry >= levels:
             total, spread = changes[entry - levels], noises[entry - levels]
         elif entry > 0:
@@ -141,25 +148,17 @@ def stationary_law(
     change, noise = blank(width, width, table), blank(width, width, table)
     for i in range(size):
         for j in range(size + mean.shape[1] if settled[i] else 0):
-            _add_entry(change, i, j, table, 2 * (levels - 1) * width + i, j)
+            place(change, i, j, table, 2 * (levels - 1) * width + i, j, 1, 1)
             if j < size and settled[j]:
-                _add_entry(noise, i, j, table, (2 * levels - 1) * width + i, j)
+                place(noise, i, j, table, (2 * levels - 1) * width + i, j, 1, 1)
     change, noise, stable = limit(change, noise, settled)
     for i in range(size):
         for j in range(size + mean.shape[1] if wanted[i] else 0):
             if j >= size:
-                _add_entry(mean, i, j - size, change, i, j)
+                place(mean, i, j - size, change, i, j, 1, 1)
             elif wanted[j]:
-                _add_entry(cov, i, j, noise, i, j)
+                place(cov, i, j, noise, i, j, 1, 1)
     return stable
-
-
-@helper
-def _add_entry(out: Floats, i: int, j: int, x: Floats, xi: int, xj: int) -> None:
-    compact()
-    for a in range(x.shape[2]):
-        for b in range(x.shape[3]):
-            out[i, j, a, b] += x[xi, xj, a, b]
 
 
 @kernel

@@ -1,0 +1,148 @@
+"""Do default fits find the maximum? Random models of both families, in random units, with no start values.
+
+A fit passes if it reaches the log-likelihood of a climb that starts at the truth. A claim of
+convergence is false if a derivative-free search nearby still gains.
+
+    python benchmarks/reliability.py [--draws 10] [--only NAME] [--seed 0]
+"""
+
+import argparse
+import re
+import time
+
+import numpy as np
+from scipy import optimize
+
+import symssm
+
+# A parameter's dimension is (power of the value's unit, power of the time's unit).
+RATE, NOISE, VALUE, NUMBER = (0, -1), (1, -0.5), (1, 0), (0, 0)
+POINT = "y ~ Normal(x, s)"
+MODELS = {
+    "ou": ("dx = a*(mu - x)*dt + b*dW", {"a": RATE, "mu": VALUE, "b": NOISE}),
+    "noisy ou": (f"dx = (f - a*x)*dt + b*dW; {POINT}", {"a": RATE, "f": (1, -1), "b": NOISE, "s": VALUE}),
+    "time constant": (f"dx = -x/tau*dt + v*sqrt(2/tau)*dW; {POINT}", {"tau": (0, 1), "v": VALUE, "s": VALUE}),
+    "log rate": (f"dx = -exp(k)*x*dt + sqrt(q)*dW; {POINT}", {"k": "log rate", "q": (2, -1), "s": VALUE}),
+    "integrated": (
+        "dx = -a*x*dt + b*dW1; dY = (mu + x)*dt + s*dW2",
+        {"a": RATE, "b": (1, -1.5), "mu": (1, -1), "s": NOISE},
+    ),
+    "two rates": (
+        "dx = -a*x*dt + b*dW1; dz = -c*z*dt + d*dW2; y ~ Normal(x + z, s)",
+        {"a": RATE, "b": NOISE, "c": RATE, "d": NOISE, "s": VALUE},
+    ),
+    "two integrated": (
+        "dx = -a*x*dt + b*dW1; dz = -c*z*dt + d*dW2; dY = (x + z)*dt + s*dW3",
+        {"a": RATE, "b": (1, -1.5), "c": RATE, "d": (1, -1.5), "s": NOISE},
+    ),
+    "oscillator": (
+        f"dx = v*dt; dv = (-w^2*x - 0.5*z*w*v)*dt + b*dW; {POINT}",
+        {"w": RATE, "z": NUMBER, "b": (1, -1.5), "s": VALUE},
+    ),
+    "random walk": (f"dx = f*dt + q*dW; {POINT}", {"f": (1, -1), "q": NOISE, "s": VALUE}),
+    "clock": (f"dx = v*dt + q*dW1; dv = r*dW2; {POINT}", {"q": NOISE, "r": (1, -1.5), "s": VALUE}),
+    "coupled": (
+        "dx = (-a*x + 0.3*k*z)*dt + b*dW1; dz = (-0.5*m*x - c*z)*dt + 0.5*e*dW1 + d*dW2",
+        {"a": RATE, "k": RATE, "m": RATE, "c": RATE, "b": NOISE, "e": NOISE, "d": NOISE},
+    ),
+    "cascade": (
+        "dx = (k*z - a*x)*dt + b*dW1; dz = -c*z*dt + d*dW2; y1 ~ Normal(x, s); y2 ~ Normal(z + mu, r)",
+        {"k": RATE, "a": RATE, "b": NOISE, "c": RATE, "d": NOISE, "s": VALUE, "mu": VALUE, "r": VALUE},
+    ),
+    "heated room": (
+        f"dx = (-x/(R*C) + u/C)*dt + b*dW; {POINT}",
+        {"R": VALUE, "C": (-1, 1), "b": NOISE, "s": VALUE},
+    ),
+    "heated wall": (
+        f"dz = (a*(x - z) - c*z)*dt + b*dW1; dx = (k*(z - x) + g*u)*dt; {POINT}",
+        {"a": RATE, "c": RATE, "k": RATE, "g": (1, -1), "b": NOISE, "s": VALUE},
+    ),
+    "three states": (
+        "dx = v*dt; dv = (-w^2*x - g*v + k*z)*dt + b*dW1; dz = -a*z*dt + d*dW2; y1 ~ Normal(x, s); y2 ~ Normal(z, r)",
+        {"w": RATE, "g": RATE, "k": (0, -2), "b": (1, -1.5), "a": RATE, "d": NOISE, "s": VALUE, "r": VALUE},
+    ),
+    "fractional ou": ("dx = a*(mu - x)*dt + e*dB", {"a": RATE, "mu": VALUE, "e": "fractional", "H": "hurst"}),
+    "fractional drift": ("dx = f*dt + e*dB", {"f": (1, -1), "e": "fractional", "H": "hurst"}),
+    "double well": (
+        "dx = (a*x - c*x^3)*dt + 0.5*e*dB",
+        {"a": RATE, "c": (-2, -1), "e": "fractional", "H": "hurst"},
+    ),
+    "logistic": ("dx = a*x*(1 - x/K)*dt + 0.1*e*x*dW", {"a": RATE, "K": VALUE, "e": (0, -0.5)}),
+    "square root": ("dx = a*(m - x)*dt + 0.1*e*sqrt(x)*dW", {"a": RATE, "m": VALUE, "e": (0.5, -0.5)}),
+}
+UNBOUNDED = {"mu", "f", "k", "m", "e", "H", "g"}
+
+
+def build(equations, dimensions, bounded):
+    text = 'equations = """\n' + equations.replace("; ", "\n") + '\n"""\n'
+    text += 'observed = ["Y"]\n' * ("dY" in equations) + 'inputs = ["u"]\n' * (
+        "u" in re.findall(r"\w+", equations)
+    )
+    text += 'hurst = "H"\n' * ("H" in dimensions)
+    ranges = [f"{name} = {{{'' if name in UNBOUNDED else 'min = 0'}}}" for name in dimensions]
+    return symssm.loads(text + "\n".join(["[parameters]", *ranges]) * bounded)
+
+
+def draw(model, dimensions, rng):
+    """True parameters in random units, and data from them."""
+    value, second, hurst = 10 ** rng.uniform(-9, 9), 10 ** rng.uniform(-5, 5), rng.uniform(0.2, 0.8)
+    linear, truth = isinstance(model, symssm.LinearModel), {}
+    for name, dimension in dimensions.items():
+        size = np.exp(rng.uniform(-1.5, 1.5) if linear else rng.uniform(-0.7, 0.7)) * (
+            0.3 if name in "sr" else 1
+        )
+        powers = {"fractional": (1, -hurst), "log rate": RATE, "hurst": NUMBER}.get(dimension, dimension)
+        truth[name] = size * value ** powers[0] * second ** powers[1]
+        truth[name] = {"log rate": np.log(truth[name]), "hurst": hurst}.get(dimension, truth[name])
+    n = int(10 ** rng.uniform(2.5, 5 if linear else 3.5))
+    step = second * min(10 ** rng.uniform(1.5, 3) / n, 0.3 if linear else 0.05)
+    steps = rng.uniform(0.2, 1.8, n) if linear and n < 20_000 and rng.random() < 0.4 else np.ones(n)
+    design = {"times": step * np.r_[0, steps.cumsum()]} if np.ptp(steps) else {"n": n, "dt": step}
+    inputs = {"u": np.repeat(rng.uniform(0, 3, 41), n // 40 + 1)[: n + 1]}
+    return truth, model.simulate(truth, **design, inputs=inputs, x0=None if linear else value, seed=rng)
+
+
+def local_gain(fit):
+    """What Nelder-Mead still finds within a standard error or so."""
+    theta = fit.maximum.to_numpy()
+    scale = np.where(np.isfinite(fit.stderr), np.fmin(fit.stderr, abs(theta) + 1e-300), 0.1 * abs(theta))
+
+    def loss(u):
+        return -fit.likelihood.loglik(theta + scale * np.tanh(u))
+
+    simplex = np.vstack([np.zeros(len(theta)), 0.1 * np.eye(len(theta))])
+    options = {"initial_simplex": simplex, "maxfev": 150}
+    return -optimize.minimize(loss, simplex[0], method="Nelder-Mead", options=options).fun - fit.loglik
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="*", default=MODELS)
+    arguments = parser.parse_args()
+    totals = np.zeros(4, dtype=int)
+    print(f"{'model':18}{'fits':>5}{'reached':>9}{'converged':>11}{'false claims':>14}{'median ms':>11}")
+    for number, (name, (equations, dimensions)) in enumerate(MODELS.items()):
+        if name not in arguments.only:
+            continue
+        model, counts, times = build(equations, dimensions, number % 3 != 2), np.zeros(4, dtype=int), []
+        for repeat in range(arguments.draws):
+            truth, data = draw(model, dimensions, np.random.default_rng([arguments.seed, number, repeat]))
+            began = time.process_time()
+            fit = model.fit(data)
+            times.append(time.process_time() - began)
+            short = model.fit(data, start=truth, restarts=False).loglik - fit.loglik
+            counts += (outcome := [1, short < 0.01, fit.converged, fit.converged and local_gain(fit) > 0.01])
+            if outcome[1:] != [True, True, False]:
+                print(f"  draw {repeat}, {len(data)} rows: short by {short:.3g}, {[*map(bool, outcome[1:])]}")
+        print(
+            f"{name:18}{counts[0]:5}{counts[1]:9}{counts[2]:11}{counts[3]:14}{1e3 * np.median(times):11.1f}",
+            flush=True,
+        )
+        totals += counts
+    print(f"{'all':18}{totals[0]:5}{totals[1]:9}{totals[2]:11}{totals[3]:14}")
+
+
+if __name__ == "__main__":
+    main()
