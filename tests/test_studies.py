@@ -154,10 +154,10 @@ def test_another_file_is_not_taken_for_a_checkpoint(tmp_path):
     assert path.read_text() == "t,y\n"
 
 
-def wait_for_lines(path, count):
+def wait_for_lines(path, count, process=None):
     deadline = time.monotonic() + 120
     while not path.exists() or path.read_bytes().count(b"\n") < count:
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline and (process is None or process.poll() is None)
         time.sleep(0.02)
 
 
@@ -174,7 +174,7 @@ def test_a_stopped_command_goes_on_where_it_stopped(study, tmp_path, stop):
         command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=in_the_foreground
     ) as process:
         try:
-            wait_for_lines(path, 10)
+            wait_for_lines(path, 10, process)
         finally:
             (os.killpg if stop == "SIGINT" else os.kill)(process.pid, getattr(signal, stop))
         errors = process.communicate(timeout=60)[1]  # ends only once the workers have gone too
