@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from statsmodels.tsa.statespace.kalman_smoother import SMOOTHER_STATE, SMOOTHER_STATE_COV, KalmanSmoother
+from tqdm import tqdm
 
 import symssm
 
@@ -144,6 +145,7 @@ def coverage(runs):
 
 
 def show(rows):
+    rows = tqdm(rows, unit=" rows", leave=False)
     print(
         pd.DataFrame(rows).to_string(index=False, float_format="{:.3g}".format, na_rep=""),
         end="\n\n",

@@ -155,7 +155,7 @@ class Fit:
         dt: Any = None,
         series: Any = None,
     ) -> states.States:
-        """The states for some steps after the last row, or at later times. `.outputs` has the measurements."""
+        """The states for some steps after the last row, or at later times. See also `.outputs`."""
         return states.forecast(self, steps, times, inputs, dt, series)
 
     def residuals(self) -> pd.DataFrame:

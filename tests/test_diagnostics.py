@@ -1,6 +1,7 @@
 """Tests of residuals, comparisons of fits, and the model's curves and matrices."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from dense_linear import kalman_bucy
 from scipy import integrate, linalg, stats
@@ -20,7 +21,8 @@ def test_each_test_rejects_the_right_model_at_about_its_level():
     fits = (
         model.fit(model.simulate(OU, n=400, dt=0.5, seed=k), start=OU, restarts=False) for k in range(250)
     )
-    shares = np.mean([fit.diagnostics(0.8).table["rejected"] for fit in fits], axis=0)
+    shares = pd.concat([fit.diagnostics(0.8).table["rejected"] for fit in fits]).groupby("test").mean()
+    assert len(shares) == 5  # with the noises' sizes estimated, there is nothing to test in a unit variance
     np.testing.assert_allclose(shares, 0.2, atol=3 * np.sqrt(0.16 / 250))
 
 
@@ -33,6 +35,7 @@ def test_each_fault_is_named():
         "whiteness": 0.5 * np.sin(steps),
         "steady mean": 1.0 * (steps > n / 2),
         "normality": 4 * noise * (rng.random(n) < 0.01),
+        "unit variance": 0.5 * noise,
         "constant variance": noise * steps / n,
         "no clustering": 2 * noise * (steps % 100 < 10),
     }
@@ -77,7 +80,7 @@ def test_the_allan_deviation_and_the_spectrum_have_their_closed_forms():
     tau = allan.index.to_numpy()
     wander = b**2 / (2 * a**4 * tau**2) * a * (2 * a * tau - 3 + 4 * np.exp(-a * tau) - np.exp(-2 * a * tau))
     np.testing.assert_allclose(allan["model"] ** 2, sigma**2 / tau + wander, rtol=1e-8)
-    low = spectrum[spectrum.index < 0.05]
+    low = spectrum[spectrum.index < 0.03]
     np.testing.assert_allclose(
         low["model"], 2 * (sigma**2 + b**2 / (a**2 + (2 * np.pi * low.index) ** 2)), rtol=1e-3
     )

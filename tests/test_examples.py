@@ -31,3 +31,11 @@ def test_the_fractional_papers_study_nears_its_limit(monkeypatch):
     spread = found["tables"][0.001].loc["trapezoid", "sd / eps"]
     assert found["limit"] == pytest.approx({"m": 2.30, "k": 2.41}, abs=0.01)
     assert dict(spread) == pytest.approx(found["limit"], rel=0.4)
+
+
+def test_scipy_and_emcee_agree_with_the_fit():
+    found = runpy.run_path(str(EXAMPLES / "other_optimisers.py"))
+    fit, draws = found["fit"], found["draws"]
+    assert found["found"].x == pytest.approx(fit.params.to_numpy(), rel=1e-3)
+    assert (abs(draws.mean(axis=0) - fit.params) < fit.stderr).all()
+    assert draws.std(axis=0) == pytest.approx(fit.stderr.to_numpy(), rel=0.3)

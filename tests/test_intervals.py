@@ -112,8 +112,9 @@ def test_an_estimate_on_its_bound_has_a_one_sided_interval():
     assert "at its bound" in bound[0].summary()
 
 
-def test_a_rate_too_fast_for_the_step_is_bounded_only_from_below():
-    fit = ou_fit(1, n=300, truth={"a": 50, "b": 10, "s": 0}, dt=1, fixed={"s": 0})
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rate_too_fast_for_the_step_is_bounded_only_from_below(seed):
+    fit = ou_fit(seed, n=300, truth={"a": 50, "b": 10, "s": 0}, dt=1, fixed={"s": 0})
     for method in "wald", "profile":
         low, high = fit.conf_int(method=method).loc["a"]
         assert 1 < low < 10 and high == np.inf

@@ -219,6 +219,7 @@ def test_forecasts_keep_the_calendar_and_the_zone(dates):
     assert forecast.mean.index.tolist() == dates[36:].tolist() and forecast.mean.index.tz == dates.tz
     days = (dates - dates[0]) / pd.Timedelta(days=1)
     assert_laws(forecast, *(part[36:] for part in dense_ou(days, y).smooth()))
+    assert fit.forecast(1, dt="30min").mean.index[0] == dates[35] + pd.Timedelta("30min")
     assert_laws(fit.forecast(times=dates[36:]), forecast.mean, forecast.cov)
 
 

@@ -10,8 +10,7 @@ from numba.extending import intrinsic
 from symssm.compiled.packs import DOUBLE, WORD
 
 
-@intrinsic(prefer_literal=True)
-def stack(typing: Any, count: Any, shape: Any) -> Any:
+def _stack(typing: Any, count: Any, shape: Any) -> Any:
     """An array of floats with room for a constant count of them. It must not outlive the kernel."""
     kind = types.Array(types.float64, len(shape), "C")
 
@@ -26,3 +25,6 @@ def stack(typing: Any, count: Any, shape: Any) -> Any:
         return array._getvalue()
 
     return (kind(count, shape), build) if isinstance(count, types.IntegerLiteral) else None
+
+
+stack: Any = intrinsic(prefer_literal=True)(_stack)

@@ -1,4 +1,4 @@
-"""A fractional model's states and errors of prediction. The states are seen, so only the future is uncertain."""
+"""A fractional model's errors of prediction, and its states, of which only the future is uncertain."""
 
 import numpy as np
 

@@ -24,7 +24,12 @@ def quantile(level: float) -> float:
 def interval(profile: Profile, level: float, thorough: bool = False) -> tuple[float, float]:
     """A `thorough` search also looks for other ridges at each end, which costs about a fit."""
     fall = quantile(level) ** 2 / 2
-    return _Side(profile, -1, fall).end(thorough), _Side(profile, 1, fall).end(thorough)
+    below, above = _Side(profile, -1, fall), _Side(profile, 1, fall)
+    ends = below.end(thorough), above.end(thorough)
+    _warn_if_higher(
+        min(below.highest, above.highest, key=lambda each: each.fall), profile.likelihood.spec.names
+    )
+    return ends
 
 
 def curve(profile: Profile, values: list[float]) -> list[Point]:
@@ -48,7 +53,7 @@ class _Side:
         self.profile, self.direction, self.fall = profile, direction, fall
         self.centre, self.limit = profile.top.value, profile.limits[direction > 0]
         self.room = direction * (self.limit - self.centre)
-        self.bounded = self.room < math.inf
+        self.bounded, self.highest = self.room < math.inf, profile.top
 
     def end(self, thorough: bool) -> float:
         if not self.room > 0:
@@ -57,7 +62,7 @@ class _Side:
         first = min(stride / self.room, 2.0) if self.bounded else min(stride, self._wild())
         value, point = self._crossing(self.profile.top, first)
         for _ in range(3 * thorough):
-            if value == self.limit or (rival := self.profile.searched(point)).fall > point.fall - 0.01:
+            if value == self.limit or (rival := self.profile.searched(point)).fall > self.fall - 0.01:
                 break
             value, point = self._crossing(rival, 1.2 * self._distance(rival.value))
         return value
@@ -72,7 +77,7 @@ class _Side:
                 if self.profile.at(self.limit, inner).fall <= self.fall:
                     return self.limit, inner
             point = self.profile.at(self._value(distance), origin)
-            _warn_if_higher(point)
+            self.highest = min(self.highest, point, key=lambda each: each.fall)
             reached = self._distance(point.value)
             aim = self._aim(point, reached)
             if abs(point.fall / self.fall - 1) < CLOSE:
@@ -80,17 +85,17 @@ class _Side:
             if point.fall < self.fall:
                 near, inner = max(reached, 0.9 * distance), point
             else:
-                far = reached
+                far, outer = reached, point
             if near > furthest:
                 return self.limit, inner
-            if far - near < 1e-7 * near:  # the profile ends in a cliff
-                break
+            if far - near < 1e-6 * near:  # a cliff, or a jump to a lower ridge
+                return inner.value, outer
             origin = point if point.fall < 1.5 * self.fall else inner
             distance = self._next(aim, near, far)
-        return inner.value, inner
+        return inner.value if far < math.inf else self.limit, inner
 
     def _aim(self, point: Point, distance: float) -> float:
-        if not (1e-9 < point.fall < math.inf and distance > 0):
+        if not (1e-3 * self.fall < point.fall < math.inf and distance > 0):  # a plateau's slope is only noise
             return math.nan
         pace = self.room * math.exp(-distance) if self.bounded else 1.0
         power = self.direction * point.slope * pace * distance / point.fall
@@ -120,10 +125,11 @@ class _Side:
         return way if not self.bounded else -math.log1p(-way / self.room) if way < self.room else math.inf
 
 
-def _warn_if_higher(point: Point) -> None:
-    if point.fall < -0.01:
+def _warn_if_higher(point: Point, names: tuple[str, ...]) -> None:
+    if point.fall < -0.05:
+        start = {name: float(f"{x:.4g}") for name, x in zip(names, point.peak.theta, strict=True)}
         warnings.warn(
             "A profile rose above the fit's log-likelihood, so the fit is not the highest maximum. "
-            f"Fit again, starting from {point.peak.theta.tolist()}.",
-            stacklevel=2,
+            f"Fit again, with start={start}.",
+            stacklevel=3,
         )

@@ -1,6 +1,7 @@
 """The continuous-time filter of a model with integrated outputs, settled or from a given covariance."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -72,11 +73,11 @@ class KalmanBucyFilter:
         return repr(pd.concat({"gamma": self.gamma, "gain": self.gain, "alpha": self.alpha}, axis=1))
 
 
-def _settled(system: System, theta: Floats) -> Any:
+def _settled(system: System, theta: Floats) -> SimpleNamespace:
     if (system.integrates < 0).any() or system.spec.inputs or not system.hidden.any():
         raise ModelError(
-            "The Kalman-Bucy filter needs hidden states, no inputs, and outputs that are all integrated, as in "
-            "dY = c X dt + sigma dW. Use fit.filter()."
+            "The Kalman-Bucy filter needs hidden states, no inputs, and outputs that are all integrated, "
+            "as in dY = c X dt + sigma dW. Use fit.filter()."
         )
     try:
         with np.errstate(all="ignore"):
@@ -86,7 +87,7 @@ def _settled(system: System, theta: Floats) -> Any:
             "There is no settled Kalman-Bucy filter at these parameters: it needs noise in every output, and "
             "states that are stable or seen. Use fit.filter()."
         ) from None
-    return law._make(matrix.value for matrix in law)  # type: ignore[misc]
+    return SimpleNamespace(**{name: matrix.value for name, matrix in law._asdict().items()})
 
 
 def _covariance(given: Any, size: int) -> Floats:

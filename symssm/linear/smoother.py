@@ -29,7 +29,7 @@ def smoother(size: int, outputs: int) -> Any:
 
     def run(tape: Any, marks: Integers, phases: Integers, design: Floats, integrates: Integers) -> None:
         _, means, covs, moves, seen, flats, pivots = tape
-        # These three stay in registers, as long as the rare steps of a diffuse start work on a copy.
+        # `back` can stay in registers, since the rare steps of a diffuse start work on a copy.
         back, work = stack(cells, (tall, joint)), stack(cells, (2, size, size))
         gain = stack(cells, (joint,))
         copy, known = stack(cells, (tall, joint)), stack(cells, (size, 1 + 2 * size))

@@ -72,7 +72,9 @@ class Signal:
         )
         frequencies = (cuts[:-1] + cuts[1:] - 1) / (2 * count * self.step)
         empirical = np.add.reduceat(power, cuts[:-1]) / np.diff(cuts)
-        columns = {"data": empirical, "model": self._density(frequencies), "count": np.diff(cuts)}
+        within = cuts[:-1, None] + np.floor(np.diff(cuts)[:, None] * (np.arange(120) + 0.5) / 120)
+        model = self._density(within.ravel() / (count * self.step)).reshape(within.shape).mean(axis=1)
+        columns = {"data": empirical, "model": model, "count": np.diff(cuts)}
         return pd.DataFrame(columns, pd.Index(frequencies, name="frequency"))
 
     def allan(self) -> pd.DataFrame:

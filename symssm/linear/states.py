@@ -56,7 +56,7 @@ def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> 
     else:
         diffuse = np.flatnonzero(stretch.phases & marks.DIFFUSE)
         means[diffuse] = np.where(tape.flats[:, -1, : system.size].any(axis=2), np.nan, means[diffuse])
-    for output in np.flatnonzero(system.integrates >= 0):
+    for output in np.flatnonzero(system.integrates >= 0).tolist():
         _restore_level(plan, rows, output, twins.get(output), means, covs)
 
     errors = found.errors[None, :, :, 0, 0]
@@ -79,7 +79,7 @@ def _errors(likelihood: Any, theta: Floats) -> tuple[Floats, Floats]:
 
 
 def _with_twins(plan: Plan) -> tuple[Plan, dict[int, int]]:
-    """Once an increment is missing, the level is uncertain. A twin state that never restarts then holds it."""
+    """After a missing increment the level is uncertain. A twin state that never restarts holds it."""
     system, data, spec = plan.system, plan.data, plan.system.spec
     twins: dict[int, int] = {}
     for output, state in enumerate(system.integrates.tolist()):

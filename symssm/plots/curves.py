@@ -11,7 +11,7 @@ from scipy.special import gammaincinv
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.errors import DataError, ModelError
-from symssm.plots.marks import BAND, DATA, MODEL, WARNING, dress, key
+from symssm.plots.marks import BAND, DATA, MODEL, WARNING, dress, key, log_ticks
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -29,7 +29,7 @@ def allan(signal: Signal, name: str, axes: Any) -> None:
 
 
 def _with_band(table: pd.DataFrame, power: float) -> pd.DataFrame:
-    """An average of `count` independent squares has a gamma law. A spectrum's are complex, and count twice."""
+    """A mean of independent squares has a gamma law. A spectrum's are complex, and count twice."""
     shape = power * table["count"]
     lower, upper = (table["model"] * (gammaincinv(shape, share) / shape) ** power for share in (0.05, 0.95))
     return table.assign(lower=lower, upper=upper)
@@ -42,7 +42,8 @@ def _beside(axes: Any, table: pd.DataFrame) -> None:
     axes.loglog(table.index, table["data"], "o", color=DATA, markersize=3, label="data")
     axes.loglog(table.index, table["model"], color=MODEL, linewidth=1.5, label="model")
     axes.grid(alpha=0.25, linewidth=0.5)
-    axes.tick_params(which="minor", labelsize=7)
+    for axis in axes.xaxis, axes.yaxis:
+        log_ticks(axis)
     key(axes)
 
 
@@ -89,4 +90,4 @@ def profile(fit: Fit, name: str, axes: Any) -> None:
     first = axes is axes.figure.axes[0]
     dress(axes, "", name, "twice the fall in log-likelihood" * first)
     if first:
-        key(axes, loc="upper center")
+        key(axes, loc="lower right")

@@ -23,6 +23,17 @@ def key(axes: Any, **options: Any) -> None:
     axes.legend(frameon=False, fontsize=8, **options)
 
 
+def log_ticks(axis: Any) -> None:
+    """A short logarithmic axis has too few powers of ten, and matplotlib's further labels collide."""
+    from matplotlib import ticker
+
+    low, high = axis.get_view_interval()
+    if high < 100 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high > 8 * low else ticker.MaxNLocator(5))
+        axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
 def time_axis(axes: Any, index: pd.Index) -> np.ndarray:
     """Values to plot against, with the axis set up for them. Dates show in their own zone."""
     times = index.get_level_values("t")

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 class Residuals:
     def __init__(self, fit: Fit, output: int) -> None:
         errors, self.name = (
-            family(fit).innovations(fit.likelihood, fit.theta)[:, output],
+            family(fit).innovations(fit.likelihood, fit.peak.theta)[:, output],
             fit.model.outputs[output],
         )
-        count = np.count_nonzero(errors == errors)
+        count = int(np.count_nonzero(errors == errors))
         if count < 8:
             raise DataError(f"{self.name} has too few residuals to plot.")
         self.sample = Sample(errors, fit.likelihood.data.series, min(40, count // 4))

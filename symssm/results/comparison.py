@@ -35,10 +35,11 @@ def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
 
 
 def _labelled(fits: tuple[Any, ...], named: dict[str, Fit]) -> dict[Any, Fit]:
-    if len(fits) == 1 and isinstance(fits[0], Mapping):
-        fits, named = (), {**fits[0], **named}
-    elif len(fits) == 1 and isinstance(fits[0], list | tuple):
-        fits = tuple(fits[0])
+    match fits:
+        case (Mapping() as mapping,):
+            fits, named = (), {**mapping, **named}
+        case ([*several],):
+            fits = tuple(several)
     if not (fits or named) or not all(isinstance(fit, Fit) for fit in (*fits, *named.values())):
         raise ModelError("compare takes fits, as in compare(small, large) or compare(one=small, two=large).")
     found: dict[Any, Fit] = {}
@@ -55,8 +56,8 @@ def _require_comparable(fits: dict[Any, Fit]) -> None:
             raise DataError(f"{first} and {label} are fits of different data, so they cannot be compared.")
         if other.nobs != one.nobs:
             raise DataError(
-                f"{first} is the likelihood of {one.nobs} observations and {label} of {other.nobs}, since they "
-                "are conditioned on different first rows. Give the models starts of the same kind."
+                f"{first} is the likelihood of {one.nobs} observations and {label} of {other.nobs}, since "
+                "they are conditioned on different first rows. Give the models starts of the same kind."
             )
         if (other.method == "quasi") != (one.method == "quasi"):
             raise DataError(f"Only one of {first} and {label} is a quasi-likelihood. Fit both by one method.")

@@ -96,9 +96,14 @@ class Sample:
     def block_means(self, z: Floats) -> Floats:
         return np.add.reduceat(z, self.cuts[:-1]) / np.sqrt(np.diff(self.cuts) * (z @ z) / len(z))
 
-    def moments(self, errors: Floats) -> Floats:
+    def moments(self, errors: Floats) -> list[Floats]:
+        """For whiteness, for a steady mean, and for a variance of 1."""
         z = errors[self.rows]
-        return np.concatenate([self.correlations(z), self.block_means(z)])
+        return [
+            self.correlations(z),
+            self.block_means(z),
+            np.array([(z @ z - len(z)) / math.sqrt(2 * len(z))]),
+        ]
 
 
 def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
@@ -106,44 +111,41 @@ def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
     if lags is not None and not (isinstance(lags, int | np.integer) and 1 <= lags <= 10_000):
         raise DataError(f"lags must be a whole number from 1 to 10,000, not {lags!r}.")
     data, errors_at = fit.likelihood.data, partial(family(fit).innovations, fit.likelihood)
-    errors = errors_at(fit.theta)
+    errors = errors_at(fit.peak.theta)
     enough = np.flatnonzero((errors == errors).sum(axis=0) >= FEWEST)
     if not len(enough):
         raise DataError(f"The tests need at least {FEWEST} residuals of an output.")
     samples = {j: Sample(errors[:, j], data.series, lags) for j in enough.tolist()}
 
-    def moments(errors: Floats) -> Floats:
-        return np.concatenate([sample.moments(errors[:, j]) for j, sample in samples.items()])
+    def moments(errors: Floats) -> list[Floats]:
+        return [part for j, sample in samples.items() for part in sample.moments(errors[:, j])]
 
-    found, spread, tests = moments(errors), _spread(fit, lambda theta: moments(errors_at(theta))), []
-    sizes = np.cumsum([size for each in samples.values() for size in (each.lags, len(each.cuts) - 1)])
-    parts = iter(np.split(np.arange(len(found)), sizes[:-1]))
+    found = moments(errors)
+    spreads = _spreads(fit, lambda theta: np.concatenate(moments(errors_at(theta))), [*map(len, found)])
+    parts, tests = zip(found, spreads, strict=True), []
     for j, sample in samples.items():
         name, z = fit.model.outputs[j], errors[sample.rows, j]
-        for test, own in (_whiteness, next(parts)), (_steady_mean, next(parts)):
-            tests.append(
-                test(name, found[own], spread[np.ix_(own, own)] if len(spread) else np.eye(len(own)))
-            )
-        tests += [
-            _normality(name, z),
-            *_variance(name, z, sample, np.argsort(data.times[sample.rows], kind="stable")),
-        ]
-    return Diagnostics(tests, level)
+        tests += [_whiteness(name, *next(parts)), _steady_mean(name, *next(parts)), _normality(name, z)]
+        tests += [_unit_variance(name, z, *next(parts))]
+        tests += _variance(name, z, sample, np.argsort(data.times[sample.rows], kind="stable"))
+    return Diagnostics([test for test in tests if test.df > 0], level)
 
 
-def _spread(fit: Fit, moments: Callable[[Floats], Floats]) -> Floats:
-    """The moments' covariance, less what fitting has taken out of them. Empty if it has taken nothing."""
-    if fit.applied:
-        return np.empty((0, 0))
-    used, changes = slopes(fit, moments, fit.theta)
-    if not used.any():
-        return np.empty((0, 0))
-    changes = np.nan_to_num(changes)
-    return np.eye(changes.shape[1]) - changes.T @ fit.estimate.covariance[np.ix_(used, used)] @ changes
+def _spreads(fit: Fit, moments: Callable[[Floats], Floats], sizes: list[int]) -> list[Floats]:
+    """The covariance of each group of moments, less what fitting has taken out of them."""
+    spread = np.eye(sum(sizes))
+    if not fit.applied:
+        used, changes = slopes(fit, moments, fit.peak.theta)
+        changes = np.nan_to_num(changes).reshape(used.sum(), len(spread))
+        spread -= changes.T @ fit.estimate.covariance[np.ix_(used, used)] @ changes
+    return [
+        spread[stop - size : stop, stop - size : stop]
+        for size, stop in zip(sizes, np.cumsum(sizes), strict=True)
+    ]
 
 
 def _squares(moments: Floats, spread: Floats) -> tuple[float, float, float]:
-    """The sum of squares on the scale of the chi-squared law with its mean and variance, df, and the p-value."""
+    """The sum of squares, scaled to the mean and variance of a chi-squared law; its df; the p-value."""
     from scipy.special import chdtrc
 
     weights = np.linalg.eigvalsh(spread).clip(0, 1)
@@ -157,8 +159,8 @@ def _squares(moments: Floats, spread: Floats) -> tuple[float, float, float]:
 def _whiteness(name: str, moments: Floats, spread: Floats) -> Test:
     lag = int(abs(moments).argmax())
     finding = (
-        f"The residuals of {name} are correlated, most at lag {lag + 1} ({moments[lag]:+.1f} standard errors). "
-        "The model lacks a state or a noise that acts over a few steps."
+        f"The residuals of {name} are correlated, most at lag {lag + 1} ({moments[lag]:+.1f} standard "
+        "errors). The model lacks a state or a noise that acts over a few steps."
     )
     return Test(name, "whiteness", *_squares(moments, spread), finding)
 
@@ -166,8 +168,8 @@ def _whiteness(name: str, moments: Floats, spread: Floats) -> Test:
 def _steady_mean(name: str, moments: Floats, spread: Floats) -> Test:
     finding = (
         f"The residuals of {name} wander: their means over {len(moments)} stretches of the data scatter "
-        f"{np.sqrt(np.mean(moments**2)):.1f} times as much as white noise would. The model lacks a slow state, "
-        "a trend, an offset or an input."
+        f"{np.sqrt(np.mean(moments**2)):.1f} times as much as white noise would. The model lacks a slow "
+        "state, a trend, an offset or an input."
     )
     return Test(name, "steady mean", *_squares(moments, spread), finding)
 
@@ -177,10 +179,18 @@ def _normality(name: str, z: Floats) -> Test:
 
     skew, kurtosis, (statistic, pvalue) = stats.skew(z), stats.kurtosis(z), stats.normaltest(z)
     finding = (
-        f"The residuals of {name} are not normal: skewness {skew:+.2g}, excess kurtosis {kurtosis:+.2g}, and the "
-        f"largest is {z[abs(z).argmax()]:+.1f}. Look for outliers or rounding, and prefer sandwich errors."
+        f"The residuals of {name} are not normal: skewness {skew:+.2g}, excess kurtosis {kurtosis:+.2g}, and "
+        f"the largest is {z[abs(z).argmax()]:+.1f}. Look for outliers, and prefer sandwich errors."
     )
     return Test(name, "normality", float(statistic), 2.0, float(pvalue), finding)
+
+
+def _unit_variance(name: str, z: Floats, moment: Floats, spread: Floats) -> Test:
+    finding = (
+        f"The residuals of {name} have a root mean square of {math.sqrt(z @ z / len(z)):.3g}, where the "
+        "model says 1. Check the size of the noises, if they are fixed or come from other data."
+    )
+    return Test(name, "unit variance", *_squares(moment, spread), finding)
 
 
 def _variance(name: str, z: Floats, sample: Sample, by_time: Integers) -> Iterator[Test]:

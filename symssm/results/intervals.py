@@ -52,7 +52,7 @@ def chosen(fit: Fit, names: str | Iterable[str] | None) -> list[str]:
     for name in found:
         if name not in fit.estimates:
             raise ModelError(
-                f"{name!r} is neither a free parameter nor derived from them. {suggestion(name, fit.estimates)}"
+                f"{name!r} is no free parameter or derived quantity. {suggestion(name, fit.estimates)}"
             )
     return found
 
@@ -76,8 +76,9 @@ def irregular(fit: Fit) -> tuple[str, ...]:
     """Those that no standard error describes: on a bound, flat or open-ended, or derived from such."""
     if not fit.converged:
         return ()
-    odd: Flags = np.isnan(fit.errors)
-    odd[open_ended(fit.likelihood, fit.peak)] = True
+    errors, endless = relative_errors(fit.likelihood, fit.peak), open_ended(fit.likelihood, fit.peak)
+    # An error far beyond the distance to a bound says nothing. An endless ridge takes others along.
+    odd: Flags = np.isnan(fit.errors) | (errors > (0.1 if endless else 3))
     derived = [name for name, each in fit.quantities.items() if odd.any() and each.uses[odd].any()]
     return (*(name for name, flag in zip(fit.model.parameters, odd, strict=True) if flag), *derived)
 

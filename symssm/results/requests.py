@@ -1,8 +1,10 @@
 """The times, series and future inputs that a user asks about, checked."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +36,7 @@ def ahead(data: Dataset, steps: Any, times: Any, dt: Any, series: Any) -> Reques
     if times is None:
         if (
             isinstance(steps, bool)
-            or not isinstance(steps, int | float | np.number)
+            or not isinstance(steps, int | float | np.integer)
             or not steps >= 1
             or steps % 1
         ):
@@ -42,7 +44,7 @@ def ahead(data: Dataset, steps: Any, times: Any, dt: Any, series: Any) -> Reques
         numbers = series_numbers(data, series)
         if steps * len(numbers) > MOST_VALUES / 100:
             raise DataError(f"steps = {steps:,} is too many. Use times= to look far ahead.")
-        usual = _usual_step(data) if dt is None else grid(1, dt)[1]
+        usual = _usual_step(data) if dt is None else _given_step(data, dt)
         return _joined(numbers, [_following(data, k, int(steps), usual, dt is None) for k in numbers])
     request = at_times(data, times, series)
     last = data.times[data.edges[request.series + 1] - 1]
@@ -100,6 +102,14 @@ def _read(data: Dataset, times: Any, series: int) -> Floats:
     if not (len(found) and np.isfinite(found).all()):
         raise DataError("times must hold one or more times, with none blank or infinite.")
     return found
+
+
+def _given_step(data: Dataset, dt: Any) -> float:
+    """A number, or with dates a duration such as "30min"."""
+    if data.clock is not None and isinstance(dt, str | timedelta | np.timedelta64):
+        with contextlib.suppress(ValueError):
+            dt = pd.Timedelta(dt) / pd.Timedelta(seconds=1) / data.clock.seconds
+    return grid(1, dt)[1]
 
 
 def _usual_step(data: Dataset) -> float:

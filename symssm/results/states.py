@@ -33,7 +33,7 @@ class States:
         names: Sequence[str],
         outputs: Callable[[], States] | None = None,
     ) -> None:
-        rows, columns = np.nonzero(np.isnan(means)) if np.isnan(means.sum()) else ([], [])
+        rows, columns = np.divmod(np.flatnonzero(np.isnan(means)), len(names))
         covs[rows, columns], covs[rows, :, columns] = np.nan, np.nan
         covs[rows, columns, columns] = np.inf
         sd = np.maximum(np.einsum("tii->it", covs), 0, order="C").T
@@ -96,7 +96,8 @@ def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any
 
 
 def residuals(fit: Fit) -> pd.DataFrame:
-    data, errors = fit.likelihood.data, family(fit).innovations(fit.likelihood, fit.theta)
+    """At the plain maximum, since a corrected estimate would leave a coarse rule's error in them."""
+    data, errors = fit.likelihood.data, family(fit).innovations(fit.likelihood, fit.peak.theta)
     rows = ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)
     rows[data.edges[:-1]] &= not any(data.increments)
     return pd.DataFrame(errors[rows], data.index()[rows], list(fit.model.outputs), copy=False)

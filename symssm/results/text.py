@@ -10,7 +10,7 @@ WIDTH = 100
 
 
 class Table(NamedTuple):
-    """The first row is the heading. Numbers are set to the right, and the first and last columns to the left."""
+    """The first row is the heading. Columns between the first and the last are set to the right."""
 
     rows: Sequence[Sequence[str]]
 
