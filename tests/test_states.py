@@ -258,3 +258,15 @@ def test_a_fractional_forecast_conditions_on_the_whole_past():
     np.testing.assert_allclose(fit.residuals()["X"], white, atol=1e-8)
     np.testing.assert_array_equal(fit.smooth().mean["X"], path["X"])
     assert (fit.filter().sd == 0).all(axis=None)
+
+
+def test_a_declared_start_of_an_integrated_output_and_time_as_an_input():
+    model = symssm.loads('equations = """\ndY = k*sin(t)*dt + 0.5*dW\nY(0) ~ Normal(3, 2)"""')
+    t = 10 + np.arange(12) / 2
+    y = np.where(np.isin(np.arange(12), [0, 4, 10, 11]), np.nan, np.random.default_rng(0).normal(size=12))
+    fit = held(model, {"k": 2}, {"t": t[:10], "Y": y[:10]})
+    dense = Dense([[0]], [[0.25]], t, [3], [[4.0]], forcing=2 * np.sin(t)[:, None])
+    for row, value in enumerate(y):
+        dense.observe(row, [1], value)
+    assert_laws(fit.smooth(t), *dense.smooth())
+    assert_laws(fit.forecast(2), *(part[10:] for part in dense.smooth()))

@@ -21,7 +21,7 @@ def gyroscope(path):
     one = symssm.loads(f'equations = """\n{FAST}\ndY = (mu + fast)*dt"""\nobserved = ["Y"]')
     two = symssm.loads(f'equations = """\n{FAST}\n{SLOW}\ndY = (mu + fast + slow)*dt"""\nobserved = ["Y"]')
     one, two = (model.fit(path, dt=0.01, values="rate", columns={"Y": "gyro_x"}) for model in (one, two))
-    print(one.diagnostics(), two.diagnostics(), symssm.compare(one=one, two=two).T, sep="\n\n")
+    print(one.diagnostics(), two.diagnostics(), symssm.compare(one=one, two=two), sep="\n\n")
 
     figure = Figure(figsize=(10, 3.4), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[2, 3])

@@ -17,6 +17,13 @@ from symssm.fit import Fit
 from symssm.spec.description import Spec
 
 
+class Comparison(pd.DataFrame):
+    """A table that prints whole, where pandas would hide the columns in the middle."""
+
+    def __repr__(self) -> str:
+        return self.to_string(na_rep="", float_format="{:.2f}".format, formatters={"pvalue": "{:.3g}".format})
+
+
 def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, with a row for each fit in the order given.
 
@@ -31,7 +38,7 @@ def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
     table = pd.DataFrame(rows, pd.Index(list(labelled), dtype=object, name="fit"))
     table["delta_aic"], table["delta_bic"] = (table[key] - table[key].min() for key in ("aic", "bic"))
     tests = [_tested(fit, labelled) for fit in labelled.values()]
-    return table.join(pd.DataFrame(tests, table.index, ["against", "lr", "df", "pvalue", "note"]))
+    return Comparison(table.join(pd.DataFrame(tests, table.index, ["against", "lr", "df", "pvalue", "note"])))
 
 
 def _labelled(fits: tuple[Any, ...], named: dict[str, Fit]) -> dict[Any, Fit]:
