@@ -11,6 +11,7 @@ import argparse
 import numba
 import numpy as np
 import pandas as pd
+from numpy.random import default_rng
 
 import symssm
 
@@ -97,7 +98,7 @@ def coverage(runs):
         estimators |= {"default": (None, known), "default, H and eps free": (None, {})}
         errors = {name: [] for name in estimators}
         for run in range(runs):
-            kicks = eps * symssm.fgn(n * refine, hurst, step / refine, seed=(number, run))
+            kicks = eps * symssm.fgn(n * refine, hurst, step / refine, seed=default_rng((number, run)))
             x = np.sinh(heun(one_state, np.arcsinh(3), step / refine, kicks)[::refine])
             for name, (method, fixed) in estimators.items():
                 fit = model.fit(x, method, fixed=fixed, dt=step)
@@ -120,7 +121,7 @@ def coarse(runs, n=1000, refine=128):
     for name, (text, drift, x0, b, hurst, step, eps) in designs.items():
         model, errors = symssm.loads(text), []
         for run in range(max(runs // 10, 2)):
-            first, second = eps * symssm.fgn(n * refine, hurst, step / refine, paths=2, seed=run)
+            first, second = eps * symssm.fgn(n * refine, hurst, step / refine, paths=2, seed=default_rng(run))
             u = heun(drift, x0, step / refine, first + 1j * second if text is TURNING else first)[::refine]
             fit = model.fit({"X": u.real, "x": u.real, "y": u.imag}, dt=step)
             variances = np.diag(np.linalg.pinv(-fit.likelihood.hessian(fit.maximum)))
@@ -140,7 +141,8 @@ def theorem(runs, eps=0.01, n=4000, horizon=2, refine=4):
     errors = []
     for run in range(runs):
         first, second = (
-            symssm.fgn(n * refine, h, step / refine, seed=(run, i)) for i, h in enumerate([0.35, 0.45])
+            symssm.fgn(n * refine, h, step / refine, seed=default_rng((run, i)))
+            for i, h in enumerate([0.35, 0.45])
         )
         u = heun(two_states, np.arcsinh(1) - 2j, step / refine, eps * (first + 1j * second))[::refine]
         x = np.sinh(u.real)
@@ -158,7 +160,10 @@ def hurst(runs):
     """The Hurst index of 2,048 steps of fractional Brownian motion."""
     model, rows = symssm.loads(NO_DRIFT), {}
     for truth in 0.1, 0.5, 0.9:
-        fits = [model.fit(x, dt=1, values="increment") for x in symssm.fgn(2048, truth, paths=runs, seed=1)]
+        fits = [
+            model.fit(x, dt=1, values="increment")
+            for x in symssm.fgn(2048, truth, paths=runs, seed=default_rng(1))
+        ]
         misses, errors = np.array([(fit.params["H"] - truth, fit.stderr["H"]) for fit in fits]).T
         rows[truth] = [misses.mean(), misses.std(), np.mean(abs(misses) < 1.96 * errors)]
     return pd.DataFrame(rows, ["bias", "sd", "covered"]).T.rename_axis("H")

@@ -23,6 +23,7 @@ _WEIGHTS = np.array(
     ]
 )
 _ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
+_BEND = np.r_[_WEIGHTS[-1], 0] - [0.5, 0, 0, 0, 0, 0, 0.5]
 
 
 @helper
@@ -62,14 +63,17 @@ def accept(
     """
     excess = 0.0
     for i in range(len(state)):
-        error = pace = 0.0
+        error = bend = pace = 0.0
         for stage in range(7):
             error += _ERROR[stage] * stages[stage, i]
+            bend += _BEND[stage] * stages[stage, i]
             pace = max(pace, abs(stages[stage, i]))
         if not math.isfinite(error + point[i]):
             return done, share / 4 if share > _SHORTEST else 0.0
+        # On a long step that estimate can vanish by chance, so the trapezoid rule's gives it a floor.
+        error = max(abs(error), 0.01 * bend * (bend / (pace + 1e-300)))
         allowed = tolerance * pace * max(share, 0.01) + 1e-15 * abs(state[i]) + 1e-300
-        excess = max(excess, share * abs(error) / allowed)
+        excess = max(excess, share * error / allowed)
     if excess > 1:
         return done, share * max(0.2, 0.8 * excess**-0.2) if share > _SHORTEST else 0.0
     copy(point, state, len(state))

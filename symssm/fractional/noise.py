@@ -5,6 +5,7 @@ import math
 import numbers
 from typing import Any
 
+import numba
 import numpy as np
 from scipy import fft
 
@@ -27,7 +28,9 @@ def fgn(n: int, hurst: float, dt: float = 1, paths: int | None = None, seed: Any
     count = 1 if paths is None else int(paths)
     if n * count > design.MOST_VALUES:
         raise DataError(f"n * paths is too large: a simulation holds at most {design.MOST_VALUES:,} values.")
-    noise = stationary_noise(n, float(hurst), dt, count, np.random.default_rng(seed))
+    given = isinstance(seed, np.random.Generator | np.random.BitGenerator)
+    rng = np.random.default_rng(seed if given else np.random.SFC64(seed))  # numpy's fastest bits
+    noise = stationary_noise(n, float(hurst), dt, count, rng)
     return noise[0] if paths is None else noise
 
 
@@ -57,9 +60,19 @@ def embedding(half: int, hurst: float, decay: float = 0.0) -> Floats:
     return eigenvalues
 
 
-_ATANH = 1 / np.arange(21.0, 0, -2)
-_SINE = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1)])
+_ATANH = 1 / np.arange(1.0, 24, 2)
+_SINE = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(8)])
+_COSINE = np.array([(-1) ** k / math.factorial(2 * k) for k in range(10)])
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+@numba.njit(inline="always")
+def _polynomial(coefficients: Floats, x: float) -> float:
+    """Horner's rule on the even and the odd terms side by side, which halves the wait for results."""
+    even = odd = 0.0
+    for k in range(len(coefficients) - 2, -1, -2):
+        even, odd = even * (x * x) + coefficients[k], odd * (x * x) + coefficients[k + 1]
+    return even + x * odd
 
 
 @kernel
@@ -71,16 +84,10 @@ def _complex_normals(uniforms: Floats, amplitudes: Floats, out: Floats) -> None:
             bits = np.float64(1 - radial[k]).view(np.int64)
             exponent = (bits - _ROOT_HALF) >> 52
             mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-            ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
-            for term in range(len(_ATANH)):
-                series = series * (ratio * ratio) + _ATANH[term]
-            log = np.int32(exponent) * math.log(2) + 2 * ratio * series
-            radial[k] = amplitudes[k] * math.sqrt(-2 * log)
+            ratio = (mantissa - 1) / (mantissa + 1)
+            radial[k] = np.int32(exponent) * math.log(2) + 2 * ratio * _polynomial(_ATANH, ratio * ratio)
         for k in range(len(amplitudes)):
-            quarter, series = (angular[k] - 0.5) * (math.pi / 2), 0.0
-            for term in range(len(_SINE)):
-                series = series * (quarter * quarter) + _SINE[term]
-            sine = quarter * series
-            sine, cosine = 2 * sine * math.sqrt(1 - sine * sine), 1 - 2 * sine * sine
-            pairs[2 * k] = radial[k] * (1 - 2 * sine * sine)
-            pairs[2 * k + 1] = radial[k] * 2 * sine * cosine
+            quarter, radius = (angular[k] - 0.5) * (math.pi / 2), amplitudes[k] * math.sqrt(-2 * radial[k])
+            sine, cosine = quarter * _polynomial(_SINE, quarter**2), _polynomial(_COSINE, quarter**2)
+            sine, cosine = 2 * sine * cosine, 1 - 2 * sine * sine
+            pairs[2 * k], pairs[2 * k + 1] = radius * (1 - 2 * sine * sine), radius * 2 * sine * cosine
