@@ -39,6 +39,7 @@ def source(spec: Spec) -> str:
         states=[state.name for state in spec.states],
         outputs=[output.name for output in spec.outputs],
         channels=[str(channel) for channel in channels],
+        varies=bool(channels) or by_row.is_zero_matrix is not True,
         width=drift.rows,
         linear_hold=spec.hold == "linear",
         moves=_reach(drift)[: system.drift.rows].astype(int).tolist(),

@@ -2,17 +2,19 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic
 
 from symssm import progress, storage
 
@@ -23,7 +25,10 @@ _announced: set[bool] = set()
 
 
 def kernel(function: Callable[..., Any] | None = None, *, name: str | None = None, **options: Any) -> Any:
-    """Use in place of numba.njit. Closures of one function each need a `name` of their own."""
+    """Use in place of numba.njit. Closures of one function each need a `name` of their own.
+
+    `compact=True` is for code outside the loops over the data, and compiles much faster.
+    """
     if function is None:
         return functools.partial(kernel, name=name, **options)
     if name:
@@ -32,7 +37,7 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
     compile_or_load = dispatcher.compile
 
     def compile_once(signature: Any) -> Any:
-        with global_compiler_lock:  # always before a file lock, so that threads cannot deadlock
+        with global_compiler_lock, _collector_paused():  # before a file lock, or threads could deadlock
             dispatcher._cache = _Cache(function)
             with storage.lock(Path(dispatcher._cache.cache_path, function.__qualname__)):
                 return compile_or_load(signature)
@@ -48,24 +53,43 @@ def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return _dispatcher(function, no_cpython_wrapper=True, **options)
 
 
-@intrinsic
-def compact(typing: Any) -> Any:
-    """Keeps the calling function small and out of line, since each of its callers compiles it again."""
-
-    def build(context: Any, builder: Any, *_: Any) -> Any:
-        builder.function.attributes.add("noinline")
-        builder.function.attributes.add("optsize")
-        return context.get_dummy_value()
-
-    return numba.types.none(), build
-
-
-def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(**{**_OPTIONS, **options})(function)
+def _dispatcher(function: Callable[..., Any], compact: bool = False, **options: Any) -> Any:
+    lighter = {"pipeline_class": _Compact, "no_rewrites": True} if compact else {}
+    dispatcher = numba.njit(**{**_OPTIONS, **lighter, **options})(function)
     template = dispatcher.get_call_template
     # Otherwise each constant argument gets a compilation of its own.
     dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
     return dispatcher
+
+
+class _CompactLibrary(JITCodeLibrary):
+    """Its functions stay small and out of line, since each of their callers compiles them again."""
+
+    def add_ir_module(self, ir_module: Any) -> None:
+        for function in ir_module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+                function.attributes.add("optsize")
+        super().add_ir_module(ir_module)
+
+
+class _Compact(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _CompactLibrary(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Looking for cycles among the compiler's many objects takes an eighth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @functools.cache

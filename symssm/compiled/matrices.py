@@ -9,34 +9,30 @@ import math
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import compact, helper, kernel
+from symssm.compiled.kernel import helper, kernel
 
 
-@helper
+@helper(compact=True)
 def blank(rows: int, columns: int, like: Floats) -> Floats:
-    compact()
     return np.zeros((rows, columns, like.shape[2], like.shape[3]))
 
 
-@helper
+@helper(compact=True)
 def add(out: Floats, scale: float, x: Floats) -> None:
     """out += scale * x."""
-    compact()
     for i in range(out.size):
         out.flat[i] += scale * x.flat[i]
 
 
-@helper
+@helper(compact=True)
 def scaled(scale: float, x: Floats) -> Floats:
-    compact()
     out = blank(x.shape[0], x.shape[1], x)
     add(out, scale, x)
     return out
 
 
-@helper
+@helper(compact=True)
 def transposed(x: Floats) -> Floats:
-    compact()
     out, size = blank(x.shape[1], x.shape[0], x), x.shape[2] * x.shape[3]
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
@@ -45,10 +41,9 @@ def transposed(x: Floats) -> Floats:
     return out
 
 
-@helper
+@helper(compact=True)
 def _add_row(out: Floats, i: int, scale: float, x: Floats, xi: int, xj: int, y: Floats, yi: int) -> None:
     """out[i, :] += scale * x[xi, xj] * y[yi, :]."""
-    compact()
     depth, size = x.shape[2], x.shape[3]
     x0, empty = scale * x[xi, xj, 0, 0], True
     for a in range(depth):
@@ -67,37 +62,33 @@ def _add_row(out: Floats, i: int, scale: float, x: Floats, xi: int, xj: int, y: 
                 )
 
 
-@helper
+@helper(compact=True)
 def add_product(out: Floats, scale: float, x: Floats, y: Floats) -> None:
     """out += scale * x @ y."""
-    compact()
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
             _add_row(out, i, scale, x, i, j, y, j)
 
 
-@kernel
+@kernel(compact=True)
 def product(x: Floats, y: Floats) -> Floats:
-    compact()
     out = blank(x.shape[0], y.shape[1], x)
     add_product(out, 1.0, x, y)
     return out
 
 
-@helper
+@helper(compact=True)
 def _add_function(out: Floats, x: Floats, i: int, j: int, value: float, slope: float, bend: float) -> None:
     """out[0, 0] += f(x[i, j]), given the value and the two derivatives of f."""
-    compact()
     for a in range(x.shape[2]):
         for b in range(x.shape[3]):
             curved = bend * x[i, j, 0, a] * x[i, j, 0, b] if a * b else 0.0
             out[0, 0, a, b] += slope * x[i, j, a, b] + curved if a + b else value
 
 
-@kernel
+@kernel(compact=True)
 def solve(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
     """The solution of matrix @ x = right, and the logarithm of the absolute determinant."""
-    compact()
     x, y, logdet = scaled(1.0, matrix), scaled(1.0, right), blank(1, 1, matrix)
     size, solution = len(x), blank(y.shape[0], y.shape[1], y)
     inverses, pivots = blank(size, 1, x), np.full(size, -1)
@@ -123,51 +114,45 @@ def solve(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
     return solution, logdet
 
 
-@helper
+@helper(compact=True)
 def plus(x: Floats, y: Floats, scale: float) -> Floats:
     """x + scale * y."""
-    compact()
     out = scaled(1.0, x)
     add(out, scale, y)
     return out
 
 
-@helper
+@helper(compact=True)
 def shifted(x: Floats, shift: float) -> Floats:
     """x + shift * I."""
-    compact()
     out = scaled(1.0, x)
     for i in range(len(x)):
         out[i, i, 0, 0] += shift
     return out
 
 
-@helper
+@helper(compact=True)
 def inner(x: Floats, y: Floats) -> Floats:
     """x' y."""
-    compact()
     return product(transposed(x), y)
 
 
-@helper
+@helper(compact=True)
 def outer(x: Floats, y: Floats) -> Floats:
     """x y'."""
-    compact()
     return product(x, transposed(y))
 
 
-@helper
+@helper(compact=True)
 def inverse(x: Floats) -> tuple[Floats, Floats]:
-    compact()
     return solve(x, shifted(blank(len(x), len(x), x), 1.0))
 
 
-@helper
+@helper(compact=True)
 def place(
     out: Floats, row: int, column: int, x: Floats, top: int, left: int, rows: int, columns: int
 ) -> None:
     """Adds the block of x with its corner at (top, left) to that of out at (row, column)."""
-    compact()
     size = x.shape[2] * x.shape[3]
     for i in range(rows):
         target, source = ((row + i) * out.shape[1] + column) * size, ((top + i) * x.shape[1] + left) * size
@@ -175,35 +160,31 @@ def place(
             out.flat[target + e] += x.flat[source + e]
 
 
-@helper
+@helper(compact=True)
 def block(x: Floats, top: int, left: int, rows: int, columns: int) -> Floats:
-    compact()
     out = blank(rows, columns, x)
     place(out, 0, 0, x, top, left, rows, columns)
     return out
 
 
-@helper
+@helper(compact=True)
 def beside(x: Floats, y: Floats) -> Floats:
-    compact()
     out = blank(len(x), x.shape[1] + y.shape[1], x)
     place(out, 0, 0, x, 0, 0, len(x), x.shape[1])
     place(out, 0, x.shape[1], y, 0, 0, len(x), y.shape[1])
     return out
 
 
-@helper
+@helper(compact=True)
 def reshaped(x: Floats, rows: int) -> Floats:
-    compact()
     out = blank(rows, x.shape[0] * x.shape[1] // rows, x)
     add(out, 1.0, x)
     return out
 
 
-@helper
+@helper(compact=True)
 def constant(values: Floats, first: int, rows: int, columns: int, like: Floats) -> Floats:
     """A matrix without derivatives, read row by row from a place in a flat array."""
-    compact()
     out = blank(rows, columns, like)
     for e in range(rows * columns):
         out[e // columns, e % columns, 0, 0] = values[first + e]

@@ -13,6 +13,7 @@ from symssm.inference.quadratic import propose
 
 TOLERANCE = 1e-7  # on the Newton decrement, the squared distance to the maximum in standard errors
 ROUGH = 0.02  # the same, for a climb that only tells maxima apart
+ROUNDING = 1e-3  # the most that rounding is taken to move a log-likelihood
 SCORING_STEPS = 20  # scoring is slow on a model that does not fit, so it gives way after these
 
 
@@ -61,17 +62,21 @@ class _Climb:
             )
         )
 
-    def attempt(self, theta: Floats, slack: float = 0.0, rise: float = 0.0, length: float = 0.0) -> bool:
-        """Move to theta if it is higher. The radius follows how much of a promised rise came true."""
+    def attempt(self, theta: Floats, slack: float = 0.0, step: Proposal | None = None) -> bool:
+        """Move to theta if it is higher. The radius follows how much of a step's promised rise came true."""
         self.evaluations += 1
-        found, radius = self.likelihood.evaluate(theta, self.order), self.radius
+        found = self.likelihood.evaluate(theta, self.order)
         gain = found.value - self.at.value + slack
-        if not (gain > 0 and found.value < math.inf):
+        # Right by the maximum rounding may swamp the gain, but a score that shrinks still shows progress.
+        close = step is not None and not step.escapes and step.decrement < ROUNDING
+        if not (gain > -ROUNDING * close and found.value < math.inf):
             return False
-        if length:
-            self.radius = max(radius, 3 * length) if gain > rise / 4 else length / (1 + (gain < rise / 10))
+        if step and (close or gain > step.rise / 4):
+            self.radius = max(self.radius, 3 * step.length)
+        elif step:
+            self.radius = step.length / (1 + (gain < step.rise / 10))
         onward = self.proposal(theta, found)
-        if not onward.decrement < math.inf:
+        if not onward.decrement < (math.inf if gain > 0 else self.at.decrement / 4):
             return False
         self.at = Peak(theta, *found[:3], onward.moving, False, onward.decrement, found.misfit)
         self.next = onward
@@ -79,13 +84,11 @@ class _Climb:
 
     def advance(self) -> bool:
         """Take one step uphill, if there is one."""
-        close = self.at.decrement < 1e-3 and not self.next.escapes
-        rounding = (1e-9 + 1e-13 * abs(self.at.value)) * close
         if self.next.longest > 0.25 and self.land():
             return True
-        for _ in range(12):
+        for _ in range(12 if self.at.decrement > ROUNDING or self.next.escapes else 5):
             step = self.next
-            if self.attempt(step.theta, rounding - 1e-9 * step.escapes, step.rise, step.length):
+            if self.attempt(step.theta, -1e-9 * step.escapes, step):
                 return True
             self.radius = step.length / 4
             self.next = self.proposal(self.at.theta, self.at)

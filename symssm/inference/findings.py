@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from symssm.arrays import Floats
 from symssm.inference.climb import Peak, climb
 from symssm.inference.coordinates import moved, stretches
 from symssm.inference.likelihood import Likelihood
@@ -31,11 +32,13 @@ def findings(likelihood: Likelihood, peak: Peak) -> list[str]:
 
 def open_ended(likelihood: Likelihood, peak: Peak) -> list[int]:
     """The parameters that the data bound only from below."""
-    errors = relative_errors(likelihood, peak)
+    errors = np.sqrt(covariance(peak).diagonal())
+    floor = np.where((likelihood.lower == -np.inf) & (peak.theta > 0), 0.0, likelihood.lower)
+    loose = peak.moving & ~(errors < 0.15 * (peak.theta - floor)) & (likelihood.upper == np.inf)
     return [
         i
-        for i in np.flatnonzero((errors > 0.15) & (likelihood.upper == np.inf) & (likelihood.lower > -np.inf))
-        if _fits_far_above(likelihood, peak, i) and not _fits_far_above(likelihood, peak, i, -1)
+        for i in np.flatnonzero(loose)
+        if _stays_high(likelihood, peak, floor, i, 2) and not _stays_high(likelihood, peak, floor, i, -6)
     ]
 
 
@@ -59,9 +62,9 @@ def _flat(likelihood: Likelihood, peak: Peak) -> list[str]:
     return found
 
 
-def _fits_far_above(likelihood: Likelihood, peak: Peak, index: int, direction: int = 1) -> bool:
-    """Whether the profile stays high while a parameter grows, or else shrinks, a hundredfold."""
-    lower, upper = likelihood.lower, likelihood.upper
+def _stays_high(likelihood: Likelihood, peak: Peak, lower: Floats, index: int, decades: int) -> bool:
+    """Whether the profile stays high while a parameter moves by some powers of ten."""
+    upper = likelihood.upper
     free = likelihood.free.copy()
     free[index] = False
     slope, _ = stretches(peak.theta, lower, upper)
@@ -70,8 +73,8 @@ def _fits_far_above(likelihood: Likelihood, peak: Peak, index: int, direction: i
         ridge = np.clip(np.nan_to_num(ridge / ridge[index]), -1, 1) * (np.isfinite(lower) & peak.moving)
     ridge[index] = 1
     theta = peak.theta
-    for _ in range(4):
-        start = moved(theta, lower, upper, direction * np.log(100) / 4 * ridge)
+    for _ in range(2 * abs(decades)):
+        start = moved(theta, lower, upper, np.copysign(np.log(10) / 2, decades) * ridge)
         far = climb(likelihood, np.where(peak.moving, start, theta), free=free, rough=True, steps=25)
         if far.value < peak.value - FALL:
             return False

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from symssm.arrays import Flags, Floats
-from symssm.compiled.kernel import compact, helper, kernel
+from symssm.compiled.kernel import helper, kernel
 from symssm.inference.coordinates import shifted, stretch
 
 STRIDE = 2.5  # about the longest step in a logarithm
@@ -13,13 +13,12 @@ FLAT = 1e-11  # an eigenvalue of a curvature with a unit diagonal that rounding 
 SINGULAR = 1e-9  # and one too small to give a standard error
 
 
-@helper
+@helper(compact=True)
 def _diagonalise(matrix: Floats) -> Floats:
     """Scales a symmetric matrix to a unit diagonal, and leaves its eigenvalues there, by Jacobi's rotations.
 
     Returns the eigenvectors as columns, in the matrix's own scale. A row with no diagonal counts as 0.
     """
-    compact()
     size = len(matrix)
     axes = np.zeros((size, size))
     for i in range(size):
@@ -49,7 +48,7 @@ def _diagonalise(matrix: Floats) -> Floats:
     return axes
 
 
-@kernel
+@kernel(compact=True)
 def propose(
     theta: Floats,
     lower: Floats,
@@ -65,7 +64,6 @@ def propose(
 
     With a decrement under `saddle`, it leaves along any direction that curves upwards.
     """
-    compact()
     size, total = len(theta), 0.0
     slopes, pushes, matrix, moving = (
         np.zeros(size),
@@ -126,16 +124,20 @@ def propose(
     return target, landing, moving, decrement, length / excess, rise, longest, escape
 
 
-@kernel
-def invert(curvature: Floats, moving: Flags) -> Floats:
+@kernel(compact=True)
+def invert(theta: Floats, score: Floats, curvature: Floats, moving: Flags) -> Floats:
     """The inverse of the moving parameters' block, 0 for the others, and NaN for any in a flat direction."""
-    compact()
     size = len(moving)
     matrix, out, scales = np.zeros((size, size)), np.zeros((size, size)), np.ones(size)
     for i in range(size):
         for j in range(i + 1):
             matrix[i, j] = curvature[i, j] if moving[i] and moving[j] else 0.0
     axes = _diagonalise(matrix)
+    for k in range(size):  # what is left of the score lends a curved ridge a curvature that it does not have
+        lent = 0.0
+        for i in range(size):
+            lent += axes[i, k] ** 2 * abs(score[i] / theta[i]) if moving[i] and theta[i] else 0.0
+        matrix[k, k] *= matrix[k, k] > min(1e-4, 10 * lent)
     for i in range(size):
         firm = 0.0
         for k in range(size):

@@ -104,6 +104,7 @@ def _visits_needed(likelihood: Likelihood, peaks: list[Peak]) -> int:
     best = peaks[0]
     loose = looseness(likelihood, best)
     doubts = (loose > LOOSE / 2) + 2 * (loose > LOOSE) + 2 * (best.misfit > MISFIT) + (not best.converged)
+    doubts += 2 * (len(likelihood.parameters) > sum(best.moving.tolist()))  # one is on its bound
     return likelihood.confirmations + min(len(peaks) - 1, 3) + doubts
 
 

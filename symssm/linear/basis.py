@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dgeev
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import compact, helper, kernel
+from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.matrices import beside, blank, inner, outer, product, scaled, shifted, solve
 from symssm.linear.cascade import cascade
 
@@ -60,10 +60,9 @@ def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[floa
     return np.array(turns), [1.0] * 2 * len(pairs)
 
 
-@kernel
+@kernel(compact=True)
 def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, Floats, Floats]:
     """The cascade's transition, its mirror, and the powers projected on its responses by doubling."""
-    compact()
     size, depth = len(matrix), len(norms)
     probe = np.zeros((depth, depth + 1))
     for column in range(depth + 1):
@@ -92,10 +91,9 @@ def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[
     return transition, _mirror(transition, entry, norms), powers
 
 
-@helper
+@helper(compact=True)
 def _mirror(transition: Floats, entry: Floats, norms: Floats) -> Floats:
     """Reflects the data through a fitted line's first point, which keeps errors small under any trend."""
-    compact()
     decay = shifted(scaled(-1.0, transition), 1.0)
     level = solve(decay, entry)[0]
     shapes = beside(level, solve(decay, level)[0])  # the states after a constant, and after a ramp

@@ -108,20 +108,20 @@ class _Guesser:
 
     def _matched(self, theta: Floats, targets: Floats) -> Floats:
         """Gauss-Newton steps towards coefficients of the target sizes. Products of powers need one."""
-        valid, previous, count = theta, None, len(theta)
+        valid, expected, count = theta, np.inf, len(theta)
         for _ in range(12):
             logs, slopes = self.sizes.measure(theta, self.inputs, self.scale, self.number)
             if np.isnan(logs).any():  # outside the model's domain
                 theta = (theta + valid) / 2
                 continue
-            if previous is not None and abs(slopes - previous).max(initial=0) < 0.02:
+            if abs(logs - expected).max(initial=0, where=logs > -np.inf) < 0.1:
                 return theta
             weights = self.sizes.weights * np.isfinite(logs)
             design = np.concatenate([slopes, self.sizes.units], axis=1) * weights[:, None]
             normal = design.T @ design
             normal.flat[:: len(normal) + 1] += 1e-5
             step = dposv(normal, design.T @ np.where(weights > 0, weights * (targets - logs), 0))[1][:count]
-            valid, previous = theta, slopes
+            valid, expected = theta, logs + slopes @ step
             theta = self._inside(
                 np.where(self.scale, theta * np.exp(step.clip(-80, 80)), theta + step.clip(-30, 30))
             )

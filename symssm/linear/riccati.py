@@ -6,7 +6,7 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.compiled.algebra import Jets
-from symssm.compiled.kernel import compact, kernel
+from symssm.compiled.kernel import kernel
 from symssm.compiled.matrices import add, inner, outer, product, scaled, shifted, solve, transposed
 from symssm.linear.basis import Unsettled
 from symssm.linear.transitions import growth_of
@@ -33,10 +33,9 @@ def continuous_riccati(drift: Jets, precision: Jets, noise: Jets) -> Jets:
     )
 
 
-@kernel
+@kernel(compact=True)
 def riccati(transition: Floats, precision: Floats, noise: Floats) -> tuple[Floats, bool]:
     """As `discrete_riccati`, and whether it settled. Each round doubles the steps that the filter has taken."""
-    compact()
     precision, noise, forgotten = scaled(1.0, precision), scaled(1.0, noise), 0
     for _ in range(60):
         system = shifted(product(precision, noise), 1.0)

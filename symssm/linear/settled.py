@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import compact, helper, kernel
+from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.matrices import (
     add,
     beside,
@@ -57,10 +57,9 @@ class SettledFilter:
         return _absorb(self.parts, rest, bias, *sums, run.count, run.count < self.basis.memory, law, totals)
 
 
-@helper
+@helper(compact=True)
 def _whitened(weights: Floats, root: Floats) -> Floats:
     """Rows of the values, and then of the slopes in each parameter, scaled to errors of unit variance."""
-    compact()
     outputs = len(weights)
     out = np.zeros((weights.shape[3] * outputs, weights.shape[1]))
     for row in range(len(out)):
@@ -71,7 +70,7 @@ def _whitened(weights: Floats, root: Floats) -> Floats:
     return out
 
 
-@kernel
+@kernel(compact=True)
 def _prepare(
     transition: Floats,
     gain: Floats,
@@ -81,7 +80,6 @@ def _prepare(
     cov: Floats,
     powers: Floats,
 ) -> tuple[bool, Floats, Matrices, Matrices]:
-    compact()
     size, outputs, feeds = len(transition), len(design), gain.shape[1] - 1
     precision, logdet = inverse(variance)
     plain, root = np.zeros((outputs, outputs)), np.zeros((outputs, outputs))
@@ -122,20 +120,18 @@ def _prepare(
     return stable, for_kernel, (inner(resting, gain), design, direct, root), parts
 
 
-@kernel
+@kernel(compact=True)
 def _level(centre: Floats, still: Floats, design: Floats, direct: Floats, root: Floats) -> Matrices:
     """The state and the error if the feeds stayed at their centre for ever."""
-    compact()
     level = constant(centre, 0, len(centre), 1, design)
     rest = product(still, level)
     bias = plus(product(direct, level), product(design, rest), -1.0)
     return rest, bias, _whitened(bias, root)
 
 
-@helper
+@helper(compact=True)
 def _squares(sums: Floats, parts: Matrices, bias: Floats, count: int, totals: Matrices) -> Floats:
     """The weighted sum of squared errors, from a sweep's sums. It adds to the information and the echoes."""
-    compact()
     precision, variance, weights = parts[0], parts[2], parts[11]
     outputs, width, size = len(weights), weights.shape[1], totals[1].shape[2] - 1
     moments = outer(weights, constant(sums, 0, outputs, width, bias))
@@ -178,7 +174,7 @@ def _squares(sums: Floats, parts: Matrices, bias: Floats, count: int, totals: Ma
     return squares
 
 
-@kernel
+@kernel(compact=True)
 def _absorb(
     parts: Matrices,
     rest: Floats,
@@ -191,7 +187,6 @@ def _absorb(
     totals: Matrices,
 ) -> Floats:
     """A start that is off by d moves the error on row t by -design transition**t d."""
-    compact()
     _, logdet, _, cov, change, pull, single, gramian, resting, state, backward, _, powers = parts
     size, width, feeds = len(state), state.shape[1], backward.shape[1]
     first, last = (

@@ -48,7 +48,10 @@ class Sizes:
         self.units = -_matrix(chosen, [("unit", i) for i in states])
         self.shares = np.log([rule.share for rule in chosen])
         self.weights = np.array([rule.weight for rule in chosen])
-        self.is_error = self.rows >= len(rules) - module.OUTPUTS**2
+        floors = self._entries(1e-30 * anywhere, np.full((1, len(spec.inputs)), 0.7))[self.rows, 0]
+        self.has_floor = (self.rows >= len(rules) - module.OUTPUTS**2) & (
+            abs(floors / jets[self.rows, 0] - 0.5) < 0.5 - 1e-9
+        )
         self.signs = self._stable_signs(anywhere)
 
     def _stable_signs(self, theta: Floats) -> Floats:
@@ -73,7 +76,7 @@ class Sizes:
         jets = self._entries(theta, inputs)[self.rows]
         slopes = jets[:, 1:] * (scale * theta + number)
         # Of a measurement's variance only the adjustable part counts, since error bars may exceed the target.
-        values = np.where(self.is_error, abs(slopes).sum(axis=1) / 2, jets[:, 0])
+        values = np.where(self.has_floor, abs(slopes).sum(axis=1) / 2, jets[:, 0])
         return np.log(abs(values)), slopes / np.where(values == 0, np.inf, values)[:, None]
 
     def _entries(self, theta: Floats, inputs: Floats) -> Floats:

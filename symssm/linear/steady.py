@@ -1,12 +1,12 @@
 """The exact filter's steady state at a regular step, as a filter with constant coefficients."""
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import compact, kernel
+from symssm.compiled.kernel import kernel
 from symssm.compiled.matrices import block, constant, inner, inverse, outer, plus, product, shifted
 from symssm.linear.riccati import riccati
 
 
-@kernel
+@kernel(compact=True)
 def steady_state(
     step: Floats, design: Floats, errors: Floats, keep: Floats, feeds: Floats
 ) -> tuple[bool, tuple[Floats, ...]]:
@@ -17,7 +17,6 @@ def steady_state(
     hidden states. The rows of `feeds` give the outputs, then what drives a step, then what offsets a
     measurement, as weights on a row's feeds and 1.
     """
-    compact()
     size, width, outputs, count = keep.shape[1], step.shape[1], len(design), feeds.shape[1]
     weights, hidden = feeds.ravel(), constant(keep.ravel(), 0, len(keep), size, step)
     drive = constant(weights, outputs * count, width - size, count, step)

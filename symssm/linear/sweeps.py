@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import compact, kernel
+from symssm.compiled.kernel import kernel
 from symssm.compiled.lanes import LANES
 from symssm.compiled.matrices import product, scaled, shifted
 from symssm.linear.basis import Basis
@@ -72,10 +72,9 @@ def _carried(
     return _joined(start.copy(), own, basis.transition, length if length < basis.memory else -1)
 
 
-@kernel
+@kernel(compact=True)
 def _joined(start: Floats, own: Floats, transition: Floats, length: int) -> Floats:
     """Adds to each piece's own state what is left of the one before, unless a length of -1 says nothing is."""
-    compact()
     depth, feeds = start.shape
     leap = shifted(scaled(0.0, transition), 1.0 * (length >= 0))
     while length > 0:

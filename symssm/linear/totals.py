@@ -24,7 +24,7 @@ def evaluation(totals: Totals, nobs: int, order: int) -> Evaluation:
     return found if math.isfinite(found.value) else INVALID
 
 
-@kernel
+@kernel(compact=True)
 def _read(
     total: Floats, information: Floats, echoes: Floats, nobs: int, order: int
 ) -> tuple[float, Floats, Floats, float]:

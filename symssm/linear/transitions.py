@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from symssm.arrays import Flags, Floats
-from symssm.compiled.kernel import compact, helper, kernel
+from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.matrices import add, blank, place, product, scaled, transposed
 
 MOST_TERMS = 64
@@ -18,10 +18,9 @@ MOST_DOUBLINGS = 120
 REACH = 0.5  # the most that rate * step may be within the Taylor series
 
 
-@helper
+@helper(compact=True)
 def growth_of(x: Floats) -> float:
     """The size of a matrix by its heaviest cycle, which no change of units alters."""
-    compact()
     size, most = len(x), 0.0
     paths = np.zeros((2, size))
     for first in range(size):
@@ -39,10 +38,9 @@ def growth_of(x: Floats) -> float:
     return most
 
 
-@helper
+@helper(compact=True)
 def then(change: Floats, noise: Floats, next_change: Floats, next_noise: Floats) -> tuple[Floats, Floats]:
     """One transition followed by another."""
-    compact()
     total, carried = product(next_change, change), product(next_change, noise)
     add(total, 1.0, change)
     add(total, 1.0, next_change)
@@ -53,10 +51,9 @@ def then(change: Floats, noise: Floats, next_change: Floats, next_noise: Floats)
     return total, spread
 
 
-@helper
+@helper(compact=True)
 def _share(term: Floats, largest: Floats) -> float:
     """The most that a term adds to any entry of a series. A derivative may be a thousand times coarser."""
-    compact()
     most, size = 0.0, term.shape[2] * term.shape[3]
     for first in range(0, term.size, size):
         for i in range(first, first + size):
@@ -66,7 +63,7 @@ def _share(term: Floats, largest: Floats) -> float:
     return most
 
 
-@kernel
+@kernel(compact=True)
 def tabulate(drift: Floats, diffusion: Floats, usual: float, longest: float) -> tuple[Floats, float, int]:
     """A table from which the transition over any step up to `longest` follows, its unit, and its levels.
 
@@ -74,7 +71,6 @@ def tabulate(drift: Floats, diffusion: Floats, usual: float, longest: float) -> 
     transition over unit * 2**j. Then come the Taylor terms of degree 1, 2, ... in
     step / unit. Each entry is E above Q. The table is empty if the rates are out of all proportion.
     """
-    compact()
     size, unit, levels, growth = len(drift), usual, 1, growth_of(drift)
     while unit * growth > REACH and unit > 1e-30 * usual:
         unit /= 2
@@ -121,10 +117,9 @@ def piece(remaining: float, unit: float, levels: int) -> tuple[int, float]:
     return entry, length
 
 
-@kernel
+@kernel(compact=True)
 def limit(change: Floats, noise: Floats, decaying: Flags) -> tuple[Floats, Floats, bool]:
     """A transition repeated for ever, and whether the `decaying` states do forget their start."""
-    compact()
     block, forgotten = np.zeros((len(decaying), len(decaying), 1, 1)), 0
     for _ in range(MOST_DOUBLINGS):
         change, noise = then(change, noise, change, noise)
@@ -138,12 +133,11 @@ def limit(change: Floats, noise: Floats, decaying: Flags) -> tuple[Floats, Float
     return change, noise, forgotten == 3
 
 
-@kernel
+@kernel(compact=True)
 def stationary_law(
     table: Floats, levels: int, settled: Flags, wanted: Flags, mean: Floats, cov: Floats
 ) -> bool:
     """Adds the `wanted` states' part of the `settled` states' stationary law, if there is one."""
-    compact()
     width, size = table.shape[1], len(settled)
     change, noise = blank(width, width, table), blank(width, width, table)
     for i in range(size):
@@ -161,10 +155,9 @@ def stationary_law(
     return stable
 
 
-@kernel
+@kernel(compact=True)
 def repeated(change: Floats, noise: Floats, count: int) -> tuple[Floats, Floats]:
     """A transition repeated `count` times."""
-    compact()
     total, spread = scaled(0.0, change), scaled(0.0, noise)
     while count:
         if count % 2:
@@ -174,7 +167,7 @@ def repeated(change: Floats, noise: Floats, count: int) -> tuple[Floats, Floats]
     return total, spread
 
 
-@kernel
+@kernel(compact=True)
 def transitions(table: Floats, unit: float, levels: int, steps: Floats) -> Floats:
     """The transition over each of the steps, as E above Q, one after another."""
     size = table.shape[1]

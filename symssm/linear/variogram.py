@@ -7,7 +7,7 @@ from symssm.data.dataset import Dataset
 
 
 class Variogram:
-    """Mean squared changes by octave of the span, in logarithms. An integrated output loses its trend first."""
+    """Mean squared changes by octave of the span, in logarithms. Any trend is taken out first."""
 
     def __init__(self, data: Dataset, integrated: Flags) -> None:
         self.curves = [_curve(data, output, integrated[output]) for output in range(len(integrated))]
@@ -34,7 +34,7 @@ def _curve(data: Dataset, output: int, integrated: bool) -> tuple[Floats, Floats
     spans, changes = times[after] - times[before], values[after] - values[before]
     usable = (spans > 0) & (series[after] == series[before])
     spans, changes = spans[usable], changes[usable]
-    if integrated and len(spans):
+    if len(spans):
         changes = changes - spans * (changes.sum() / spans.sum())
     if not changes.any():
         step = np.log(data.steps.max() or 1.0)

@@ -1,0 +1,169 @@
+"""The linear family against hand-written fits, side by side, on one thread, with new data each time.
+
+python benchmarks/linear_speed.py [warm] [scaling] [cold]
+"""
+
+import os
+
+os.environ.update(SYMSSM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", SYMSSM_QUIET="1")
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import baselines
+import numpy as np
+import pandas as pd
+from scipy import signal
+
+import symssm
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+HIDDEN, OSCILLATOR = symssm.loads(baselines.A_MODEL), symssm.loads(baselines.B_MODEL)
+
+
+def seconds(function, *arguments):
+    began = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - began
+
+
+def typical(function, cases):
+    """The median time over the cases but the first, which warms up."""
+    return statistics.median([seconds(function, case) for case in cases][1:])
+
+
+def report(name, ours, other, against, target):
+    print(
+        f"{name:40}{1e3 * ours:10.2f} ms{ours / other:10.4f} = 1/{other / ours:<7.1f} of {against:22}{target}",
+        flush=True,
+    )
+
+
+def fitted(model, **options):
+    def fit(data):
+        result = model.fit(data, **options)
+        assert result.converged
+        return result.params, result.stderr
+
+    return fit
+
+
+def assert_agree(ours, theirs, names):
+    assert (abs(ours[0][list(names)].to_numpy() - theirs[0]) < 0.1 * theirs[1]).all()
+
+
+def survey(seed):
+    """2,722 people on five occasions with half of the values missing, for a model of 14 parameters."""
+    model = symssm.loads('''equations = """
+        dx = (a11*x + a12*y + c1)*dt + g11*dW1
+        dy = (a21*x + a22*y + c2)*dt + g21*dW1 + g22*dW2
+        x(0) ~ Normal(m1, s1)
+        y(0) ~ Normal(m2 + k*(x(0) - m1), s2)"""''')
+    values = [-0.45, 0.23, 0.54, 0.69, 0.04, -0.12, 0.22, -0.01, 0.39, 2.5, 0.8, 2.8, 0.39, 0.6]
+    truth, rng = dict(zip(model.parameters, values, strict=True)), np.random.default_rng(seed)
+    frame = pd.concat(
+        [model.simulate(truth, times=[0, 1, 2, 4, 5], seed=rng).assign(id=i) for i in range(2722)]
+    )
+    frame.loc[(rng.random(len(frame)) < 0.62) & (frame["t"] > 0), ["x", "y"]] = np.nan
+    return model, frame
+
+
+def warm():
+    records = [baselines.a_data(seed) for seed in range(12)]
+    fit_a = fitted(HIDDEN, dt=1e-4)
+    assert_agree(fit_a(records[0]), baselines.a_fit(records[0]), baselines.A_TRUTH)
+    a = typical(fit_a, records)
+    report(
+        "A: a million regular steps", a, typical(baselines.a_fit, records[:8]), "a_fit", "1/50, goal 1/100"
+    )
+
+    likelihood = HIDDEN.likelihood(records[0], dt=1e-4)
+    hessian = typical(likelihood.hessian, np.outer(np.linspace(0.9, 1.1, 30), [1.5, 0.3, 0.02]))
+    lfilter = typical(lambda y: signal.lfilter([1, -0.9], [1, -0.8], y), records)
+    report("  one Hessian", hessian, lfilter, "an lfilter pass", "1/3")
+
+    noisy, rng = symssm.load(EXAMPLES / "noisy_ou.toml"), np.random.default_rng(0)
+    points = [
+        noisy.simulate({"a": 0.5, "b": 1, "s": 0.3}, n=10**6, dt=0.01, seed=i)["y"].to_numpy()
+        for i in range(8)
+    ]
+    report("a million point measurements", typical(fitted(noisy, dt=0.01), points), a, "our A", "2")
+    gaps = [np.where(np.isin(np.arange(len(y)) // 50, rng.choice(20_000, 20)), np.nan, y) for y in points]
+    report("  with 20 gaps", typical(fitted(noisy, dt=0.01), gaps), a, "our A", "5")
+
+    series = [baselines.b_data(seed) for seed in range(6)]
+
+    def fit_b(case):
+        return fitted(OSCILLATOR, time=case[0])(case[1])
+
+    assert_agree(fit_b(series[0]), baselines.b_fit(*series[0]), baselines.B_TRUTH)
+    b, theirs = typical(fit_b, series), typical(lambda case: baselines.b_fit(*case), series[:4])
+    report("B: 10,000 irregular steps, 3 states", b, theirs, "b_fit", "1/50, goal 1/100")
+    panels = [survey(seed) for seed in range(4)]
+    report(
+        "a panel of 2,722 series",
+        typical(lambda c: fitted(c[0], series="id")(c[1]), panels),
+        b,
+        "our B",
+        "10",
+    )
+
+
+def scaling():
+    fit, times = fitted(HIDDEN, dt=1e-4), {}
+    for n in 10**7, 10**8:
+        y = HIDDEN.simulate(baselines.A_TRUTH, n=n, dt=1e-4, seed=0)["Y"].to_numpy()
+        times[n] = typical(fit, [y] * 4)
+    report("1e8 steps", times[10**8], times[10**7], "1e7 steps", "15")
+    tracemalloc.start()
+    fit(y)
+    print(f"  memory beyond the data: {tracemalloc.get_traced_memory()[1] / y.nbytes:.4f} copies (at most 3)")
+    tracemalloc.stop()
+
+
+def cold():
+    def run(*arguments):
+        return seconds(
+            lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=env)
+        )
+
+    with tempfile.TemporaryDirectory() as folder:
+        env, record, small = (
+            {**os.environ, "SYMSSM_CACHE_DIR": f"{folder}/cache"},
+            f"{folder}/y.npy",
+            f"{folder}/y.csv",
+        )
+        np.save(record, baselines.a_data(0))
+        pd.DataFrame({"Y": baselines.a_data(0, n=1000, h=0.05)}).to_csv(small, index=False)
+        script = "import sys, numpy, symssm; symssm.load(sys.argv[1]).fit(numpy.load(sys.argv[2]), dt=1e-4)"
+        print(
+            f"first fit of A, empty cache: {run('-c', script, EXAMPLES / 'hidden_ou.toml', record):.1f} s (under 15)"
+        )
+        print(
+            f"first fit of another model: {run('-c', script, EXAMPLES / 'inertial_sensor.toml', record):.1f} s"
+        )
+        command = "-m", "symssm", "fit", EXAMPLES / "hidden_ou.toml", small, "--dt", "0.05"
+        pairs = [(run(*command), run("-c", "import numba, pandas, scipy.linalg")) for _ in range(8)][1:]
+        report("a warm `symssm fit` of a small file", *np.median(pairs, axis=0), "the bare imports", "2")
+
+        chain = [f"dx{i} = (-a{i}*x{i}{f' + x{i - 1}' * (i > 1)})*dt + b{i}*dW{i}" for i in range(1, 7)]
+        chain += [f"y{i} ~ Normal(x{i}, s{i})" for i in (2, 4, 6)]
+        Path(folder, "chain.toml").write_text('equations = """\n' + "\n".join(chain) + '"""')
+        script = (
+            "import sys, symssm; m = symssm.load(sys.argv[1]); "
+            "m.fit(m.simulate({p: 0.5 + i / 9 for i, p in enumerate(m.parameters)}, n=500, dt=0.2, seed=0))"
+        )
+        env["SYMSSM_CACHE_DIR"] = f"{folder}/another"
+        print(
+            f"first fit of 6 states and 15 parameters, empty cache: {run('-c', script, f'{folder}/chain.toml'):.1f} s (under 30)"
+        )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("warm", "scaling", "cold"):
+        {"warm": warm, "scaling": scaling, "cold": cold}[part]()
