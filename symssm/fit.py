@@ -18,7 +18,6 @@ from symssm.inference.findings import findings
 from symssm.inference.likelihood import Likelihood
 from symssm.results import intervals, saving, sensitivity, states, summary
 from symssm.results.derived import Quantity, derived_table
-from symssm.results.diagnostics import Diagnostics, diagnose
 from symssm.results.text import Text
 
 if TYPE_CHECKING:
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
 
     from symssm.linear.spectra import Signal
     from symssm.model import Model
+    from symssm.results.diagnostics import Diagnostics
 
 
 class Fit:
@@ -164,6 +164,8 @@ class Fit:
 
     def diagnostics(self, level: float = 0.95, lags: int | None = None) -> Diagnostics:
         """Tests of the residuals' whiteness, normality and variance, worded as findings."""
+        from symssm.results.diagnostics import diagnose
+
         return diagnose(self, level, lags)
 
     def spectrum(self, output: str | None = None, accumulates: bool | None = None) -> pd.DataFrame:

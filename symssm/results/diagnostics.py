@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from symssm.arrays import Floats, Integers
 from symssm.errors import DataError
@@ -125,7 +126,11 @@ def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
     parts, tests = zip(found, spreads, strict=True), []
     for j, sample in samples.items():
         name, z = fit.model.outputs[j], errors[sample.rows, j]
-        tests += [_whiteness(name, *next(parts)), _steady_mean(name, *next(parts)), _normality(name, z)]
+        tests += [
+            _whiteness(name, *next(parts)),
+            _steady_mean(name, len(z), *next(parts)),
+            _normality(name, z),
+        ]
         tests += [_unit_variance(name, z, *next(parts))]
         tests += _variance(name, z, sample, np.argsort(data.times[sample.rows], kind="stable"))
     return Diagnostics([test for test in tests if test.df > 0], level)
@@ -146,8 +151,6 @@ def _spreads(fit: Fit, moments: Callable[[Floats], Floats], sizes: list[int]) ->
 
 def _squares(moments: Floats, spread: Floats) -> tuple[float, float, float]:
     """The sum of squares, scaled to the mean and variance of a chi-squared law; its df; the p-value."""
-    from scipy.special import chdtrc
-
     weights = np.linalg.eigvalsh(spread).clip(0, 1)
     if weights.sum() < 0.25:  # the fit has used up all that this test could see
         return math.nan, 0.0, math.nan
@@ -165,13 +168,19 @@ def _whiteness(name: str, moments: Floats, spread: Floats) -> Test:
     return Test(name, "whiteness", *_squares(moments, spread), finding)
 
 
-def _steady_mean(name: str, moments: Floats, spread: Floats) -> Test:
+def _steady_mean(name: str, count: int, moments: Floats, spread: Floats) -> Test:
     finding = (
         f"The residuals of {name} wander: their means over {len(moments)} stretches of the data scatter "
         f"{np.sqrt(np.mean(moments**2)):.1f} times as much as white noise would. The model lacks a slow "
         "state, a trend, an offset or an input."
     )
-    return Test(name, "steady mean", *_squares(moments, spread), finding)
+    # Fitting a rate scales these means all at once, which narrows the law of their sum but leaves its
+    # mean. Fitting an offset lowers the mean. Most fits do some of each, so half of the loss counts.
+    size, total = len(moments), moments @ moments
+    tied = 2 * size * (total - moments @ spread @ moments) / total**2 + size / count
+    mean, left = (size + np.linalg.eigvalsh(spread).clip(0, 1).sum()) / 2, max(1 - tied, 0.2)
+    statistic, df = float(total / left), float(mean / left)
+    return Test(name, "steady mean", statistic, df, float(chdtrc(df, statistic)), finding)
 
 
 def _normality(name: str, z: Floats) -> Test:
