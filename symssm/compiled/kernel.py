@@ -54,7 +54,7 @@ def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 
 def _dispatcher(function: Callable[..., Any], compact: bool = False, **options: Any) -> Any:
-    lighter = {"pipeline_class": _Compact, "no_rewrites": True} if compact else {}
+    lighter = {"pipeline_class": _Compact} if compact else {}
     dispatcher = numba.njit(**{**_OPTIONS, **lighter, **options})(function)
     template = dispatcher.get_call_template
     # Otherwise each constant argument gets a compilation of its own.

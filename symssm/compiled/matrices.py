@@ -42,7 +42,7 @@ def transposed(x: Floats) -> Floats:
 
 
 @helper(compact=True)
-def _add_row(out: Floats, i: int, scale: float, x: Floats, xi: int, xj: int, y: Floats, yi: int) -> None:
+def add_row(out: Floats, i: int, scale: float, x: Floats, xi: int, xj: int, y: Floats, yi: int) -> None:
     """out[i, :] += scale * x[xi, xj] * y[yi, :]."""
     depth, size = x.shape[2], x.shape[3]
     x0, empty = scale * x[xi, xj, 0, 0], True
@@ -67,7 +67,7 @@ def add_product(out: Floats, scale: float, x: Floats, y: Floats) -> None:
     """out += scale * x @ y."""
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
-            _add_row(out, i, scale, x, i, j, y, j)
+            add_row(out, i, scale, x, i, j, y, j)
 
 
 @kernel(compact=True)
@@ -104,22 +104,14 @@ def solve(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
         _add_function(logdet, x, pivot, column, math.log(abs(at)), 1 / at, -1 / at / at)
         _add_function(inverses[pivot:], x, pivot, column, 1 / at, -1 / at / at, 2 / at / at / at)
         factors = blank(1, size, x)
-        _add_row(factors, 0, 1.0, inverses, pivot, 0, transposed(x), column)
+        add_row(factors, 0, 1.0, inverses, pivot, 0, transposed(x), column)
         for i in range(size):
             if i != pivot:
-                _add_row(x, i, -1.0, factors, 0, i, x, pivot)
-                _add_row(y, i, -1.0, factors, 0, i, y, pivot)
+                add_row(x, i, -1.0, factors, 0, i, x, pivot)
+                add_row(y, i, -1.0, factors, 0, i, y, pivot)
     for i in range(size):
-        _add_row(solution, max(pivots[i], 0), 1.0, inverses, i, 0, y, i)
+        add_row(solution, max(pivots[i], 0), 1.0, inverses, i, 0, y, i)
     return solution, logdet
-
-
-@helper(compact=True)
-def plus(x: Floats, y: Floats, scale: float) -> Floats:
-    """x + scale * y."""
-    out = scaled(1.0, x)
-    add(out, scale, y)
-    return out
 
 
 @helper(compact=True)
@@ -144,11 +136,6 @@ def outer(x: Floats, y: Floats) -> Floats:
 
 
 @helper(compact=True)
-def inverse(x: Floats) -> tuple[Floats, Floats]:
-    return solve(x, shifted(blank(len(x), len(x), x), 1.0))
-
-
-@helper(compact=True)
 def place(
     out: Floats, row: int, column: int, x: Floats, top: int, left: int, rows: int, columns: int
 ) -> None:
@@ -158,37 +145,6 @@ def place(
         target, source = ((row + i) * out.shape[1] + column) * size, ((top + i) * x.shape[1] + left) * size
         for e in range(columns * size):
             out.flat[target + e] += x.flat[source + e]
-
-
-@helper(compact=True)
-def block(x: Floats, top: int, left: int, rows: int, columns: int) -> Floats:
-    out = blank(rows, columns, x)
-    place(out, 0, 0, x, top, left, rows, columns)
-    return out
-
-
-@helper(compact=True)
-def beside(x: Floats, y: Floats) -> Floats:
-    out = blank(len(x), x.shape[1] + y.shape[1], x)
-    place(out, 0, 0, x, 0, 0, len(x), x.shape[1])
-    place(out, 0, x.shape[1], y, 0, 0, len(x), y.shape[1])
-    return out
-
-
-@helper(compact=True)
-def reshaped(x: Floats, rows: int) -> Floats:
-    out = blank(rows, x.shape[0] * x.shape[1] // rows, x)
-    add(out, 1.0, x)
-    return out
-
-
-@helper(compact=True)
-def constant(values: Floats, first: int, rows: int, columns: int, like: Floats) -> Floats:
-    """A matrix without derivatives, read row by row from a place in a flat array."""
-    out = blank(rows, columns, like)
-    for e in range(rows * columns):
-        out[e // columns, e % columns, 0, 0] = values[first + e]
-    return out
 
 
 @helper

@@ -95,6 +95,10 @@ def zeros(typing: Any, rows: Any, columns: Any, like: Any) -> Any:
         with builder.goto_entry_block():
             memory = builder.alloca(ir.ArrayType(DOUBLE, size))
             memory.align = 64
+            # One aligned byte that LLVM cannot remove aligns the frame, or spills straddle cache lines.
+            anchor = builder.alloca(ir.IntType(8))
+            anchor.align = 64
+            builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
         cgutils.memset(builder, memory, WORD(8 * size), 0)
         first = builder.bitcast(memory, DOUBLE.as_pointer())
         return cgutils.make_anonymous_struct(builder, [first, WORD(columns.literal_value)])

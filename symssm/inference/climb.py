@@ -30,6 +30,7 @@ class Peak:
     decrement: float = math.inf
     misfit: float = 0.0
     evaluations: int = 0
+    ahead: Floats | None = None  # where the next step would lead
 
 
 class Proposal(NamedTuple):
@@ -54,18 +55,41 @@ class _Climb:
         self.at = Peak(theta, -math.inf, 0 * theta, np.zeros((len(theta),) * 2), free)
         self.attempt(theta)
 
-    def proposal(self, theta: Floats, found: Evaluation | Peak) -> Proposal:
+    def proposal(self, theta: Floats, found: Evaluation | Peak, radius: float | None = None) -> Proposal:
         exact, bounds = self.order == 2, (self.lower, self.upper)
         return Proposal(
             *propose(
-                theta, *bounds, self.free, found.score, found.curvature, exact, self.radius, self.tolerance
+                theta,
+                *bounds,
+                self.free,
+                found.score,
+                found.curvature,
+                exact,
+                radius or self.radius,
+                self.tolerance,
             )
         )
 
+    def evaluate(self, theta: Floats) -> Evaluation:
+        self.evaluations += 1
+        return self.likelihood.evaluate(theta, self.order)
+
+    def corrected(self, theta: Floats, found: Evaluation, step: Proposal) -> tuple[Floats, Evaluation]:
+        """A long step along a curved ridge falls off it. A short one across may then regain the ridge."""
+        across = 1.5 * math.sqrt(2 * (self.at.value + step.rise - found.value))
+        if across < step.length:
+            back = self.proposal(theta, found, across)
+            if found.value + back.rise / 2 > self.at.value:
+                again = self.evaluate(back.theta)
+                if again.value > found.value:
+                    return back.theta, again
+        return theta, found
+
     def attempt(self, theta: Floats, slack: float = 0.0, step: Proposal | None = None) -> bool:
         """Move to theta if it is higher. The radius follows how much of a step's promised rise came true."""
-        self.evaluations += 1
-        found = self.likelihood.evaluate(theta, self.order)
+        found = self.evaluate(theta)
+        if step and step.decrement > ROUNDING and -math.inf < found.value < self.at.value + step.rise / 4:
+            theta, found = self.corrected(theta, found, step)
         gain = found.value - self.at.value + slack
         # Right by the maximum rounding may swamp the gain, but a score that shrinks still shows progress.
         close = step is not None and not step.escapes and step.decrement < ROUNDING
@@ -78,7 +102,9 @@ class _Climb:
         onward = self.proposal(theta, found)
         if not onward.decrement < (math.inf if gain > 0 else self.at.decrement / 4):
             return False
-        self.at = Peak(theta, *found[:3], onward.moving, False, onward.decrement, found.misfit)
+        self.at = Peak(
+            theta, *found[:3], onward.moving, False, onward.decrement, found.misfit, 0, onward.theta
+        )
         self.next = onward
         return True
 

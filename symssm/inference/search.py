@@ -43,27 +43,46 @@ def _search(likelihood: Likelihood, given: list[Floats]) -> Peak | None:
         seeds = [peak.theta for peak in peaks[:CARRIED]]
         if peaks and looseness(pilot, peaks[0]) < LOOSE:
             for larger in itertools.islice(pilots, 1):
-                seeds = _rivals([climb(larger, seed, rough=True, steps=6) for seed in seeds], 20)
-            best = _finish(likelihood, seeds + given)
+                nearer = [climb(larger, seed, rough=True, abandon=_in_sight, steps=6) for seed in seeds]
+                seeds = [_ahead(peak) for peak in _rivals(nearer, 30)]
+            best = _finish(likelihood, seeds + given, near=len(seeds))
             if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
                 return best
             # A pilot weighs the time scales unlike the data, which matters when the model is wrong.
             seeds = [best.theta] if best else []
             break
     stage = likelihood.affordable()
-    return _finish(likelihood, _rivals(_explore(stage, seeds), 2 if stage is likelihood else math.inf), best)
+    rivals = _rivals(_explore(stage, seeds), 2 if stage is likelihood else math.inf)
+    return _finish(likelihood, [*map(_ahead, rivals)], best, near=len(rivals))
 
 
-def _rivals(peaks: list[Peak], margin: float) -> list[Floats]:
+def _rivals(peaks: list[Peak], margin: float) -> list[Peak]:
     peaks = sorted(peaks, key=lambda peak: -peak.value)[:CARRIED]
-    return [peak.theta for peak in peaks if peak.value >= peaks[0].value - margin]
+    return [peak for peak in peaks if peak.value >= peaks[0].value - margin]
 
 
-def _finish(likelihood: Likelihood, seeds: list[Floats], best: Peak | None = None) -> Peak | None:
-    """The best of the full climbs from the seeds."""
-    for seed in seeds:
-        rivals = [best] if best and best.converged else []
-        peak = climb(likelihood, seed, abandon=_pointless(likelihood, rivals, final=True))
+def _in_sight(point: Peak) -> bool:
+    return point.decrement < 15
+
+
+def _ahead(peak: Peak) -> Floats:
+    """The next step comes free, and is safe to take untested if it is short."""
+    if (
+        peak.ahead is not None
+        and _in_sight(peak)
+        and (abs(peak.ahead - peak.theta) <= abs(peak.theta) / 2).all()
+    ):
+        return peak.ahead
+    return peak.theta
+
+
+def _finish(
+    likelihood: Likelihood, seeds: list[Floats], best: Peak | None = None, near: int = 0
+) -> Peak | None:
+    """The best of the full climbs from the seeds, of which the first `near` are close to a maximum."""
+    for count, seed in enumerate(seeds):
+        ends = _pointless(likelihood, [best] if best and best.converged else [], final=True)
+        peak = climb(likelihood, seed, near=count < near and not likelihood.costly_hessian, abandon=ends)
         if best and likelihood.objection(peak.theta):
             continue
         if best is None or peak.value > best.value + (1e-6 if best.converged else -1e-6 * peak.converged):

@@ -16,7 +16,7 @@ def covariance(peak: Peak) -> Floats:
 
     A parameter that takes part in a flat direction has no variance, and gets NaN.
     """
-    return invert(peak.theta, peak.score, peak.curvature, peak.moving)
+    return invert(peak.theta, peak.score, np.ascontiguousarray(peak.curvature), peak.moving)
 
 
 def relative_errors(likelihood: Likelihood, peak: Peak) -> Floats:

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.linalg.lapack import dgeev
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import helper, kernel
-from symssm.compiled.matrices import beside, blank, inner, outer, product, scaled, shifted, solve
+from symssm.compiled.kernel import kernel
+from symssm.compiled.matrices import blank, product
+from symssm.compiled.tracing import Matrix, traced
 from symssm.linear.cascade import cascade
 
 
@@ -38,8 +39,10 @@ class Basis:
         self.depth = 3 * len(matrix)
         self.memory = 8 * math.ceil((40 + 4 * self.depth) / self.margin / 8)  # steps, to 1e-17
         self.turns, norms = _turns(real, imaginary)
-        self.transition, mirror, self.powers = _expand(matrix, self.turns, np.array(3 * norms), self.memory)
-        self.mirror = mirror[:, :, 0, 0]
+        weights = np.array(3 * norms)
+        transition, entry, self.powers = _expand(matrix, self.turns, weights, self.memory)
+        self.transition = transition[:, :, 0, 0]
+        self.mirror = _mirror(transition, entry, np.diag(weights))[0][:, :, 0, 0]
 
 
 def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[float]]:
@@ -62,7 +65,7 @@ def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[floa
 
 @kernel(compact=True)
 def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, Floats, Floats]:
-    """The cascade's transition, its mirror, and the powers projected on its responses by doubling."""
+    """The cascade's transition, its entry, and the powers projected on its responses by doubling."""
     size, depth = len(matrix), len(norms)
     probe = np.zeros((depth, depth + 1))
     for column in range(depth + 1):
@@ -88,18 +91,14 @@ def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[
                             weight * later.flat[(i * depth + b) * line + e]
                         )
         matrix, leap, span = product(matrix, matrix), product(leap, leap), 2 * span
-    return transition, _mirror(transition, entry, norms), powers
+    return transition, entry, powers
 
 
-@helper(compact=True)
-def _mirror(transition: Floats, entry: Floats, norms: Floats) -> Floats:
+@traced
+def _mirror(transition: Matrix, entry: Matrix, norms: Matrix) -> list[Matrix]:
     """Reflects the data through a fitted line's first point, which keeps errors small under any trend."""
-    decay = shifted(scaled(-1.0, transition), 1.0)
-    level = solve(decay, entry)[0]
-    shapes = beside(level, solve(decay, level)[0])  # the states after a constant, and after a ramp
-    weighted = scaled(1.0, shapes)
-    for e in range(weighted.size):
-        weighted.flat[e] *= norms[e // 2]
-    first = np.zeros((2, 1, 1, 1))
-    first[0, 0, 0, 0] = 2
-    return shifted(outer(level, product(weighted, solve(inner(weighted, shapes), first)[0])), -1.0)
+    decay = transition.identity() - transition
+    level = decay.solve(entry)[0]
+    shapes = level.beside(decay.solve(level)[0])  # the states after a constant, and after a ramp
+    line = (shapes.T @ norms @ shapes).solve(shapes.T @ norms)[0]
+    return [2.0 * level @ line[:1] - transition.identity()]

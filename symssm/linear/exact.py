@@ -50,7 +50,7 @@ class ExactLikelihood(Likelihood):
         for part in plan.parts:
             if isinstance(part, Run):
                 if settled and settled.basis.margin * part.count > SLOWEST:
-                    state[system.law] = settled.across(part, state[system.law].copy(), totals)
+                    state[system.law] = settled.across(part, state[system.law], totals)
                     continue
                 part = plan.stretch(part.first, part.first + part.count)
             general(theta, tuple(part), *table, measure, (*start, system.flat), state, totals)
@@ -88,10 +88,10 @@ class ExactLikelihood(Likelihood):
 
     def _settled(self, found: Coefficients, table: Table) -> SettledFilter | None:
         if len(self.plan.parts) > 1:
-            step = table.at(self.plan.usual).reshape(-1, *table.entries.shape[1:])
-            exists, matrices = steady_state(step, found.design, found.errors, self.system.keep, self._feeds)
-            with contextlib.suppress(Unsettled):
-                return SettledFilter(self.system.module, *matrices) if exists else None
+            step = table.at(self.plan.usual)
+            if recursion := steady_state(step, found.design, found.errors, self.system.keep, self._feeds):
+                with contextlib.suppress(Unsettled):
+                    return SettledFilter(self.system.module, recursion)
         return None
 
     @cached_property

@@ -10,5 +10,5 @@ RESTART = 3  # no observation, but its integrated output starts again from 0
 FIRST = 1  # of a series
 DIFFUSE = 2  # at or before its series' last pin
 
-# How fast each of three running sums forgets past errors. White errors have no echo of any of them.
-FADES = (0.0, 0.9, 0.995)
+# How fast each of two running sums forgets past errors. White errors have no echo of any of them.
+FADES = (0.0, 0.97)

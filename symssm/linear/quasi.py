@@ -19,7 +19,7 @@ from symssm.inference.stages import Stages
 from symssm.linear.basis import Unsettled
 from symssm.linear.exact import ExactLikelihood
 from symssm.linear.riccati import continuous_riccati
-from symssm.linear.settled import SettledFilter
+from symssm.linear.settled import Recursion, SettledFilter
 from symssm.linear.system import Coefficients, System, Table
 from symssm.linear.totals import Totals, blank_totals, evaluation
 from symssm.linear.transitions import tabulate
@@ -205,7 +205,7 @@ class QuasiLikelihood(Likelihood):
         gain = decay @ Jets.beside([law.gain, step * (law.forcing - law.gain @ law.offset)])
         direct = Jets.beside([law.offset.constant(np.eye(len(law.offset))), -step * law.offset])
         matrices = decay, gain, step * law.design, direct, step * law.noise, 0.0 * decay
-        return SettledFilter(self.system.module, *(matrix.array for matrix in matrices))
+        return SettledFilter(self.system.module, Recursion(*(matrix.array for matrix in matrices)))
 
     def _drop(self, count: int) -> None:
         self.drop, self.dropped, plan = count, _NoiseLikelihood(self.exact, count), self.exact.plan

@@ -10,7 +10,7 @@ from symssm.errors import ModelError
 from symssm.linear.system import System, system_of
 from symssm.spec.description import Spec
 
-BLOCK = 2**15  # rows at a time, so that the random numbers stay in the processor's cache
+BLOCK = 2**17  # rows at a time, since irregular steps each have their own matrices
 
 
 def simulate(
@@ -42,8 +42,8 @@ def simulate(
     for first in progress.watched(range(1, len(times), BLOCK), "blocks"):
         count = min(BLOCK, len(times) - first)
         steps = np.array([step]) if step else np.diff(times[first - 1 : first + count])
-        laws = table.over(steps)[..., 0, 0]
-        _walk(states, first, steps, laws, channels, rng.standard_normal((count, size)))
+        laws = (table.at(step)[None] if step else table.over(steps))[..., 0, 0]
+        system.module.walk(states, first, count, steps, laws, channels, rng)
     paths = dict(zip((state.name for state in spec.states), states, strict=True))
     measured = [j for j, output in enumerate(spec.outputs) if output.name not in paths]
     if measured:
@@ -82,26 +82,3 @@ def _correlated(covs: Floats, normals: Floats) -> Floats:
             for j in range(i + 1):
                 out[row, i] += root[i, j] * normals[row, j]
     return out
-
-
-@kernel
-def _walk(states: Floats, first: int, steps: Floats, laws: Floats, channels: Floats, normals: Floats) -> None:
-    """Fills in the states from row `first`, given one step and its law, or one for each row."""
-    size, count, width = len(states), channels.shape[1], laws.shape[2]
-    root, drive = np.zeros((size, size)), np.ones(width)
-    for index in range(len(normals)):
-        row, law = first + index, min(index, len(laws) - 1)
-        if law == index:
-            cholesky(laws[law, 1], root)
-        for c in range(count):
-            drive[size + 1 + c] = channels[row - 1, c]
-            if width > size + 1 + count:
-                change = channels[row, c] - channels[row - 1, c]
-                drive[size + 1 + count + c] = change / steps[law] if steps[law] else 0.0
-        for i in range(size):
-            move = 0.0
-            for j in range(size, width):
-                move += laws[law, 0, i, j] * drive[j]
-            for j in range(size):
-                move += root[i, j] * normals[index, j] + laws[law, 0, i, j] * states[j, row - 1]
-            states[i, row] = states[i, row - 1] + move

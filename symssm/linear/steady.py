@@ -1,54 +1,70 @@
-"""The exact filter's steady state at a regular step, as a filter with constant coefficients."""
+"""The exact filter's steady state at a regular step, as a filter with constant coefficients.
+
+Its state is the hidden states given all rows so far. A row is seen through the step that leads to
+it, so integrated and point outputs are alike.
+"""
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import kernel
-from symssm.compiled.matrices import block, constant, inner, inverse, outer, plus, product, shifted
+from symssm.compiled.tracing import Matrix, traced
 from symssm.linear.riccati import riccati
+from symssm.linear.settled import Recursion
 
 
-@kernel(compact=True)
 def steady_state(
     step: Floats, design: Floats, errors: Floats, keep: Floats, feeds: Floats
-) -> tuple[bool, tuple[Floats, ...]]:
-    """Whether it exists, and the arguments of SettledFilter.
+) -> Recursion | None:
+    """`step` is the step's E and Q, and `keep` picks the hidden states.
 
-    x is the hidden state given all rows so far, and a row is seen through the step that leads to
-    it, so integrated and point outputs are alike. `step` is a table's entry, and `keep` picks the
-    hidden states. The rows of `feeds` give the outputs, then what drives a step, then what offsets a
-    measurement, as weights on a row's feeds and 1.
+    The rows of `feeds` give the outputs, then what drives a step, then what offsets a measurement,
+    as weights on a row's feeds and 1.
     """
-    size, width, outputs, count = keep.shape[1], step.shape[1], len(design), feeds.shape[1]
-    weights, hidden = feeds.ravel(), constant(keep.ravel(), 0, len(keep), size, step)
-    drive = constant(weights, outputs * count, width - size, count, step)
-    offsets = constant(weights, (outputs + width - size) * count, design.shape[1] - size, count, step)
-    sees, noise = block(design, 0, 0, outputs, size), block(step, width, 0, size, size)
-    moved = outer(shifted(block(step, 0, 0, size, size), 1.0), hidden)
-    pushed = product(block(step, 0, size, size, width - size), drive)
+    *equation, transition, pushed, through, direct, shared, error = _sampled(
+        *step, design, errors, keep, feeds
+    )
+    cov, settles = riccati(*equation)
+    if not settles:
+        return None
+    closed, gain, variance = _closed(transition, pushed, through, direct, shared, error, cov)
+    return Recursion(closed, gain, through, direct, variance, cov)
 
-    expected = plus(
-        product(sees, pushed), product(block(design, 0, size, outputs, len(offsets)), offsets), 1.0
-    )
-    direct = plus(constant(weights, 0, outputs, count, step), expected, -1.0)
-    transition, through = product(hidden, moved), product(sees, moved)
-    tied = outer(noise, sees)
-    shared, error = product(hidden, tied), plus(product(sees, tied), errors, 1.0)
 
-    precision = inverse(error)[0]
-    regression = product(shared, precision)
-    cov, settled = riccati(
-        plus(transition, product(regression, through), -1.0),
-        inner(through, product(precision, through)),
-        plus(outer(product(hidden, noise), hidden), outer(regression, shared), -1.0),
+@traced
+def _sampled(
+    change: Matrix, noise: Matrix, design: Matrix, errors: Matrix, keep: Matrix, feeds: Matrix
+) -> list[Matrix]:
+    """The Riccati equation's three matrices, and then the sampled model."""
+    size, outputs = keep.shape[1], len(design)
+    given, drive, offsets = (
+        feeds[:outputs],
+        feeds[outputs:][: len(change) - size],
+        feeds[outputs + len(change) - size :],
     )
-    seen = outer(cov, through)
-    variance = plus(product(through, seen), error, 1.0)
-    gain = product(plus(product(transition, seen), shared, 1.0), inverse(variance)[0])
-    closed = plus(transition, product(gain, through), -1.0)
-    return settled, (
-        closed,
-        plus(product(hidden, pushed), product(gain, direct), 1.0),
-        through,
-        direct,
-        variance,
-        cov,
+    sees, noise = design[:, :size], noise[:size, :size]
+    moved, pushed = (change[:size, :size] + noise.identity()) @ keep.T, change[:size, size:] @ drive
+    direct = given - sees @ pushed - design[:, size:] @ offsets
+    transition, through, tied = keep @ moved, sees @ moved, noise @ sees.T
+    shared, error = keep @ tied, sees @ tied + errors
+    precision = error.inverse()[0]
+    regression = shared @ precision
+    equation = (
+        transition - regression @ through,
+        through.T @ precision @ through,
+        keep @ noise @ keep.T - regression @ shared.T,
     )
+    return [*equation, transition, keep @ pushed, through, direct, shared, error]
+
+
+@traced
+def _closed(
+    transition: Matrix,
+    pushed: Matrix,
+    through: Matrix,
+    direct: Matrix,
+    shared: Matrix,
+    error: Matrix,
+    cov: Matrix,
+) -> list[Matrix]:
+    seen = cov @ through.T
+    variance = through @ seen + error
+    gain = (transition @ seen + shared) @ variance.inverse()[0]
+    return [transition - gain @ through, pushed + gain @ direct, variance]

@@ -8,9 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import kernel
 from symssm.compiled.lanes import LANES
-from symssm.compiled.matrices import product, scaled, shifted
 from symssm.linear.basis import Basis
 from symssm.linear.plan import Run
 from symssm.threads import each
@@ -29,7 +27,7 @@ def sweep(module: ModuleType, run: Run, basis: Basis, weights: Floats, bias: Flo
     groups = max(1, min(run.count * (weights.size + module.SUMS) // WORK, 16, run.count >> 15))
     length, tail = divmod(run.count, groups * LANES)
     states = _carried(module, run, basis, basis.mirror @ back, run.first, length, groups, 1)
-    ends = np.concatenate([states[0], states[-1], basis.transition[:, :, 0, 0] @ back])
+    ends = np.concatenate([states[0], states[-1], basis.transition @ back])
     sums = np.zeros((groups + 1, module.SUMS, 1, LANES))
 
     def summed(group: int, apart: int, count: int, starts: Floats) -> Floats:
@@ -41,7 +39,7 @@ def sweep(module: ModuleType, run: Run, basis: Basis, weights: Floats, bias: Flo
     if tail:
         ends[basis.depth : 2 * basis.depth] = summed(groups, 0, tail, states[[-1] * LANES])
         sums[groups] /= LANES
-    return sums.sum(axis=(0, 2, 3)), ends.ravel()
+    return sums.sum(axis=(0, 2, 3)), ends
 
 
 def _backwards(module: ModuleType, run: Run, basis: Basis) -> Floats:
@@ -65,27 +63,14 @@ def _carried(
 ) -> Floats:
     """The state before each piece and after the last. The filters are linear, so pieces add up exactly."""
     recent, apart = min(length, basis.memory), direction * length
-    own = np.empty((groups, *start.shape, LANES))
+    states, own = np.empty((groups * LANES + 1, *start.shape)), np.empty((*start.shape, LANES))
+    states[0] = start
     for group in range(groups):
         row = first + group * LANES * apart + direction * (length - recent)
-        module.prime(run.record, row, apart, recent, direction, basis.turns, own[group])
-    return _joined(start.copy(), own, basis.transition, length if length < basis.memory else -1)
-
-
-@kernel(compact=True)
-def _joined(start: Floats, own: Floats, transition: Floats, length: int) -> Floats:
-    """Adds to each piece's own state what is left of the one before, unless a length of -1 says nothing is."""
-    depth, feeds = start.shape
-    leap = shifted(scaled(0.0, transition), 1.0 * (length >= 0))
-    while length > 0:
-        leap = product(leap, transition) if length % 2 else leap
-        transition, length = product(transition, transition), length // 2
-    states = np.zeros((len(own) * LANES + 1, depth, feeds))
-    for piece in range(len(states)):
-        for a in range(depth):
-            for feed in range(feeds):
-                total = own[(piece - 1) // LANES, a, feed, (piece - 1) % LANES] if piece else start[a, feed]
-                for b in range(depth if piece else 0):
-                    total += leap[a, b, 0, 0] * states[piece - 1, b, feed]
-                states[piece, a, feed] = total
+        module.prime(run.record, row, apart, recent, direction, basis.turns, own)
+        states[1 + group * LANES :][:LANES] = own.transpose(2, 0, 1)
+    if length < basis.memory:
+        leap = np.linalg.matrix_power(basis.transition, length)
+        for piece in range(groups * LANES):
+            states[piece + 1] += leap @ states[piece]
     return states
