@@ -143,7 +143,10 @@ def test_two_readings_at_one_time_need_noise():
     assert_array_equal(prepare(PANEL, halves).steps, [0, 0, 1])
 
 
-@pytest.mark.parametrize(("values", "message"), [([2, np.nan, 2, 2], "constant"), ([1], "one row")])
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [([2, np.nan, 2, 2], "constant"), ([1], "one row"), ([1e-200, 3e-200], "unit"), ([1e200, 3e200], "unit")],
+)
 def test_data_without_variation_cannot_be_fitted(values, message):
     with pytest.raises(DataError, match=message):
         require_variation(OU, prepare(OU, values, dt=1))

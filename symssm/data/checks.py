@@ -8,6 +8,8 @@ from symssm.data.dataset import Dataset
 from symssm.errors import DataError
 from symssm.spec.description import Spec
 
+EXTREME = 1e150  # its square is near the end of the floats
+
 
 def require_distinct_times(spec: Spec, data: Dataset, fixed: Mapping[str, float] | None = None) -> None:
     """Refuses two readings at one time of an output that has no noise, which have no joint density."""
@@ -33,11 +35,16 @@ def require_variation(spec: Spec, data: Dataset) -> None:
     if len(data.values) - any(data.increments) < 2:
         raise DataError("The data have only one row, which is too few to estimate anything.")
     for output, column in zip(spec.outputs, data.values.T, strict=True):
-        if column[-2] < column[-1] or column[-2] > column[-1]:
+        if 1 / EXTREME < abs(float(column[-1]) - float(column[-2])) < EXTREME:  # as nearly always
             continue
         seen = column[~np.isnan(column)]
         if len(seen) > 1 and seen.min() == seen.max():
             raise DataError(
                 f"{output.name} is constant: every value is {seen[0]:g}, so its noise cannot be estimated. "
                 "Check that the right column is used."
+            )
+        if not 1 / EXTREME < (size := abs(seen).max(initial=0) or 1) < EXTREME:
+            raise DataError(
+                f"The largest value of {output.name} has size {size:.3g}, which is too extreme to compute "
+                "variances with. Change its unit."
             )

@@ -87,6 +87,8 @@ def _date_parsing(layout: Layout, options: Options) -> dict[str, Any]:
 def _decoded(content: bytes, file: str, encoding: str | None) -> str:
     from bs4.dammit import UnicodeDammit
 
+    if not content:
+        raise DataError(f"{file} is empty.")
     try:
         named = [] if encoding is None else [codecs.lookup(encoding).name]
     except LookupError:
