@@ -38,8 +38,9 @@ def typical(function, cases):
 
 
 def report(name, ours, other, against, target):
+    ratio = f"1/{other / ours:.1f}" if ours < other else f"{ours / other:.2f}"
     print(
-        f"{name:40}{1e3 * ours:10.2f} ms{ours / other:10.4f} = 1/{other / ours:<7.1f} of {against:22}{target}",
+        f"{name:38}{1e3 * ours:9.2f} ms {ratio:>8} of {against} ({1e3 * other:.1f} ms); target {target}",
         flush=True,
     )
 
@@ -141,11 +142,11 @@ def cold():
         np.save(record, baselines.a_data(0))
         pd.DataFrame({"Y": baselines.a_data(0, n=1000, h=0.05)}).to_csv(small, index=False)
         script = "import sys, numpy, symssm; symssm.load(sys.argv[1]).fit(numpy.load(sys.argv[2]), dt=1e-4)"
-        print(
-            f"first fit of A, empty cache: {run('-c', script, EXAMPLES / 'hidden_ou.toml', record):.1f} s (under 15)"
+        first, second = (
+            run("-c", script, EXAMPLES / f"{name}.toml", record) for name in ("hidden_ou", "inertial_sensor")
         )
         print(
-            f"first fit of another model: {run('-c', script, EXAMPLES / 'inertial_sensor.toml', record):.1f} s"
+            f"first fit of A on an empty cache: {first:.1f} s (under 15); of a second model: {second:.1f} s"
         )
         command = "-m", "symssm", "fit", EXAMPLES / "hidden_ou.toml", small, "--dt", "0.05"
         pairs = [(run(*command), run("-c", "import numba, pandas, scipy.linalg")) for _ in range(8)][1:]
@@ -159,9 +160,8 @@ def cold():
             "m.fit(m.simulate({p: 0.5 + i / 9 for i, p in enumerate(m.parameters)}, n=500, dt=0.2, seed=0))"
         )
         env["SYMSSM_CACHE_DIR"] = f"{folder}/another"
-        print(
-            f"first fit of 6 states and 15 parameters, empty cache: {run('-c', script, f'{folder}/chain.toml'):.1f} s (under 30)"
-        )
+        first = run("-c", script, f"{folder}/chain.toml")
+        print(f"first fit of 6 states and 15 parameters on an empty cache: {first:.1f} s (under 30)")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,8 @@ MODELS = {
         {"a": RATE, "c": RATE, "k": RATE, "g": (1, -1), "b": NOISE, "s": VALUE},
     ),
     "three states": (
-        "dx = v*dt; dv = (-w^2*x - g*v + k*z)*dt + b*dW1; dz = -a*z*dt + d*dW2; y1 ~ Normal(x, s); y2 ~ Normal(z, r)",
+        "dx = v*dt; dv = (-w^2*x - g*v + k*z)*dt + b*dW1; dz = -a*z*dt + d*dW2; "
+        "y1 ~ Normal(x, s); y2 ~ Normal(z, r)",
         {"w": RATE, "g": RATE, "k": (0, -2), "b": (1, -1.5), "a": RATE, "d": NOISE, "s": VALUE, "r": VALUE},
     ),
     "fractional ou": ("dx = a*(mu - x)*dt + e*dB", {"a": RATE, "mu": VALUE, "e": "fractional", "H": "hurst"}),

@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 import symssm_templates
+
 from symssm import progress, storage
 from symssm.files import replacing
 from symssm.spec.description import Spec

@@ -88,3 +88,10 @@ def _numbers(given: Any, label: str) -> Floats:
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         raise DataError(f"{label} is blank or infinite in row {bad[0] + 1}.")
     return values
+
+
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise DataError(f"seed must be a whole number from 0, or a numpy Generator, not {seed!r}.") from None

@@ -108,9 +108,7 @@ class Model:
         stamps, step = design.schedule(self.spec, n, dt, times)
         rows = design.input_rows(self.spec, inputs, stamps)
         theta, first = self._theta(params, "params"), design.first_state(self.spec, x0)
-        paths = self._family().simulate(
-            self.spec, theta, stamps, step, first, rows, np.random.default_rng(seed)
-        )
+        paths = self._family().simulate(self.spec, theta, stamps, step, first, rows, design.generator(seed))
         known = {name: column for name, column in zip(self.spec.inputs, rows.T, strict=True) if name != "t"}
         return pd.DataFrame({"t": stamps, **paths, **known}, copy=False)
 
@@ -179,7 +177,8 @@ class Model:
 class LinearModel(Model):
     """dX = (drift_offset - a X) dt + b dW1, seen as dY = (output_offset + c X) dt + sigma dW2.
 
-    With observation="point", Y = output_offset + c X + sigma * a standard normal.
+    With observation="point", Y = output_offset + c X + sigma * a standard normal. The offsets may
+    hold the symbols in `inputs`.
     """
 
     def __init__(
@@ -193,11 +192,22 @@ class LinearModel(Model):
         *,
         drift_offset: Any = None,
         output_offset: Any = None,
+        inputs: Any = (),
+        hold: str = "step",
     ) -> None:
         from symssm.symbolic.declare import linear_spec
 
         self.spec = linear_spec(
-            a, b, c, sigma, observation, parameters, drift_offset=drift_offset, output_offset=output_offset
+            a,
+            b,
+            c,
+            sigma,
+            observation,
+            parameters,
+            drift_offset=drift_offset,
+            output_offset=output_offset,
+            inputs=inputs,
+            hold=hold,
         )
 
     def limit_contrast(self, theta: Values, truth: Values) -> tuple[float, float]:
@@ -241,7 +251,7 @@ class FractionalModel(Model):
         )
 
     def limit_contrast(self, theta: Values, truth: Values, n: int, dt: float, x0: Any = None) -> float:
-        """The paper's Y_H(theta): epsilon² times the log-likelihood ratio to the truth, as epsilon shrinks."""
+        """The paper's Y_H: epsilon² times the log-likelihood ratio to the truth, as epsilon shrinks."""
         at, true = self._theta(theta, "theta"), self._theta(truth, "truth")
         first = design.first_state(self.spec, x0)
         return self._family().limit_contrast(self.spec, at, true, *design.grid(n, dt), first)

@@ -1,4 +1,4 @@
-"""The log-likelihood of any linear model as one dense normal, in 60 digits. It shares no step with a filter."""
+"""The log-likelihood of any linear model as one dense normal, in 60 digits."""
 
 import mpmath
 import numpy as np
@@ -48,7 +48,7 @@ def solve(matrix, right):
 
 
 def loglik(spec, theta, times, values, inputs=None, increments=()):
-    """One series. With increments, the first row is the start, and a row's inputs cover the step before it."""
+    """One series. With increments, the first row is the start, and inputs cover the step before their row."""
     system = linear_system(spec)
     point = dict(zip(system.scope.parameters, theta, strict=True))
     times = precise(times)

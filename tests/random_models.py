@@ -1,5 +1,7 @@
 """Seeded random linear models: in the paper's form, and mixtures of every feature."""
 
+import re
+
 import numpy as np
 
 import symssm
@@ -48,7 +50,7 @@ def mixture(seed):
     if "x2" in observed and "x2(0)" in lines[-1]:
         lines = lines[:2]
     text = "\n".join(lines + outputs)
-    inputs = [name for name, use in (("u", "u"), ("e", "e^2"), ("e", ", e)")) if use in text]
+    inputs = [name for name in "ue" if name in re.findall(r"\w+", text)]
     hold = f'hold = "{pick("step", "linear")}"\n' if "u" in inputs else ""
     keys = f"observed = {observed}\n" * bool(observed) + f"inputs = {inputs}\n" * bool(inputs)
     return symssm.loads(f'equations = """\n{text}\n"""\n{keys}{hold}')

@@ -121,7 +121,7 @@ def _role(
 
 
 def _radicands(system: LinearSystem) -> list[sympy.Expr]:
-    """What stands under a root in a noise's size. Squaring the size would hide that it must not be negative."""
+    """What stands under a root in a noise's size. Its square would hide a negative argument."""
     powers = sympy.Tuple(system.loading, system.errors, system.start_loading).atoms(sympy.Pow)
     bases = {power.base for power in powers if not (power.exp.is_integer or power.base.is_nonnegative)}
     return sorted((base for base in bases if not base.has(*system.scope.inputs)), key=str)

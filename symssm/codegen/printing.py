@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
+from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.pycode import PythonCodePrinter
 
 Assignment = tuple[str, sympy.Expr]
@@ -164,5 +165,5 @@ class Printer(PythonCodePrinter):
 
     def _print_Pow(self, expression: sympy.Pow, rational: bool = False) -> str:
         if expression.exp.is_Integer and expression.exp < 0:  # numba raises on 0.0 ** -2, but not on 1 / 0.0
-            return f"(1/({self._print(expression.base**-expression.exp)}))"
+            return f"1/{self.parenthesize(expression.base**-expression.exp, PRECEDENCE['Mul'])}"
         return str(super()._print_Pow(expression, rational))

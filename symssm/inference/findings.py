@@ -37,7 +37,7 @@ def open_ended(likelihood: Likelihood, peak: Peak) -> list[int]:
     loose = peak.moving & ~(errors < 0.15 * (peak.theta - floor)) & (likelihood.upper == np.inf)
     return [
         i
-        for i in np.flatnonzero(loose)
+        for i in np.flatnonzero(loose).tolist()
         if _stays_high(likelihood, peak, floor, i, 2) and not _stays_high(likelihood, peak, floor, i, -6)
     ]
 

@@ -75,7 +75,7 @@ class Likelihood(ABC):
         return iter(())
 
     def affordable(self) -> Likelihood:
-        """This likelihood, or if many climbs on it would be slow, that of a long unbroken part of the data."""
+        """This likelihood, or if many climbs on it would be slow, that of a long unbroken part."""
         return self
 
     @property
@@ -115,7 +115,7 @@ class Likelihood(ABC):
         return self
 
     def relabelled(self, peak: Peak, transform: Floats) -> Peak:
-        """The same maximum, after a signed permutation of the parameters that leaves the model's law alone."""
+        """The same maximum, after a signed permutation of the parameters that keeps the model's law."""
         order, signs = abs(transform).argmax(axis=1) if len(transform) else [], transform.sum(axis=1)
         return replace(
             peak,

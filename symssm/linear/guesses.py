@@ -81,7 +81,7 @@ class _Guesser:
         return self._located(theta) if self.location.any() else theta
 
     def _spans(self, attempt: int) -> Floats:
-        """The logarithm of each state's time constant: around the data's own, then at the extremes, then anywhere."""
+        """Logarithms of the states' time constants: the data's own, then extreme ones, then any."""
         low, high, hidden = self.variogram.shortest, self.variogram.longest, self.system.hidden
         count = max(hidden.sum(), 1)
         place = (hidden.cumsum() - 0.5).clip(0) / count

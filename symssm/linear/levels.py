@@ -25,8 +25,8 @@ def with_levels(system: System, data: Dataset) -> Dataset:
             )
         if np.isnan(column).any():
             raise DataError(
-                f"{data.place(int(np.isnan(column).argmax()))} has no increment of {name}, so its later levels are "
-                "unknown. Pass levels, or split the data there with series=."
+                f"{data.place(int(np.isnan(column).argmax()))} has no increment of {name}, so its later "
+                "levels are unknown. Pass levels, or split the data there with series=."
             )
         totals = column.cumsum()
         values[:, output] = totals - np.repeat(totals[data.edges[:-1]], np.diff(data.edges))

@@ -9,7 +9,7 @@ from symssm.linear.system import System
 
 
 class Opening:
-    """`known` outputs are given exactly by the start. `fragile` ones can be fitted exactly as their noise vanishes."""
+    """The start gives `known` outputs exactly, and can fit `fragile` ones exactly as their noise vanishes."""
 
     def __init__(self, system: System, data: Dataset) -> None:
         self.system, self.data, spec = system, data, system.spec
@@ -26,13 +26,13 @@ class Opening:
         firsts = data.values[data.edges[:-1]]
         declared = ~(system.module.SEES[:, : system.size] * (system.kinds != "normal")).any(axis=1)
         declared &= ~np.isnan(firsts).all(axis=0)
-        adjustable = slopes[:, free].any(axis=1)
+        adjustable = np.count_nonzero(slopes[:, free], axis=1) > 0
         self.known = declared & (variance == 0)
         highest, lowest = np.fmax.reduce(firsts), np.fmin.reduce(firsts)
         fragile = (
             declared & (least <= 1e-20 * variance) & (highest == lowest) & (adjustable | (mean == lowest))
         )
-        for output in np.flatnonzero(self.known):
+        for output in np.flatnonzero(self.known).tolist():
             name, scale = spec.outputs[output].name, np.nanmax(abs(data.values[:, output]))
             if adjustable[output]:
                 raise ModelError(self._no_maximum(output))
@@ -58,8 +58,9 @@ class Opening:
         spec = self.system.spec
         state = spec.states[int(self.system.module.SEES[output, : self.system.size].argmax())].name
         return (
-            f"The likelihood has no maximum: the start can fit the first value of {spec.outputs[output].name} "
-            f"exactly while its noise tends to zero. Declare {state}(0) ~ Diffuse instead."
+            f"The likelihood has no maximum: the start can fit the first value of "
+            f"{spec.outputs[output].name} exactly while its noise tends to zero. "
+            f"Declare {state}(0) ~ Diffuse instead."
         )
 
     def _law(self, theta: Floats) -> tuple[Floats, Floats, Floats]:

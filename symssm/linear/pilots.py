@@ -35,7 +35,8 @@ def _chosen_rows(system: System, data: Dataset, size: int, unbroken: bool) -> li
     # Skipping rows would change the inputs that drive the states.
     unbroken = unbroken or system.module.MOVES[:, system.size + 1 :].any()
     return [
-        data.edges[i] + (np.arange(min(lengths[i], share)) if unbroken else _ladder(int(lengths[i]), share))
+        data.edges[i]
+        + (np.arange(min(int(lengths[i]), share)) if unbroken else _ladder(int(lengths[i]), share))
         for i in series
     ]
 

@@ -56,7 +56,7 @@ class Plan:
         return sum(
             part.count * len(self.levels)
             if isinstance(part, Run)
-            else np.count_nonzero(part.marks == marks.SEEN)
+            else int(np.count_nonzero(part.marks == marks.SEEN))
             for part in self.parts
         )
 
@@ -72,7 +72,7 @@ class Plan:
         values = data.values[first:stop].copy()
         kinds = (values == values).astype(np.int8)
         kinds[starts] *= ~self.known
-        for output in np.flatnonzero(self.system.integrates >= 0):
+        for output in np.flatnonzero(self.system.integrates >= 0).tolist():
             if self.levels[output]:
                 self._difference(
                     values[:, output], kinds[:, output], starts, data.values[before, output], output
@@ -95,7 +95,7 @@ class Plan:
     def _difference(
         self, values: Floats, kinds: Integers, starts: Integers, before: float, output: int
     ) -> None:
-        """Turns levels into changes. A series' first level is itself observed only if its start is declared."""
+        """Turns levels into changes. A series' first level counts only if its start is declared."""
         present = values == values
         seen = np.flatnonzero(present)
         opening = seen[np.searchsorted(seen, starts[starts <= seen.max(initial=-1)])]

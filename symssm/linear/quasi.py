@@ -216,7 +216,7 @@ class QuasiLikelihood(Likelihood):
         ]
 
     def _drop_until_forgotten(self) -> None:
-        """The start is forgotten at the slowest rate of alpha. A bad start biases alpha too, so look twice."""
+        """The start is forgotten at the slowest rate of alpha. A bad start biases alpha, so look twice."""
         for _ in range(2):
             margin = self._filter(self.system.coefficients(self.maximum({}).theta, 0)).basis.margin
             rate = -math.log1p(-margin) if margin < 1 else math.inf

@@ -35,7 +35,7 @@ def continuous_riccati(drift: Jets, precision: Jets, noise: Jets) -> Jets:
 
 @kernel(compact=True)
 def riccati(transition: Floats, precision: Floats, noise: Floats) -> tuple[Floats, bool]:
-    """As `discrete_riccati`, and whether it settled. Each round doubles the steps that the filter has taken."""
+    """As `discrete_riccati`, and whether it settled. Each round doubles the filter's steps."""
     precision, noise, forgotten = scaled(1.0, precision), scaled(1.0, noise), 0
     for _ in range(60):
         system = shifted(product(precision, noise), 1.0)

@@ -55,7 +55,7 @@ class Sizes:
         self.signs = self._stable_signs(anywhere)
 
     def _stable_signs(self, theta: Floats) -> Floats:
-        """The sign of each parameter that damps the states more, or 0 if its sign makes no difference to that."""
+        """The sign of each parameter that damps the states more, or 0 if neither does."""
 
         def growth(point: Floats) -> float:
             drift = self.module.coefficients(point, 1)[0][:, :, 0, 0]
@@ -72,7 +72,7 @@ class Sizes:
         return self.shares + self.powers @ np.concatenate([spans, variogram.at(spans).ravel(), channels])
 
     def measure(self, theta: Floats, inputs: Floats, scale: Flags, number: Flags) -> tuple[Floats, Floats]:
-        """The logarithms of the coefficients, and their slopes in the scales' logarithms and in the numbers."""
+        """The coefficients' logarithms, and their slopes in the scales' logarithms and in the numbers."""
         jets = self._entries(theta, inputs)[self.rows]
         slopes = jets[:, 1:] * (scale * theta + number)
         # Of a measurement's variance only the adjustable part counts, since error bars may exceed the target.
