@@ -22,15 +22,15 @@ from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
-PARAMETERS = ("Ro", "Ri", "Cw", "Ci", "q", "s")
-DERIVED = ("heat_loss",)
-ROLES = ("scale", "scale", "scale", "scale", "scale", "scale")
+PARAMETERS = ('Ro', 'Ri', 'Cw', 'Ci', 'q', 's')
+DERIVED = ('heat_loss',)
+ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale')
 POSITIVE = ()  # each stands alone under a root
 P = 6
 STATES = 2  # wall, room
 OUTPUTS = 1  # indoor
 CHANNELS = 2
-CHANNEL_NAMES = ["outdoor", "heating"]  # functions of the inputs
+CHANNEL_NAMES = ['outdoor', 'heating']  # functions of the inputs
 LINEAR_HOLD = False
 WIDTH = 5  # the states, the constant 1, the channels, and under a linear hold their slopes
 JOINT = STATES + OUTPUTS
@@ -52,8 +52,8 @@ def derived(theta):
     Ro = theta[0]
     Ri = theta[1]
     _0 = Ri + Ro
-    out[0, 0, 0] = 1 / _0
-    _1 = -1 / _0**2
+    out[0, 0, 0] = 1/_0
+    _1 = -1/_0**2
     out[0, 0, 1] = _1
     out[0, 0, 2] = _1
     return out
@@ -78,15 +78,15 @@ def coefficients(theta, order):
     Ci = theta[3]
     q = theta[4]
     s = theta[5]
-    _0 = 1 / Cw
-    _1 = 1 / Ri
-    _2 = 1 / Ro
+    _0 = 1/Cw
+    _1 = 1/Ri
+    _2 = 1/Ro
     _3 = -_1 - _2
-    drift[0, 0, 0, 0] = _0 * _3
-    drift[0, 1, 0, 0] = _0 * _1
-    drift[0, 3, 0, 0] = _0 * _2
-    _4 = 1 / Ci
-    _5 = _1 * _4
+    drift[0, 0, 0, 0] = _0*_3
+    drift[0, 1, 0, 0] = _0*_1
+    drift[0, 3, 0, 0] = _0*_2
+    _4 = 1/Ci
+    _5 = _1*_4
     drift[1, 0, 0, 0] = _5
     drift[1, 1, 0, 0] = -_5
     drift[1, 4, 0, 0] = _4
@@ -94,53 +94,53 @@ def coefficients(theta, order):
     design[0, 1, 0, 0] = 1
     errors[0, 0, 0, 0] = s**2
     if order >= 1:
-        _6 = 1 / Ro**2
-        _7 = _0 * _6
+        _6 = 1/Ro**2
+        _7 = _0*_6
         drift[0, 0, 0, 1] = _7
-        _8 = 1 / Ri**2
-        _9 = _0 * _8
+        _8 = 1/Ri**2
+        _9 = _0*_8
         drift[0, 0, 0, 2] = _9
-        _10 = 1 / Cw**2
-        drift[0, 0, 0, 3] = -_10 * _3
+        _10 = 1/Cw**2
+        drift[0, 0, 0, 3] = -_10*_3
         drift[0, 1, 0, 2] = -_9
-        drift[0, 1, 0, 3] = -_1 * _10
+        drift[0, 1, 0, 3] = -_1*_10
         drift[0, 3, 0, 1] = -_7
-        drift[0, 3, 0, 3] = -_10 * _2
-        _11 = _4 * _8
+        drift[0, 3, 0, 3] = -_10*_2
+        _11 = _4*_8
         drift[1, 0, 0, 2] = -_11
-        _12 = 1 / Ci**2
-        _13 = _1 * _12
+        _12 = 1/Ci**2
+        _13 = _1*_12
         drift[1, 0, 0, 4] = -_13
         drift[1, 1, 0, 2] = _11
         drift[1, 1, 0, 4] = _13
         drift[1, 4, 0, 4] = -_12
-        diffusion[0, 0, 0, 5] = 2 * q
-        errors[0, 0, 0, 6] = 2 * s
+        diffusion[0, 0, 0, 5] = 2*q
+        errors[0, 0, 0, 6] = 2*s
     if order >= 2:
-        _14 = 2 * _0
-        _15 = _14 / Ro**3
+        _14 = 2*_0
+        _15 = _14/Ro**3
         drift[0, 0, 1, 1] = -_15
-        _16 = 1 / Ri**3
-        _17 = _14 * _16
+        _16 = 1/Ri**3
+        _17 = _14*_16
         drift[0, 0, 2, 2] = -_17
-        _18 = _10 * _6
+        _18 = _10*_6
         drift[0, 0, 3, 1] = -_18
-        _19 = _10 * _8
+        _19 = _10*_8
         drift[0, 0, 3, 2] = -_19
-        _20 = 2 / Cw**3
-        drift[0, 0, 3, 3] = _20 * _3
+        _20 = 2/Cw**3
+        drift[0, 0, 3, 3] = _20*_3
         drift[0, 1, 2, 2] = _17
         drift[0, 1, 3, 2] = _19
-        drift[0, 1, 3, 3] = _1 * _20
+        drift[0, 1, 3, 3] = _1*_20
         drift[0, 3, 1, 1] = _15
         drift[0, 3, 3, 1] = _18
-        drift[0, 3, 3, 3] = _2 * _20
-        _21 = 2 * _16 * _4
+        drift[0, 3, 3, 3] = _2*_20
+        _21 = 2*_16*_4
         drift[1, 0, 2, 2] = _21
-        _22 = _12 * _8
+        _22 = _12*_8
         drift[1, 0, 4, 2] = _22
-        _23 = 2 / Ci**3
-        _24 = _1 * _23
+        _23 = 2/Ci**3
+        _24 = _1*_23
         drift[1, 0, 4, 4] = _24
         drift[1, 1, 2, 2] = -_21
         drift[1, 1, 4, 2] = -_22
@@ -378,9 +378,7 @@ def _filter(name, order, diffuse, recording=False):
                         x = weight * cov[at, i]
                         for j in range(i + 1):
                             cov[i, j] -= x * cov[at, j]
-                elif (
-                    diffuse and mark == PIN
-                ):  # it fixes a diffuse direction, and adds nothing to the likelihood
+                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
                         if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):

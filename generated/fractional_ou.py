@@ -11,7 +11,7 @@ import numpy as np
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.runge_kutta import MOST_TRIES, accept, copy, prepare_stage
 
-PARAMETERS = ("a", "H", "eps")
+PARAMETERS = ('a', 'H', 'eps')
 DERIVED = ()
 OBSTACLE = None  # why the model cannot be fitted
 AFFINE = True  # the drift is linear in the Lamperti coordinates
@@ -57,7 +57,7 @@ def drift(theta, points, order, out):
     a = theta[0]
     for row in range(len(points)):
         X = points[row, 0]
-        out[0, row] = -X * a
+        out[0, row] = -X*a
         if order < 1:
             continue
         out[1, row] = -X
@@ -95,7 +95,7 @@ def velocity(theta, point, step, kick, out, row):
     a = theta[0]
     eps = theta[2]
     X = point[0]
-    out[row, 0] = -step * X * a + kick[0] * eps
+    out[row, 0] = -step*X*a + kick[0]*eps
 
 
 @helper

@@ -20,9 +20,9 @@ from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN, SKIP
 from symssm.linear.transitions import piece
 
-PARAMETERS = ("a", "b", "sigma")
+PARAMETERS = ('a', 'b', 'sigma')
 DERIVED = ()
-ROLES = ("scale", "scale", "scale")
+ROLES = ('scale', 'scale', 'scale')
 POSITIVE = ()  # each stands alone under a root
 P = 3
 STATES = 2  # X, Y
@@ -73,8 +73,8 @@ def coefficients(theta, order):
     design[0, 1, 0, 0] = 1
     if order >= 1:
         drift[0, 0, 0, 1] = -1
-        diffusion[0, 0, 0, 2] = 2 * b
-        diffusion[1, 1, 0, 3] = 2 * sigma
+        diffusion[0, 0, 0, 2] = 2*b
+        diffusion[1, 1, 0, 3] = 2*sigma
     if order >= 2:
         diffusion[0, 0, 2, 2] = 2
         diffusion[1, 1, 3, 3] = 2
@@ -286,9 +286,7 @@ def _filter(name, order, diffuse, recording=False):
                         x = weight * cov[at, i]
                         for j in range(i + 1):
                             cov[i, j] -= x * cov[at, j]
-                elif (
-                    diffuse and mark == PIN
-                ):  # it fixes a diffuse direction, and adds nothing to the likelihood
+                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
                         if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):

@@ -21,9 +21,9 @@ from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN, SKIP
 from symssm.linear.transitions import piece
 
-PARAMETERS = ("offset", "tau", "q", "arw")
-DERIVED = ("bias_sd",)
-ROLES = ("location", "scale", "scale", "scale")
+PARAMETERS = ('offset', 'tau', 'q', 'arw')
+DERIVED = ('bias_sd',)
+ROLES = ('location', 'scale', 'scale', 'scale')
 POSITIVE = ()  # each stands alone under a root
 P = 4
 STATES = 2  # bias, angle
@@ -52,10 +52,10 @@ def derived(theta):
     q = theta[2]
     _0 = math.sqrt(2)
     _1 = math.sqrt(tau)
-    _2 = (0.5) * _0 * _1
-    out[0, 0, 0] = _2 * q
-    _3 = (0.25) * _0 / _1
-    out[0, 0, 2] = _3 * q
+    _2 = (0.5)*_0*_1
+    out[0, 0, 0] = _2*q
+    _3 = (0.25)*_0/_1
+    out[0, 0, 2] = _3*q
     out[0, 0, 3] = _2
     return out
 
@@ -77,19 +77,19 @@ def coefficients(theta, order):
     tau = theta[1]
     q = theta[2]
     arw = theta[3]
-    drift[0, 0, 0, 0] = -1 / tau
+    drift[0, 0, 0, 0] = -1/tau
     drift[1, 0, 0, 0] = 1
     drift[1, 2, 0, 0] = offset
     diffusion[0, 0, 0, 0] = q**2
     diffusion[1, 1, 0, 0] = arw**2
     design[0, 1, 0, 0] = 1
     if order >= 1:
-        drift[0, 0, 0, 2] = 1 / tau**2
+        drift[0, 0, 0, 2] = 1/tau**2
         drift[1, 2, 0, 1] = 1
-        diffusion[0, 0, 0, 3] = 2 * q
-        diffusion[1, 1, 0, 4] = 2 * arw
+        diffusion[0, 0, 0, 3] = 2*q
+        diffusion[1, 1, 0, 4] = 2*arw
     if order >= 2:
-        drift[0, 0, 2, 2] = -2 / tau**3
+        drift[0, 0, 2, 2] = -2/tau**3
         diffusion[0, 0, 3, 3] = 2
         diffusion[1, 1, 4, 4] = 2
     return drift, diffusion, design, errors, start_mean, start_cov
@@ -300,9 +300,7 @@ def _filter(name, order, diffuse, recording=False):
                         x = weight * cov[at, i]
                         for j in range(i + 1):
                             cov[i, j] -= x * cov[at, j]
-                elif (
-                    diffuse and mark == PIN
-                ):  # it fixes a diffuse direction, and adds nothing to the likelihood
+                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
                         if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):

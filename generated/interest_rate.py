@@ -14,8 +14,8 @@ import numpy as np
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.runge_kutta import MOST_TRIES, accept, copy, prepare_stage
 
-PARAMETERS = ("kappa", "theta", "sigma")
-DERIVED = ("half_life",)
+PARAMETERS = ('kappa', 'theta', 'sigma')
+DERIVED = ('half_life',)
 OBSTACLE = None  # why the model cannot be fitted
 AFFINE = False  # the drift is linear in the Lamperti coordinates
 GAUSSIAN = False  # the drift is linear and the noise constant
@@ -41,8 +41,8 @@ def derived(theta):
     out = np.zeros((len(DERIVED), 1, len(theta) + 1))
     kappa = theta[0]
     _0 = math.log(2)
-    out[0, 0, 0] = _0 / kappa
-    out[0, 0, 1] = -_0 / kappa**2
+    out[0, 0, 0] = _0/kappa
+    out[0, 0, 1] = -_0/kappa**2
     return out
 
 
@@ -66,15 +66,15 @@ def drift(theta, points, order, out):
     sigma = theta[2]
     for row in range(len(points)):
         r = points[row, 0]
-        _0 = 1 / math.sqrt(r)
-        _1 = _0 * (-r + theta_)
-        out[0, row] = -0.25 * _0 * sigma**2 + _1 * kappa
+        _0 = 1/math.sqrt(r)
+        _1 = _0*(-r + theta_)
+        out[0, row] = -0.25*_0*sigma**2 + _1*kappa
         if order < 1:
             continue
         out[1, row] = _1
-        out[2, row] = _0 * kappa
-        _2 = (0.5) * _0
-        out[3, row] = -_2 * sigma
+        out[2, row] = _0*kappa
+        _2 = (0.5)*_0
+        out[3, row] = -_2*sigma
         if order < 2:
             continue
         out[4, row] = _0
@@ -90,18 +90,18 @@ def slope(theta, points, order, out):
     for row in range(len(points)):
         r = points[row, 0]
         _0 = math.sqrt(r)
-        _1 = 1 / _0
-        _2 = r ** (-1.5)
-        _3 = (0.5) * _2 * (-r + theta_)
-        out[0, row] = _0 * (-_1 * kappa + (0.125) * _2 * sigma**2 - _3 * kappa)
+        _1 = 1/_0
+        _2 = r**(-1.5)
+        _3 = (0.5)*_2*(-r + theta_)
+        out[0, row] = _0*(-_1*kappa + (0.125)*_2*sigma**2 - _3*kappa)
         if order < 1:
             continue
-        out[1, row] = _0 * (-_1 - _3)
-        _4 = 1 / r
-        _5 = (0.5) * _4
-        out[2, row] = -_5 * kappa
-        _6 = (0.25) * _4
-        out[3, row] = _6 * sigma
+        out[1, row] = _0*(-_1 - _3)
+        _4 = 1/r
+        _5 = (0.5)*_4
+        out[2, row] = -_5*kappa
+        _6 = (0.25)*_4
+        out[3, row] = _6*sigma
         if order < 2:
             continue
         out[4, row] = -_5
@@ -121,7 +121,7 @@ def lamperti(theta, points, order, out):
     """The Lamperti map, whose Jacobian is inverse(shape)."""
     for row in range(len(points)):
         r = points[row, 0]
-        out[0, row] = 2 * math.sqrt(r)
+        out[0, row] = 2*math.sqrt(r)
 
 
 @helper
@@ -131,7 +131,7 @@ def velocity(theta, point, step, kick, out, row):
     theta_ = theta[1]
     sigma = theta[2]
     r = point[0]
-    out[row, 0] = step * (kappa * (-r + theta_) - 0.25 * sigma**2) + kick[0] * math.sqrt(r) * sigma
+    out[row, 0] = step*(kappa*(-r + theta_) - 0.25*sigma**2) + kick[0]*math.sqrt(r)*sigma
 
 
 @helper

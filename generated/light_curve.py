@@ -20,10 +20,10 @@ from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
-PARAMETERS = ("mean", "tau", "sd")
+PARAMETERS = ('mean', 'tau', 'sd')
 DERIVED = ()
-ROLES = ("location", "scale", "scale")
-POSITIVE = ("tau",)  # each stands alone under a root
+ROLES = ('location', 'scale', 'scale')
+POSITIVE = ('tau',)  # each stands alone under a root
 P = 3
 STATES = 1  # X
 OUTPUTS = 1  # magnitude
@@ -66,31 +66,31 @@ def coefficients(theta, order):
     mean = theta[0]
     tau = theta[1]
     sd = theta[2]
-    _0 = 1 / tau
+    _0 = 1/tau
     drift[0, 0, 0, 0] = -_0
-    drift[0, 1, 0, 0] = _0 * mean
+    drift[0, 1, 0, 0] = _0*mean
     _1 = sd**2
-    _2 = 2 * _1
-    diffusion[0, 0, 0, 0] = _0 * _2
+    _2 = 2*_1
+    diffusion[0, 0, 0, 0] = _0*_2
     design[0, 0, 0, 0] = 1
-    if 1 / tau < 0:
+    if 1/tau < 0:
         drift[0, 0, 0, 0] = np.nan
     if order >= 1:
-        _3 = 1 / tau**2
+        _3 = 1/tau**2
         drift[0, 0, 0, 2] = _3
         drift[0, 1, 0, 1] = _0
-        drift[0, 1, 0, 2] = -_3 * mean
-        diffusion[0, 0, 0, 2] = -_2 * _3
-        _4 = 4 * _0
-        diffusion[0, 0, 0, 3] = _4 * sd
+        drift[0, 1, 0, 2] = -_3*mean
+        diffusion[0, 0, 0, 2] = -_2*_3
+        _4 = 4*_0
+        diffusion[0, 0, 0, 3] = _4*sd
     if order >= 2:
-        _5 = 1 / tau**3
-        _6 = 2 * _5
+        _5 = 1/tau**3
+        _6 = 2*_5
         drift[0, 0, 2, 2] = -_6
         drift[0, 1, 2, 1] = -_3
-        drift[0, 1, 2, 2] = _6 * mean
-        diffusion[0, 0, 2, 2] = 4 * _1 * _5
-        diffusion[0, 0, 3, 2] = -4 * _3 * sd
+        drift[0, 1, 2, 2] = _6*mean
+        diffusion[0, 0, 2, 2] = 4*_1*_5
+        diffusion[0, 0, 3, 2] = -4*_3*sd
         diffusion[0, 0, 3, 3] = _4
     return drift, diffusion, design, errors, start_mean, start_cov
 
@@ -304,9 +304,7 @@ def _filter(name, order, diffuse, recording=False):
                         x = weight * cov[at, i]
                         for j in range(i + 1):
                             cov[i, j] -= x * cov[at, j]
-                elif (
-                    diffuse and mark == PIN
-                ):  # it fixes a diffuse direction, and adds nothing to the likelihood
+                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
                         if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):

@@ -20,9 +20,9 @@ from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
-PARAMETERS = ("a", "b", "s")
+PARAMETERS = ('a', 'b', 's')
 DERIVED = ()
-ROLES = ("scale", "scale", "scale")
+ROLES = ('scale', 'scale', 'scale')
 POSITIVE = ()  # each stands alone under a root
 P = 3
 STATES = 1  # X
@@ -72,8 +72,8 @@ def coefficients(theta, order):
     errors[0, 0, 0, 0] = s**2
     if order >= 1:
         drift[0, 0, 0, 1] = -1
-        diffusion[0, 0, 0, 2] = 2 * b
-        errors[0, 0, 0, 3] = 2 * s
+        diffusion[0, 0, 0, 2] = 2*b
+        errors[0, 0, 0, 3] = 2*s
     if order >= 2:
         diffusion[0, 0, 2, 2] = 2
         errors[0, 0, 3, 3] = 2
@@ -285,9 +285,7 @@ def _filter(name, order, diffuse, recording=False):
                         x = weight * cov[at, i]
                         for j in range(i + 1):
                             cov[i, j] -= x * cov[at, j]
-                elif (
-                    diffuse and mark == PIN
-                ):  # it fixes a diffuse direction, and adds nothing to the likelihood
+                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
                         if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):

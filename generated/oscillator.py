@@ -23,9 +23,9 @@ from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
-PARAMETERS = ("w", "g", "a", "b1", "b2", "r1", "r2", "k")
+PARAMETERS = ('w', 'g', 'a', 'b1', 'b2', 'r1', 'r2', 'k')
 DERIVED = ()
-ROLES = ("scale", "scale", "scale", "scale", "scale", "scale", "scale", "scale")
+ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale')
 POSITIVE = ()  # each stands alone under a root
 P = 8
 STATES = 3  # x1, x2, x3
@@ -75,7 +75,7 @@ def coefficients(theta, order):
     r2 = theta[6]
     k = theta[7]
     drift[0, 1, 0, 0] = 1
-    drift[1, 0, 0, 0] = -(w**2)
+    drift[1, 0, 0, 0] = -w**2
     drift[1, 1, 0, 0] = -g
     drift[1, 2, 0, 0] = k
     drift[2, 2, 0, 0] = -a
@@ -86,14 +86,14 @@ def coefficients(theta, order):
     errors[0, 0, 0, 0] = r1**2
     errors[1, 1, 0, 0] = r2**2
     if order >= 1:
-        drift[1, 0, 0, 1] = -2 * w
+        drift[1, 0, 0, 1] = -2*w
         drift[1, 1, 0, 2] = -1
         drift[1, 2, 0, 8] = 1
         drift[2, 2, 0, 3] = -1
-        diffusion[1, 1, 0, 4] = 2 * b1
-        diffusion[2, 2, 0, 5] = 2 * b2
-        errors[0, 0, 0, 6] = 2 * r1
-        errors[1, 1, 0, 7] = 2 * r2
+        diffusion[1, 1, 0, 4] = 2*b1
+        diffusion[2, 2, 0, 5] = 2*b2
+        errors[0, 0, 0, 6] = 2*r1
+        errors[1, 1, 0, 7] = 2*r2
     if order >= 2:
         drift[1, 0, 1, 1] = -2
         diffusion[1, 1, 4, 4] = 2
@@ -308,9 +308,7 @@ def _filter(name, order, diffuse, recording=False):
                         x = weight * cov[at, i]
                         for j in range(i + 1):
                             cov[i, j] -= x * cov[at, j]
-                elif (
-                    diffuse and mark == PIN
-                ):  # it fixes a diffuse direction, and adds nothing to the likelihood
+                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
                         if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):

@@ -20,9 +20,9 @@ from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
-PARAMETERS = ("a1", "a2", "c1", "c2", "g1", "g2")
+PARAMETERS = ('a1', 'a2', 'c1', 'c2', 'g1', 'g2')
 DERIVED = ()
-ROLES = ("scale", "scale", "scale", "scale", "scale", "scale")
+ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale')
 POSITIVE = ()  # each stands alone under a root
 P = 6
 STATES = 2  # stress, sleep
@@ -82,8 +82,8 @@ def coefficients(theta, order):
         drift[0, 1, 0, 3] = 1
         drift[1, 0, 0, 4] = 1
         drift[1, 1, 0, 2] = -1
-        diffusion[0, 0, 0, 5] = 2 * g1
-        diffusion[1, 1, 0, 6] = 2 * g2
+        diffusion[0, 0, 0, 5] = 2*g1
+        diffusion[1, 1, 0, 6] = 2*g2
     if order >= 2:
         diffusion[0, 0, 5, 5] = 2
         diffusion[1, 1, 6, 6] = 2
@@ -295,9 +295,7 @@ def _filter(name, order, diffuse, recording=False):
                         x = weight * cov[at, i]
                         for j in range(i + 1):
                             cov[i, j] -= x * cov[at, j]
-                elif (
-                    diffuse and mark == PIN
-                ):  # it fixes a diffuse direction, and adds nothing to the likelihood
+                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
                         if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):

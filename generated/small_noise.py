@@ -13,7 +13,7 @@ import numpy as np
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.runge_kutta import MOST_TRIES, accept, copy, prepare_stage
 
-PARAMETERS = ("m", "k", "eps")
+PARAMETERS = ('m', 'k', 'eps')
 DERIVED = ()
 OBSTACLE = None  # why the model cannot be fitted
 AFFINE = False  # the drift is linear in the Lamperti coordinates
@@ -60,9 +60,9 @@ def drift(theta, points, order, out):
     k = theta[1]
     for row in range(len(points)):
         X = points[row, 0]
-        _0 = 1 / math.sqrt(X**2 + 1)
-        _1 = _0 * X
-        out[0, row] = _0 * m - _1 * k
+        _0 = 1/math.sqrt(X**2 + 1)
+        _1 = _0*X
+        out[0, row] = _0*m - _1*k
         if order < 1:
             continue
         out[1, row] = _0
@@ -79,13 +79,13 @@ def slope(theta, points, order, out):
         _0 = X**2
         _1 = _0 + 1
         _2 = math.sqrt(_1)
-        _3 = 1 / _2
-        _4 = _1 ** (-1.5)
-        out[0, row] = _2 * (_0 * _4 * k - _3 * k - _4 * X * m)
+        _3 = 1/_2
+        _4 = _1**(-1.5)
+        out[0, row] = _2*(_0*_4*k - _3*k - _4*X*m)
         if order < 1:
             continue
-        out[1, row] = -X / _1
-        out[2, row] = _2 * (_0 * _4 - _3)
+        out[1, row] = -X/_1
+        out[2, row] = _2*(_0*_4 - _3)
 
 
 @kernel
@@ -111,7 +111,7 @@ def velocity(theta, point, step, kick, out, row):
     k = theta[1]
     eps = theta[2]
     X = point[0]
-    out[row, 0] = step * (-X * k + m) + kick[0] * eps * math.sqrt(X**2 + 1)
+    out[row, 0] = step*(-X*k + m) + kick[0]*eps*math.sqrt(X**2 + 1)
 
 
 @helper
