@@ -15,6 +15,7 @@ from symssm import design
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
 from symssm.errors import DataError
+from symssm.spec.storage import to_json
 from symssm.spec.values import bounded_values, parameter_values
 from symssm.studies.checkpoint import Checkpoint
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, rehearse, split_options
@@ -53,9 +54,8 @@ class Experiment:
 
     def description(self) -> dict[str, Any]:
         """All that results depend on. The number of replications is not, so a study can be extended."""
-        starts = {each.name: each.start for each in self.model.spec.free}
         parts = {"truth": self.truth, **self.design, "estimators": [*map(list, self.estimators.items())]}
-        return {"model": [self.model.spec.key, starts], "seed": self.seed, **_plain(parts)}
+        return {"model": to_json(self.model.spec), "seed": self.seed, **_plain(parts)}
 
 
 def study(
