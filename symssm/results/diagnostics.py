@@ -178,7 +178,7 @@ def _steady_mean(name: str, count: int, moments: Floats, spread: Floats) -> Test
     # mean. Fitting an offset lowers the mean. Most fits do some of each, so half of the loss counts.
     size, total = len(moments), moments @ moments
     tied = 2 * size * (total - moments @ spread @ moments) / total**2 + size / count
-    mean, left = (size + np.linalg.eigvalsh(spread).clip(0, 1).sum()) / 2, max(1 - tied, 0.2)
+    mean, left = (size + np.linalg.eigvalsh(spread).clip(0, 1).sum()) / 2, max(1 - float(tied), 0.2)
     statistic, df = float(total / left), float(mean / left)
     return Test(name, "steady mean", statistic, df, float(chdtrc(df, statistic)), finding)
 
