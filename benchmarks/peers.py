@@ -257,6 +257,7 @@ def row(shape, even, n, folder):
     first, _ = timed(fit, frames[0])
     ours, maxima = typical(fit, frames)
     command, loglik = by_command(shape, frames[0], folder, "cache")
+    short = []
     faults = [] if np.isfinite(maxima).all() else ["did not converge"]
     faults += ["the command differs"] * bool(abs(loglik - maxima[0]) > AGREEMENT)
     line = f"{shape!s:26}{'even' if even else 'uneven':7}{n:9}{first:8.2f}{ours:9.4f}{command:9.2f}"
@@ -269,7 +270,8 @@ def row(shape, even, n, folder):
         gap = min(maxima - found) if min(maxima - found) < -AGREEMENT else max(maxima - found, key=abs)
         line += f"{theirs / ours:12.1f}x{gap:9.3f}"
         faults += [f"{name} is faster"] * (theirs < ours) + [f"{name} is higher"] * bool(gap < -AGREEMENT)
-    print(line, *faults, sep="  ", flush=True)
+        short += [f"({name} stopped short)"] * bool(gap > AGREEMENT)
+    print(line, *faults, *short, sep="  ", flush=True)
     return faults
 
 
