@@ -14,7 +14,7 @@ from symssm.inference.quadratic import propose
 TOLERANCE = 1e-7  # on the Newton decrement, the squared distance to the maximum in standard errors
 ROUGH = 0.02  # the same, for a climb that only tells maxima apart
 ROUNDING = 1e-3  # the most that rounding is taken to move a log-likelihood
-SCORING_STEPS = 20  # scoring is slow on a model that does not fit, so it gives way after these
+SCORING_STEPS = 20
 
 
 @dataclass
@@ -180,21 +180,28 @@ def climb(
 
 def _ascend(state: _Climb, abandon: Callable[[Peak], bool] | None, steps: int) -> bool:
     rough, previous = state.tolerance == ROUGH, math.inf
+    # Scoring is slow on a model that does not fit, so it gives way, the later the more a Hessian costs.
+    patience = SCORING_STEPS + state.likelihood.costly_hessian * len(state.free) ** 2 // 8
+    values = []
     for count in range(steps):
         exact, decrement = state.order == 2, state.at.decrement
+        values.append(state.at.value)
+        if rough and not exact and count > SCORING_STEPS and values[-1] - values[-6] < ROUGH:
+            return False
         if abandon and abandon(state.at):
             return False
         # A logarithm may still want a long step on a level stretch: towards a bound, or off a plateau.
         drifting = state.next.longest > 0.25 and decrement > min(previous if count else 0, 1e-10)
         level = decrement < state.tolerance
         if level and not drifting and not state.next.escapes:
-            if not exact and not (rough and not (state.free > state.at.moving).any()):
+            on_bound = (state.free > state.at.moving).any()  # only the Hessian can tell whether to leave it
+            if not exact and (not rough or (on_bound and patience < 2 * SCORING_STEPS)):
                 if not state.sharpen():
                     return False
             elif not state.release():
                 return True
             continue
-        if count >= SCORING_STEPS or (not rough and _wants_hessian(state, previous)):
+        if count >= patience or (not rough and _wants_hessian(state, previous, count)):
             state.order = 2
         previous = decrement
         if not state.advance():
@@ -205,10 +212,11 @@ def _ascend(state: _Climb, abandon: Callable[[Peak], bool] | None, steps: int) -
     return False
 
 
-def _wants_hessian(state: _Climb, previous: float) -> bool:
+def _wants_hessian(state: _Climb, previous: float, count: int) -> bool:
     """A costly Hessian waits until scoring is about to arrive, or proves slow."""
     decrement = state.at.decrement
     if not state.likelihood.costly_hessian:
         return decrement < 30
     rate = decrement / previous if previous else 1.0
-    return decrement < 1 and previous < math.inf and (rate > 0.03 or decrement * rate < TOLERANCE / 2)
+    slow = rate > 0.03 and count >= len(state.free) ** 2 // 32
+    return decrement < 1 and previous < math.inf and (slow or decrement * rate < TOLERANCE / 2)

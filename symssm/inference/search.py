@@ -97,7 +97,9 @@ def _explore(likelihood: Likelihood, seeds: list[Floats]) -> list[Peak]:
     peaks: list[Peak] = []
     rejected: list[Peak] = []
     visits = 0
-    for count, start in enumerate(progress.watched(itertools.islice(starts, 12 + 4 * size), "starts")):
+    for count, start in enumerate(
+        progress.watched(itertools.islice(starts, min(12 + 4 * size, 4 + 3000 // size**2)), "starts")
+    ):
         peak = climb(
             likelihood, start, rough=True, abandon=_pointless(likelihood, peaks), steps=40 + 10 * size
         )

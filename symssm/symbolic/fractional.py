@@ -8,7 +8,6 @@ from functools import cached_property
 
 import sympy
 
-from symssm.errors import ModelError
 from symssm.spec.description import Spec
 from symssm.symbolic.expressions import Scope
 
@@ -55,10 +54,6 @@ class FractionalSystem:
                 "the likelihood needs. The model can still be simulated."
             )
         return None
-
-    def require_fittable(self) -> None:
-        if self.obstacle:
-            raise ModelError(self.obstacle)
 
     @cached_property
     def scales(self) -> list[sympy.Expr]:
