@@ -103,10 +103,10 @@ def test_summing_a_gyroscope_to_a_lower_rate_keeps_its_parameters(hidden_ou):
 
 def test_under_misfit_the_higher_of_two_maxima_wins(hidden_ou):
     """A slow drift and a fast wobble: one state can follow either, and thinned data favour the drift."""
-    slow = hidden_ou.simulate({"a": 0.01, "b": 2e-3, "sigma": 0}, n=300_000, dt=0.01, seed=0)["Y"]
+    slow = hidden_ou.simulate({"a": 0.01, "b": 4e-3, "sigma": 0}, n=300_000, dt=0.01, seed=0)["Y"]
     fast = hidden_ou.simulate({"a": 380, "b": 15, "sigma": 0.01}, n=300_000, dt=0.01, seed=1)["Y"]
     y = (slow + fast).to_numpy()
-    local = hidden_ou.fit(y, dt=0.01, start={"a": 0.01, "b": 2e-3, "sigma": 0.035}, restarts=False)
+    local = hidden_ou.fit(y, dt=0.01, start={"a": 0.01, "b": 4e-3, "sigma": 0.036}, restarts=False)
     fit = hidden_ou.fit(y, dt=0.01)
     assert local.converged and local.params["a"] < 1
     assert fit.loglik > local.loglik + 100 and fit.params["a"] > 30

@@ -43,7 +43,7 @@ def _search(likelihood: Likelihood, given: list[Floats]) -> Peak | None:
         seeds = [peak.theta for peak in peaks[:CARRIED]]
         if peaks and looseness(pilot, peaks[0]) < LOOSE:
             for larger in itertools.islice(pilots, 1):
-                nearer = [climb(larger, seed, rough=True, abandon=_in_sight, steps=6) for seed in seeds]
+                nearer = [_refined(larger, seed) for seed in seeds]
                 seeds = [_ahead(peak) for peak in _rivals(nearer, 30)]
             best = _finish(likelihood, seeds + given, near=len(seeds))
             if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
@@ -59,6 +59,12 @@ def _search(likelihood: Likelihood, given: list[Floats]) -> Peak | None:
 def _rivals(peaks: list[Peak], margin: float) -> list[Peak]:
     peaks = sorted(peaks, key=lambda peak: -peak.value)[:CARRIED]
     return [peak for peak in peaks if peak.value >= peaks[0].value - margin]
+
+
+def _refined(pilot: Likelihood, seed: Floats) -> Peak:
+    """A few steps on a larger pilot, or a whole climb if that may take a parameter off its bound."""
+    inside = ((pilot.lower < seed) & (seed < pilot.upper) | ~pilot.free).all()
+    return climb(pilot, seed, rough=True, abandon=_in_sight if inside else None, steps=6 if inside else 30)
 
 
 def _in_sight(point: Peak) -> bool:
