@@ -373,13 +373,16 @@ def prime(record, first, apart, count, direction, turns, state):
             carried[a, feed] = signals[a, feed]
 
 
-def _sweep(name, depth, slopes):
-    """The sums over a settled run, from `depth` signals of each feed and for `slopes` parameters."""
+def _sweep(name, depth, slopes, spanning=False):
+    """The sums over a settled run, from `depth` signals of each feed.
+
+    With `slopes` come the products of the errors' slopes, or else of the signals `spanning` them.
+    """
 
     def run(record, first, apart, count, turns, weights, bias, state, sums):
         carried, out = lanes(state), lanes(sums)
         signals, error = zeros(SIGNALS, FEEDS, carried), zeros(OUTPUTS, 1, carried)
-        slope, total = zeros(P, 1, carried), zeros(SUMS, 1, carried)
+        slope, total = zeros(SIDE, 1, carried), zeros(SUMS, 1, carried)
         past, last = zeros(OUTPUTS, ECHOES, carried), zeros(OUTPUTS, 1, carried)
         for j in range(OUTPUTS):
             last[j, 0] = gather(record[0], first - 1, j, apart)
@@ -401,11 +404,18 @@ def _sweep(name, depth, slopes):
                     for feed in range(FEEDS):
                         for a in range(DEPTH + (feed >= OUTPUTS)):
                             total[j * MOMENTS + a * FEEDS + feed, 0] += x * signals[a, feed]
+                if slopes and not spanning:
                     for p in range(P):
                         x = everywhere(bias[(1 + p) * OUTPUTS + j, 0])
                         slope[p, 0] = x = _weigh(x, weights, (1 + p) * OUTPUTS + j, signals, 2 * HIDDEN)
                         for q in range(p + 1):
-                            total[SLOPES + p * P + q, 0] += x * slope[q, 0]
+                            total[SLOPES + p * SIDE + q, 0] += x * slope[q, 0]
+            if spanning:
+                for p in range(len(SPAN)):
+                    slope[p, 0] = x = signals[SPAN[p] // FEEDS, SPAN[p] % FEEDS]
+                    total[SLOPES + len(SPAN) * SIDE + p, 0] += x
+                    for q in range(p + 1):
+                        total[SLOPES + p * SIDE + q, 0] += x * slope[q, 0]
             for feed in range(FEEDS):
                 cascade(signals, feed, signals[DEPTH, feed], turns, HIDDEN, depth)
         for i in range(SUMS):
@@ -431,6 +441,9 @@ def _weigh(x, weights, which, signals, depth):
 MOMENTS = SIGNALS * FEEDS + 1 + OUTPUTS
 SLOPES = OUTPUTS * MOMENTS
 ECHOES = len(FADES)
-SUMS = SLOPES + P * P + OUTPUTS * ECHOES
+SPAN = np.r_[: 2 * HIDDEN * FEEDS, DEPTH * FEEDS + OUTPUTS : SIGNALS * FEEDS]  # with 1, what slopes are made of
+SIDE = max(P, len(SPAN) + 1)
+SUMS = SLOPES + SIDE * SIDE + OUTPUTS * ECHOES
 settled_loglik = _sweep("settled_loglik", HIDDEN, False)
 settled_hessian = _sweep("settled_hessian", DEPTH, True)
+spanned_hessian = _sweep("spanned_hessian", DEPTH, True, spanning=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -265,6 +265,11 @@ class Fit:
         matrix = np.where(self.on_bound | self.on_bound[:, None], np.nan, covariance)
         return pd.DataFrame(matrix, self._index, self._index)
 
-    @cached_property
+    @property
     def _index(self) -> pd.Index:
-        return pd.Index(self.model.parameters, dtype=object)
+        return _labels(self.model.parameters).view()
+
+
+@lru_cache(maxsize=64)
+def _labels(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names, dtype=object)

@@ -118,22 +118,24 @@ def traced(function: Callable[..., Sequence[Matrix]]) -> Callable[..., list[Floa
         program = _Program()
         arguments = [program.matrix(*shape) for shape in shapes]
         results = [1.0 * result for result in function(*arguments)]
-        starts = [*itertools.accumulate((rows * columns for rows, columns in shapes), initial=2)]
+        ends = [*itertools.accumulate((rows * columns for rows, columns in shapes), initial=2)]
+        slots = [slice(*pair) for pair in itertools.pairwise(ends)]
         spans = [
             (int(each.places.min(initial=program.size)), each.places.size, each.shape) for each in results
         ]
-        return np.concatenate(program.operations), np.concatenate(program.scales), program.size, starts, spans
+        return np.concatenate(program.operations), np.concatenate(program.scales), program.size, slots, spans
 
     @functools.wraps(function)
     def replay(*arguments: Floats) -> list[Floats]:
-        operations, scales, size, starts, spans = trace(*[each.shape[:2] for each in arguments])
+        operations, scales, size, slots, spans = trace(*[each.shape[:2] for each in arguments])
         jet = arguments[0].shape[2:]
         memory = np.zeros((size, 1, *jet))
-        for first, stop, each in zip(starts, starts[1:], arguments, strict=False):
+        values = memory[:, 0, 0, 0]
+        for slot, each in zip(slots, arguments, strict=True):
             if each.ndim == 2:
-                memory[first:stop, 0, 0, 0] = each.ravel()
+                values[slot] = each.ravel()
             else:
-                memory[first:stop] = each.reshape(-1, 1, *jet)
+                memory[slot].ravel()[:] = each.ravel()
         _run(operations, scales, memory)
         return [memory[first : first + count].reshape(shape + jet) for first, count, shape in spans]
 

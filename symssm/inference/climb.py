@@ -12,7 +12,7 @@ from symssm.inference.likelihood import Evaluation, Likelihood
 from symssm.inference.quadratic import propose
 
 TOLERANCE = 1e-7  # on the Newton decrement, the squared distance to the maximum in standard errors
-ROUGH = 0.02  # the same, for a climb that only tells maxima apart
+ROUGH = 0.05  # the same, for a climb that only tells maxima apart
 ROUNDING = 1e-3  # the most that rounding is taken to move a log-likelihood
 SCORING_STEPS = 20
 

@@ -116,7 +116,9 @@ class Likelihood(ABC):
 
     def relabelled(self, peak: Peak, transform: Floats) -> Peak:
         """The same maximum, after a signed permutation of the parameters that keeps the model's law."""
-        order, signs = abs(transform).argmax(axis=1) if len(transform) else [], transform.sum(axis=1)
+        if transform.trace() == len(transform):
+            return peak
+        order, signs = abs(transform).argmax(axis=1), transform.sum(axis=1)
         return replace(
             peak,
             theta=signs * peak.theta[order] + 0.0,

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dgeev
 
 from symssm.arrays import Floats
 from symssm.compiled.kernel import kernel
-from symssm.compiled.matrices import blank, product
+from symssm.compiled.matrices import blank, product, shifted
 from symssm.compiled.tracing import Matrix, traced
 from symssm.linear.cascade import cascade
 
@@ -37,12 +37,25 @@ class Basis:
         if not self.margin > 1e-12:
             raise Unsettled
         self.depth = 3 * len(matrix)
-        self.memory = 8 * math.ceil((40 + 4 * self.depth) / self.margin / 8)  # steps, to 1e-17
+        self.memory = 8 * math.ceil((30 + 4 * self.depth) / self.margin / 8)  # steps, to 1e-14
         self.turns, norms = _turns(real, imaginary)
         weights = np.array(3 * norms)
         transition, entry, self.powers = _expand(matrix, self.turns, weights, self.memory)
         self.transition = transition[:, :, 0, 0]
         self.mirror = _mirror(transition, entry, np.diag(weights))[0][:, :, 0, 0]
+
+    def after(self, steps: int) -> Floats:
+        """The transition over some steps."""
+        return _power(self.transition[:, :, None, None].copy(), steps)[:, :, 0, 0]
+
+
+@kernel(compact=True)
+def _power(matrix: Floats, exponent: int) -> Floats:
+    power = shifted(blank(len(matrix), len(matrix), matrix), 1.0)
+    while exponent:
+        power = product(power, matrix) if exponent % 2 else power
+        matrix, exponent = product(matrix, matrix), exponent // 2
+    return power
 
 
 def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[float]]:

@@ -53,6 +53,9 @@ class ExactLikelihood(Likelihood):
                     state[system.law] = settled.across(part, state[system.law], totals)
                     continue
                 part = plan.stretch(part.first, part.first + part.count)
+            elif part is plan.bare_start:  # spares a long record the compiling of the general filter
+                state[:, :-1], state[:, -1:] = start[1], start[0]
+                continue
             general(theta, tuple(part), *table, measure, (*start, system.flat), state, totals)
         return evaluation(totals, self.nobs, order)
 

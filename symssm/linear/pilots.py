@@ -1,5 +1,6 @@
 """Small data sets that follow the same model as a large one, on which to search for its maxima."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -24,13 +25,12 @@ def sample(system: System, data: Dataset, size: int, unbroken: bool = False) -> 
 
 
 def _chosen_rows(system: System, data: Dataset, size: int, unbroken: bool) -> list[Integers]:
-    lengths = np.diff(data.edges)
-    count = min(len(lengths), max(1, size // min(int(lengths.mean()), size // 4)))
-    series = (
-        np.linspace(0, len(lengths) - 1, count).round().astype(int)
-        if count > 4
-        else np.sort(np.argsort(-lengths)[:count])
-    )
+    lengths = data.edges[1:] - data.edges[:-1]
+    count = min(len(lengths), max(1, size // min(len(data.values) // len(lengths), size // 4)))
+    if count > 4:
+        series = np.linspace(0, len(lengths) - 1, count).round().astype(int).tolist()
+    else:
+        series = sorted(lengths.argsort()[-count:].tolist())
     share = max(size // count, 100)
     # Skipping rows would change the inputs that drive the states.
     unbroken = unbroken or system.module.MOVES[:, system.size + 1 :].any()
@@ -55,14 +55,13 @@ def _ladder(length: int, size: int) -> Integers:
 
 def _subset(data: Dataset, series: list[Integers], integrated: Flags) -> Dataset:
     rows = np.concatenate(series)
-    edges = np.cumsum([0, *map(len, series)])
+    edges = np.array([0, *itertools.accumulate(map(len, series))])
     values = data.values[rows]
+    before = np.concatenate([rows[:1], rows[:-1]])
     if data.step:
-        spacing = np.diff(rows, prepend=0) * data.step
+        spacing = (rows - before) * data.step
     else:
-        spacing = np.where(
-            np.diff(rows, prepend=0) == 1, data.steps[rows], np.diff(data.times[rows], prepend=0)
-        )
+        spacing = np.where(rows - before == 1, data.steps[rows], data.times[rows] - data.times[before])
     spacing[edges[:-1]] = 0
     for output in np.flatnonzero(integrated & data.increments):
         values[1:, output] = np.add.reduceat(data.values[: rows[-1] + 1, output], rows[:-1] + 1)

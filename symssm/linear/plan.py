@@ -52,6 +52,14 @@ class Plan:
         return found + ([self.stretch(row, len(self.data.values))] if row < len(self.data.values) else [])
 
     @cached_property
+    def bare_start(self) -> Stretch | None:
+        """The first part, if it is one row that only lets integrated outputs start from 0."""
+        part, spec = self.parts[0], self.system.spec
+        assert isinstance(part, Stretch)
+        bare = len(part.steps) == 1 and (part.marks == marks.RESTART).all()
+        return part if bare and not (spec.starts or spec.inputs or self.diffuse) else None
+
+    @cached_property
     def nobs(self) -> int:
         return sum(
             part.count * len(self.levels)

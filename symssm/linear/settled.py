@@ -54,7 +54,7 @@ class SettledFilter:
         """
         module, recursion, outputs = self.module, self.recursion, self.module.OUTPUTS
         rest, bias = _level(self.still, recursion.design, recursion.direct, run.centre[:, None])
-        sums, ends = sweep(module, run, self.basis, self.weights, self._for_kernel(bias))
+        sums, ends, slopes = sweep(module, run, self.basis, self.weights, self._for_kernel(bias))
         if run.count < self.basis.memory:
             change, seen = repeated(self.change, self.single, run.count)
         else:
@@ -66,8 +66,7 @@ class SettledFilter:
         )  # fmt: skip
         total, information, echoes = totals
         total += loglik
-        if len(self.spread_information):
-            slopes = sums[module.SLOPES :][: module.P**2].reshape(module.P, module.P)
+        if len(slopes):
             information[0, 0, 1:, 1:] += slopes + run.count * self.spread_information
             if total.shape[2] > 1:
                 total[0, 0, 1:, 1:] -= slopes

@@ -4,6 +4,7 @@ The cuts depend on the run's length alone, so the result does not depend on the 
 """
 
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,38 @@ from symssm.linear.basis import Basis
 from symssm.linear.plan import Run
 from symssm.threads import each
 
+CANCELLATION = 1e5  # the most that a sum of products may shrink
 WORK = 3 * 10**7  # multiplications that are worth a thread
 
 
-def sweep(module: ModuleType, run: Run, basis: Basis, weights: Floats, bias: Floats) -> tuple[Floats, Floats]:
-    """The sums of the generated `settled_hessian`, or of `settled_loglik` if there are no slopes.
+def sweep(
+    module: ModuleType, run: Run, basis: Basis, weights: Floats, bias: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """A run's sums, three states of the basis, and at least the lower triangle of its slopes' products.
 
-    With them come three states of the basis: before the first row, after the last, and after running
-    from the last row back to the first.
+    The states are before the first row, after the last, and after running from the last row back to the first.
     """
-    add_up = module.settled_hessian if len(bias) > module.OUTPUTS else module.settled_loglik
+    outputs, size, side = module.OUTPUTS, module.P, module.SIDE
+    if len(bias) == outputs:
+        return *_swept(module.settled_loglik, module, run, basis, weights, bias), np.empty((0, 0))
+    span = len(module.SPAN) + 1
+    if span**2 < outputs * size * (2 * span + size):
+        sums, ends = _swept(module.spanned_hessian, module, run, basis, weights, bias)
+        lower = sums[module.SLOPES :][: side**2].reshape(side, side)[:span, :span]
+        gram = lower + lower.T
+        gram.flat[:: span + 1] = squares = np.append(lower.diagonal()[:-1], run.count)
+        slopes = np.concatenate([weights[outputs:, module.SPAN], bias[outputs:]], axis=1)
+        products = (slopes @ gram).reshape(size, -1) @ slopes.reshape(size, -1).T
+        # The signals of a trend or a random walk can dwarf the slopes, whose products then cancel away.
+        if ((slopes**2 @ squares).reshape(size, -1).sum(axis=1) <= CANCELLATION * products.diagonal()).all():
+            return sums, ends, products
+    sums, ends = _swept(module.settled_hessian, module, run, basis, weights, bias)
+    return sums, ends, sums[module.SLOPES :][: side**2].reshape(side, side)[:size, :size]
+
+
+def _swept(
+    add_up: Any, module: ModuleType, run: Run, basis: Basis, weights: Floats, bias: Floats
+) -> tuple[Floats, Floats]:
     back = _backwards(module, run, basis)
     groups = max(1, min(run.count * (weights.size + module.SUMS) // WORK, 16, run.count >> 15))
     length, tail = divmod(run.count, groups * LANES)
@@ -70,7 +93,7 @@ def _carried(
         module.prime(run.record, row, apart, recent, direction, basis.turns, own)
         states[1 + group * LANES :][:LANES] = own.transpose(2, 0, 1)
     if length < basis.memory:
-        leap = np.linalg.matrix_power(basis.transition, length)
+        leap = basis.after(length)
         for piece in range(groups * LANES):
             states[piece + 1] += leap @ states[piece]
     return states
