@@ -246,7 +246,7 @@ def _filter(name, order, diffuse, recording=False):
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         channels, before = jets(measure[2], P, order), zeros(CHANNELS, 1, design)
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
-        nothing, loaded = zero(design), -1
+        nothing, loaded, entry, length = zero(design), -1, 0, 0.0
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -289,7 +289,8 @@ def _filter(name, order, diffuse, recording=False):
                 if LINEAR_HOLD:
                     drive[STATES + 1 + CHANNELS + c, 0] = 1 / remaining * (channels[c, 0] - held)
             while remaining > 0:
-                entry, length = piece(remaining, unit, levels)
+                if remaining != length:
+                    entry, length = piece(remaining, unit, levels)
                 remaining -= length
                 if entry != loaded or entry == levels:
                     loaded, first = entry, 2 * WIDTH * entry

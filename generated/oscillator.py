@@ -191,7 +191,7 @@ def _filter(name, order, diffuse, recording=False):
         change, noise = zeros(STATES, WIDTH, design), zeros(STATES, STATES, design)
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
-        nothing, loaded = zero(design), -1
+        nothing, loaded, entry, length = zero(design), -1, 0, 0.0
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -222,7 +222,8 @@ def _filter(name, order, diffuse, recording=False):
             # Predict, over the pieces that make up the step.
             remaining = steps[row]
             while remaining > 0:
-                entry, length = piece(remaining, unit, levels)
+                if remaining != length:
+                    entry, length = piece(remaining, unit, levels)
                 remaining -= length
                 if entry != loaded or entry == levels:
                     loaded, first = entry, 2 * WIDTH * entry

@@ -20,6 +20,7 @@ from typing import Any
 import symssm_templates
 
 from symssm import progress, storage
+from symssm.compiled.collector import collector_paused
 from symssm.files import replacing
 from symssm.spec.description import Spec
 from symssm.storage import folder
@@ -88,7 +89,8 @@ def _sound_module(entry: Path) -> Path | None:
 
 def _generate(spec: Spec, entry: Path) -> Path:
     progress.notice("deriving the model's code")
-    content = importlib.import_module(f"symssm.codegen.{spec.family}").source(spec).encode()
+    with collector_paused():
+        content = importlib.import_module(f"symssm.codegen.{spec.family}").source(spec).encode()
     path = entry / f"symssm_{_digest(content)}.py"
     with replacing(path) as scratch:
         scratch.write_bytes(content)

@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import gc
 import hashlib
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 from symssm import progress, storage
+from symssm.compiled.collector import collector_paused
 
 _PACKAGES = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (symssm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -37,7 +37,7 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
     compile_or_load = dispatcher.compile
 
     def compile_once(signature: Any) -> Any:
-        with global_compiler_lock, _collector_paused():  # before a file lock, or threads could deadlock
+        with global_compiler_lock, collector_paused():  # before a file lock, or threads could deadlock
             dispatcher._cache = _Cache(function)
             with storage.lock(Path(dispatcher._cache.cache_path, function.__qualname__)):
                 return compile_or_load(signature)
@@ -78,18 +78,6 @@ class _Compact(Compiler):
         self.state.library = _CompactLibrary(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(func)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Looking for cycles among the compiler's many objects takes an eighth of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @functools.cache

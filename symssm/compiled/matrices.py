@@ -91,16 +91,16 @@ def solve(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
     """The solution of matrix @ x = right, and the logarithm of the absolute determinant."""
     x, y, logdet = scaled(1.0, matrix), scaled(1.0, right), blank(1, 1, matrix)
     size, solution = len(x), blank(y.shape[0], y.shape[1], y)
-    inverses, pivots = blank(size, 1, x), np.full(size, -1)
+    inverses, pivots = blank(size, 1, x), np.zeros(size, np.int64)
     for column in range(size):
         pivot, best = 0, -1.0
         for i in range(size):  # this measure does not change with the units of the states
             weight = (
                 abs(x[i, column, 0, 0]) * (1e-300 + abs(x[column, i, 0, 0])) * (100 if i == column else 1)
             )
-            if pivots[i] < 0 and weight > best:
+            if not pivots[i] and weight > best:
                 pivot, best = i, weight
-        pivots[pivot], at = column, x[pivot, column, 0, 0]
+        pivots[pivot], at = column + 1, x[pivot, column, 0, 0]
         _add_function(logdet, x, pivot, column, math.log(abs(at)), 1 / at, -1 / at / at)
         _add_function(inverses[pivot:], x, pivot, column, 1 / at, -1 / at / at, 2 / at / at / at)
         factors = blank(1, size, x)
@@ -110,7 +110,7 @@ def solve(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
                 add_row(x, i, -1.0, factors, 0, i, x, pivot)
                 add_row(y, i, -1.0, factors, 0, i, y, pivot)
     for i in range(size):
-        add_row(solution, max(pivots[i], 0), 1.0, inverses, i, 0, y, i)
+        add_row(solution, max(pivots[i] - 1, 0), 1.0, inverses, i, 0, y, i)
     return solution, logdet
 
 

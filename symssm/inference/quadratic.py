@@ -113,9 +113,9 @@ def propose(
             steps[i] += axes[i, k] * along[k]
         if upper[i] < math.inf or lower[i] > -math.inf:
             longest = max(longest, abs(steps[i]))
-    excess, target, landing = max(1.0, longest / (1.5 * STRIDE)), theta.copy(), np.full(size, np.nan)
+    excess, target, landing = max(1.0, longest / (1.5 * STRIDE)), np.zeros(size), np.zeros(size)
     for i in range(size):
-        step = steps[i] / excess
+        step, target[i], landing[i] = steps[i] / excess, theta[i], np.nan
         if moving[i]:
             target[i], rise = shifted(theta[i], lower[i], upper[i], step), rise + pushes[i] * step
             bound = lower[i] if step < 0 else upper[i]
@@ -128,7 +128,7 @@ def propose(
 def invert(theta: Floats, score: Floats, curvature: Floats, moving: Flags) -> Floats:
     """The inverse of the moving parameters' block, 0 for the others, and NaN for any in a flat direction."""
     size = len(moving)
-    matrix, out, scales = np.zeros((size, size)), np.zeros((size, size)), np.ones(size)
+    matrix, out, scales = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
     for i in range(size):
         for j in range(i + 1):
             matrix[i, j] = curvature[i, j] if moving[i] and moving[j] else 0.0

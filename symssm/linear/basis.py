@@ -12,6 +12,7 @@ from scipy.linalg.lapack import dgeev
 
 from symssm.arrays import Floats
 from symssm.compiled.kernel import kernel
+from symssm.compiled.lanes import LANES
 from symssm.compiled.matrices import blank, product, shifted
 from symssm.compiled.tracing import Matrix, traced
 from symssm.linear.cascade import cascade
@@ -40,22 +41,14 @@ class Basis:
         self.memory = 8 * math.ceil((30 + 4 * self.depth) / self.margin / 8)  # steps, to 1e-14
         self.turns, norms = _turns(real, imaginary)
         weights = np.array(3 * norms)
-        transition, entry, self.powers = _expand(matrix, self.turns, weights, self.memory)
+        transition, entry, leap, self.powers = _expand(matrix, self.turns, weights, self.memory)
+        self._leap = leap[:, :, 0, 0]
         self.transition = transition[:, :, 0, 0]
         self.mirror = _mirror(transition, entry, np.diag(weights))[0][:, :, 0, 0]
 
     def after(self, steps: int) -> Floats:
-        """The transition over some steps."""
-        return _power(self.transition[:, :, None, None].copy(), steps)[:, :, 0, 0]
-
-
-@kernel(compact=True)
-def _power(matrix: Floats, exponent: int) -> Floats:
-    power = shifted(blank(len(matrix), len(matrix), matrix), 1.0)
-    while exponent:
-        power = product(power, matrix) if exponent % 2 else power
-        matrix, exponent = product(matrix, matrix), exponent // 2
-    return power
+        """The transition over some steps. A backward pass in lanes always asks for the same."""
+        return self._leap if steps == self.memory // LANES else np.linalg.matrix_power(self.transition, steps)
 
 
 def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[float]]:
@@ -77,8 +70,8 @@ def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[floa
 
 
 @kernel(compact=True)
-def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, Floats, Floats]:
-    """The cascade's transition, its entry, and the powers projected on its responses by doubling."""
+def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, ...]:
+    """The cascade's transition, its entry, its transition over a lane's memory, and the projected powers."""
     size, depth = len(matrix), len(norms)
     probe = np.zeros((depth, depth + 1))
     for column in range(depth + 1):
@@ -93,7 +86,9 @@ def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[
         for i in range(size):
             powers[i * depth + a, i, 0, 0] = probe[a, depth] * norms[a]
     leap, span, line = transition, 1, matrix.size // size
+    piece = shifted(blank(depth, depth, leap), 1.0)
     while span < memory:
+        piece = product(piece, leap) if memory // LANES & span else piece
         later = product(powers, matrix)
         for i in range(size):
             for a in range(depth):
@@ -104,7 +99,7 @@ def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[
                             weight * later.flat[(i * depth + b) * line + e]
                         )
         matrix, leap, span = product(matrix, matrix), product(leap, leap), 2 * span
-    return transition, entry, powers
+    return transition, entry, piece, powers
 
 
 @traced

@@ -23,7 +23,7 @@ def sweep(
 ) -> tuple[Floats, Floats, Floats]:
     """A run's sums, three states of the basis, and at least the lower triangle of its slopes' products.
 
-    The states are before the first row, after the last, and after running from the last row back to the first.
+    The states are before the first row, after the last, and after running back from the last to the first.
     """
     outputs, size, side = module.OUTPUTS, module.P, module.SIDE
     if len(bias) == outputs:
