@@ -88,6 +88,14 @@ def test_a_rate_too_fast_for_the_step_is_bounded_only_from_below(noisy_ou, seed)
     assert any(text.startswith("a is bounded only from below") for text in fit.warnings)
 
 
+def test_a_bound_is_reached_even_where_rounding_hides_the_last_gain(hidden_ou):
+    truth = {"a": 380, "b": 15, "sigma": 0}
+    paths = (hidden_ou.simulate(truth, n=10**6, dt=0.01, seed=seed)["Y"].to_numpy() for seed in (0, 1, 4))
+    fits = [hidden_ou.fit(y, dt=0.01, start={**truth, "sigma": 1e-3}, restarts=False) for y in paths]
+    assert any(fit.at_bound for fit in fits)
+    assert all(fit.at_bound == ("sigma",) or fit.params["sigma"] > 1e-4 for fit in fits)
+
+
 def test_a_climb_cut_short_does_not_claim_convergence(noisy_ou, path):
     assert not climb(noisy_ou.likelihood(path), np.array([30.0, 0.01, 5.0]), steps=2).converged
 

@@ -128,6 +128,15 @@ class _Climb:
         self.misses += heading
         return False
 
+    def snap(self) -> bool:
+        """At the end, put on its bound a parameter so close to it that only rounding tells the two apart."""
+        at = self.at
+        bound = np.where(at.theta - self.lower < self.upper - at.theta, self.lower, self.upper)
+        fall = (at.theta - bound) ** 2 * abs(at.curvature.diagonal())
+        close = at.moving & (fall > 0) & (fall < 1e-5)
+        tie = 1e-10 + 1e-13 * abs(at.value)
+        return bool(close.any()) and self.attempt(np.where(close, bound, at.theta), tie)
+
     def release(self) -> bool:
         """Move a parameter off its bound, if the log-likelihood rises inside."""
         at = self.at
@@ -174,6 +183,8 @@ def climb(
     with np.errstate(all="ignore"):
         state = _Climb(likelihood, theta, free, 2 if near else 1, ROUGH if rough else TOLERANCE)
         converged = state.at.value > -math.inf and _ascend(state, abandon, steps)
+        if converged and not rough and state.snap():
+            converged = _ascend(state, abandon, steps)
     state.at.converged, state.at.evaluations = converged, state.evaluations
     return state.at
 
