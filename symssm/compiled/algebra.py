@@ -77,10 +77,6 @@ class Jets:
     def reshape(self, rows: int, columns: int) -> Jets:
         return Jets(self.array.reshape(rows, columns, *self.array.shape[2:]))
 
-    def dot(self, other: Jets) -> Jets:
-        """The sum of the products of the entries."""
-        return self.reshape(1, -1) @ other.reshape(-1, 1)
-
     def solve(self, right: Jets) -> tuple[Jets, Jets]:
         """The solution of self @ x = right, and the logarithm of the absolute determinant."""
         solution, logdet = solve(self.array, right.array)

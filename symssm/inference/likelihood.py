@@ -95,6 +95,12 @@ class Likelihood(ABC):
         other.free = np.array([name not in other.fixed for name in self.spec.names], dtype=bool)
         return other
 
+    def restricted_as(self, other: Likelihood) -> Self:
+        """The same likelihood with another's fixed values and bounds."""
+        restricted = self.holding(other.fixed)
+        restricted.lower, restricted.upper = other.lower, other.upper
+        return restricted
+
     def cautions(self, theta: Floats) -> list[str]:
         """Warnings about an estimate that only this family can give."""
         return []

@@ -85,9 +85,7 @@ class ExactLikelihood(Likelihood):
         return self.opening.cautions()
 
     def _on(self, data: Dataset) -> Likelihood:
-        other = ExactLikelihood(self.system, data).holding(self.fixed)
-        other.lower, other.upper = self.lower, self.upper
-        return other
+        return ExactLikelihood(self.system, data).restricted_as(self)
 
     def _settled(self, found: Coefficients, table: Table) -> SettledFilter | None:
         if len(self.plan.parts) > 1:

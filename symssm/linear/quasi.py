@@ -162,11 +162,10 @@ class QuasiLikelihood(Likelihood):
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
         """First the parameters of sigma from H1, then the others from H2."""
         names, in_noise = np.array(self.spec.names, dtype=object), self._in_noise()
-        noise = _NoiseLikelihood(self._exact())
+        noise = _NoiseLikelihood(self._exact()).restricted_as(self)
         guess = next(noise.guesses({**start, **self.fixed}), None)
         if guess is None:
             raise ModelError("No stable start values were found. Check the bounds, or give start values.")
-        noise.lower, noise.upper = self.lower, self.upper
         noise = noise.holding(dict(zip(names[~in_noise], guess[~in_noise], strict=True)))
         first = maximise(noise, dict(zip(names, guess, strict=True)), restarts=False)
         second = maximise(
@@ -190,9 +189,7 @@ class QuasiLikelihood(Likelihood):
         return diffusion[outputs][:, outputs, 0, 1:].any(axis=(0, 1)) & self.free
 
     def _exact(self) -> ExactLikelihood:
-        exact = self.exact.holding(self.fixed)
-        exact.lower, exact.upper = self.lower, self.upper
-        return exact
+        return self.exact.restricted_as(self)
 
     def _filter(self, found: Coefficients) -> SettledFilter:
         """m <- exp(-alpha h) (m + gain (dY - offset h) + forcing h), with errors dY - (c m + offset) h."""
