@@ -24,7 +24,7 @@ from symssm.inference.likelihood import Likelihood
 from symssm.spec.description import Spec
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.text import equations
-from symssm.spec.values import bounded_values, parameter_values
+from symssm.spec.values import bounded_theta, bounded_values
 
 if TYPE_CHECKING:
     from symssm.checks.report import Report
@@ -168,7 +168,7 @@ class Model:
         return fit_each(self, data, series, executor, options)
 
     def _theta(self, values: Values, option: str) -> np.ndarray:
-        return parameter_values(self.spec, bounded_values(self.spec, values, option), option)
+        return bounded_theta(self.spec, values, option)
 
     def _family(self) -> ModuleType:
         return importlib.import_module(f"symssm.{self.spec.family}.family")
@@ -197,18 +197,8 @@ class LinearModel(Model):
     ) -> None:
         from symssm.symbolic.declare import linear_spec
 
-        self.spec = linear_spec(
-            a,
-            b,
-            c,
-            sigma,
-            observation,
-            parameters,
-            drift_offset=drift_offset,
-            output_offset=output_offset,
-            inputs=inputs,
-            hold=hold,
-        )
+        offsets = drift_offset, output_offset
+        self.spec = linear_spec(a, b, c, sigma, observation, parameters, *offsets, inputs, hold)
 
     def limit_contrast(self, theta: Values, truth: Values) -> tuple[float, float]:
         """The paper's Y1 and Y2: the limits of H1 / n and H2 / (n h), less their values at the truth."""
@@ -243,12 +233,11 @@ class FractionalModel(Model):
         ito: bool = False,
         parameters: Mapping[str, Any] | None = None,
         inputs: Any = (),
+        hold: str = "step",
     ) -> None:
         from symssm.symbolic.declare import fractional_spec
 
-        self.spec = fractional_spec(
-            states, drift, sigma, hurst, epsilon, ito=ito, parameters=parameters, inputs=inputs
-        )
+        self.spec = fractional_spec(states, drift, sigma, hurst, epsilon, ito, parameters, inputs, hold)
 
     def limit_contrast(self, theta: Values, truth: Values, n: int, dt: float, x0: Any = None) -> float:
         """The paper's Y_H: epsilon² times the log-likelihood ratio to the truth, as epsilon shrinks."""

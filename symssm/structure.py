@@ -56,8 +56,7 @@ class Verdict:
 
     def canonical(self, theta: Floats) -> Floats:
         """The equivalent parameters with arbitrary signs positive, and faster states first."""
-        order, signs = self._arrangement(np.asarray(theta, dtype=float))
-        return signs * np.asarray(theta, dtype=float)[order]
+        return self.transform(theta) @ theta
 
     def transform(self, theta: Floats) -> Floats:
         """The signed permutation matrix that takes theta to `canonical(theta)`."""
@@ -72,11 +71,11 @@ class Verdict:
         return f"{len(self.to_fix)} of them, such as {listed(self.to_fix)},"
 
     def _arrangement(self, theta: Floats) -> tuple[Any, Floats]:
+        """The order and the signs of the canonical form, by making swaps until none improves it."""
         order = np.arange(len(theta))
         while self.swaps:
-            best = max(
-                [order, *(order[swap] for swap in self._exchanges)], key=lambda o: self._merit(theta[o])
-            )
+            candidates = [order, *(order[swap] for swap in self._exchanges)]
+            best = max(candidates, key=lambda each: self._merit(theta[each]))
             if best is order:
                 break
             order = best

@@ -55,6 +55,7 @@ def test_a_model_is_sorted_into_its_parts():
         "dX = dt*m*X + dW*X*s",
         "dX = -(-m*X*dt - s*X*dW/2) + 0.5*s*X*dW",
         "dX = m*X*dt +\n s*X*dW",
+        "dX = 2·m·X·dt + s×X×dW\n − m*X*dt",
         "dX = m*X*dt\n + s*X**1*dW",
     ],
 )

@@ -16,7 +16,7 @@ from symssm.symbolic.arithmetic import Budget, generic_rank
 from symssm.symbolic.expressions import written
 from symssm.symbolic.linear import LinearSystem
 from symssm.symbolic.sampling import Points, bounds_of, descend, draw, eigenvalues, matrices
-from symssm.symbolic.starts import MARGIN, blocks, growth, restless_states
+from symssm.symbolic.starts import MARGIN, blocks, growth, unstable_states
 
 
 class LinearConditions:
@@ -50,8 +50,8 @@ class LinearConditions:
 
     @cached_property
     def stable(self) -> Condition:
-        restless = restless_states(self.system)[self.kept]
-        parts = (self._stable_block(group, restless[group[0]]) for group in blocks(self.drift))
+        unstable = unstable_states(self.system)[self.kept]
+        parts = (self._stable_block(group, unstable[group[0]]) for group in blocks(self.drift))
         return every(parts, "Every state forgets its start.")
 
     def noise(self) -> Condition:
@@ -113,11 +113,11 @@ class LinearConditions:
         driven, drives = system.drift[state, :].todok(), system.drift[:, state].todok()
         return bool(driven) and not drives and len(system.design[:, state].todok()) == 1
 
-    def _stable_block(self, group: list[int], restless: bool) -> Condition:
+    def _stable_block(self, group: list[int], unstable: bool) -> Condition:
         block, names = self.drift[group, group], listed(self.states[i] for i in group)
         bounds = relevant(self.bounds, block)
         consequence = f"{names} {'have' if len(group) > 1 else 'has'} no stationary law"
-        if restless:
+        if unstable:
             certain = not bounds or sign(block.trace(), bounds) > 0 or block.trace() == 0
             certain = certain or generic_rank(block, bounds) < block.rows
             detail = f"It fails{' everywhere' * bool(bounds)}: {consequence}."

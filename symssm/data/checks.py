@@ -15,7 +15,7 @@ def require_distinct_times(spec: Spec, data: Dataset, fixed: Mapping[str, float]
     """Refuses two readings at one time of an output that has no noise, which have no joint density."""
     if data.spacing is None or np.count_nonzero(data.spacing) == len(data.spacing) - len(data.edges) + 1:
         return
-    values = {parameter.name: parameter.value for parameter in spec.parameters} | dict(fixed or {})
+    values = {**spec.constants, **(fixed or {})}
     zeros = {"0", *(name for name, value in values.items() if value == 0)}
     moments = np.cumsum(data.spacing > 0) + data.series
     for column, output in enumerate(spec.outputs):

@@ -129,7 +129,7 @@ def _null_by_trial(small: Fit, large: Fit, values: dict[str, float]) -> dict[str
 
 
 def _constants(fit: Fit) -> dict[str, float]:
-    return {each.name: each.value for each in fit.model.spec.parameters if each.value is not None} | fit.fixed
+    return fit.model.spec.constants | fit.fixed
 
 
 def _equations(spec: Spec) -> Spec:

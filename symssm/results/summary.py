@@ -91,8 +91,8 @@ def _estimates(fit: Fit, level: float, method: str) -> Table:
                 _note(fit, name, method),
             ]
         )
-    constants = (each for each in fit.model.spec.parameters if each.value is not None)
-    return Table(rows + [[each.name, f"{each.value:g}", *held, "fixed in the model"] for each in constants])
+    constants = fit.model.spec.constants.items()
+    return Table(rows + [[name, f"{value:g}", *held, "fixed in the model"] for name, value in constants])
 
 
 def _note(fit: Fit, name: str, method: str) -> str:

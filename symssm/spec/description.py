@@ -6,10 +6,12 @@ pickled without sympy.
 
 import hashlib
 import math
-import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
+
+from symssm.spec.grammar import letters
 
 Loadings = tuple[tuple[str, str], ...]  # (a noise's name, its coefficient)
 
@@ -75,6 +77,11 @@ class Spec:
         """The free parameters, in the order of every array of their values."""
         return tuple(parameter.name for parameter in self.free)
 
+    @property
+    def constants(self) -> dict[str, float]:
+        """The parameters that the model itself fixes."""
+        return {each.name: each.value for each in self.parameters if each.value is not None}
+
     @cached_property
     def noises(self) -> tuple[str, ...]:
         """The states' noises, such as "dW1", in the order of the columns of every noise matrix."""
@@ -91,7 +98,19 @@ class Spec:
         parameters = tuple(replace(parameter, start=None) for parameter in self.parameters)
         return hashlib.sha256(repr(replace(self, parameters=parameters)).encode()).hexdigest()[:20]
 
+    def expressions(self) -> Iterator[tuple[str, str]]:
+        """Every expression, after the name of what it belongs to."""
+        for state in self.states:
+            yield from ((state.name, text) for text in (state.drift, *dict(state.noise).values()))
+        for output in self.outputs:
+            yield from ((output.name, text) for text in (output.mean, *dict(output.noise).values()))
+        for start in self.starts:
+            yield from ((f"{start.state}(0)", text) for text in (start.mean, start.sd))
+        yield from self.definitions
+        yield from (("hurst", text) for _, text in self.hurst)
+        yield "epsilon", self.epsilon
+
     def spelling(self, name: str) -> str:
         """The declared spelling of a parameter's name: the micro sign and the Greek mu are one letter."""
-        declared = {unicodedata.normalize("NFKC", each.name): each.name for each in self.parameters}
-        return declared.get(unicodedata.normalize("NFKC", name), name)
+        declared = {letters(each.name): each.name for each in self.parameters}
+        return declared.get(letters(name), name)

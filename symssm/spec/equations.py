@@ -9,6 +9,7 @@ from symssm.errors import ModelError
 from symssm.spec import limits
 from symssm.spec.description import Output, Start, State
 from symssm.spec.grammar import (
+    TYPESET,
     checked_name,
     is_differential,
     letters,
@@ -107,7 +108,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Numbered lines without comments. A line runs on across a break that is next to an operator."""
     first, pieces = 0, list[str]()
     for number, line in enumerate(text.split("\n"), 1):
-        if not (line := line.partition("#")[0].strip()):
+        if not (line := line.partition("#")[0].translate(TYPESET).strip()):
             continue
         runs_on = pieces and (pieces[-1][-1] in "+-*/(,=" or line[0] in "+-*/)")
         if not runs_on or "=" in line or "~" in line:
@@ -129,7 +130,10 @@ def _coefficients(node: Node) -> dict[str, list[Node]]:
     if node.kind == "name" and is_differential(node.text):
         return {node.text: [ONE]}
     if not carriers:
-        raise ModelError(f"The term {quoted(node)} has neither dt nor a noise. Multiply it by one of them.")
+        raise ModelError(
+            f"The term {quoted(node)} has neither dt nor a noise. Multiply it by dt, or by a noise such as "
+            "dW, dW1 or dB."
+        )
     if node.kind == "sum":
         found: dict[str, list[Node]] = defaultdict(list)
         for part in node.parts:

@@ -22,11 +22,12 @@ _SYNONYMS = {"ln": "log", "Abs": "abs", "Min": "min", "Max": "max"} | {
 }
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _TOKEN = re.compile(rf"{_NUMBER.pattern}|\*\*|[-+*/^(),]|[^-+*/^(),\s]+")
+TYPESET = str.maketrans("−–·⋅×∗", "--****")  # as pasted from a paper. Python would take a·X for one name.
 _NOISE = re.compile(r"d[WB](?:[0-9]*|_.+)")
 
 
 def letters(name: str) -> str:
-    """What makes two spellings one name, as in Python: the micro sign is the Greek mu."""
+    """The form that all spellings of a name share, as in Python: the micro sign is the Greek mu."""
     return unicodedata.normalize("NFKC", name)
 
 
@@ -43,7 +44,7 @@ def is_reserved(name: str) -> bool:
 
 
 def checked_name(name: object) -> str:
-    if not (isinstance(name, str) and name.isidentifier() and letters(name).isidentifier()):
+    if not (isinstance(name, str) and name.isidentifier() and letters(name).isidentifier()) or "·" in name:
         raise ModelError(
             f"{quoted(name)} is not a name. A name has letters, digits and _, and begins with no digit."
         )
@@ -88,7 +89,7 @@ class _Parser:
 
     def __init__(self, text: str) -> None:
         limits.require_at_most(len(text), limits.CHARACTERS, "characters in one expression")
-        self.tokens = ["", *reversed(_TOKEN.findall(text))]
+        self.tokens = ["", *reversed(_TOKEN.findall(text.translate(TYPESET)))]
         self.nesting = 0
 
     def take(self, *wanted: str) -> str:

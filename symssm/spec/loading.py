@@ -11,14 +11,14 @@ from symssm.spec.description import Output, Parameter, Spec
 from symssm.spec.equations import Equations, parse_equations
 from symssm.spec.grammar import is_reserved, letters, located, parse, quoted
 from symssm.spec.parameters import declared_parameter, number
-from symssm.spec.validation import expressions, validated
+from symssm.spec.validation import validated
 
 _KEYS = ("equations", "observed", "inputs", "hold", "hurst", "parameters")
 
 
 def read_model(path: str | os.PathLike[str]) -> Spec:
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with open(path, encoding="utf-8") as file:
             text = file.read(limits.CHARACTERS + 1)
     except OSError as error:
         raise ModelError(f"The model file {os.fspath(path)} cannot be read: {error.strerror}.") from None
@@ -31,9 +31,6 @@ def read_model(path: str | os.PathLike[str]) -> Spec:
 def parse_model(text: str) -> Spec:
     document = _document(text)
     equations = parse_equations(_equations(document))
-    hold = document.get("hold", "step")
-    if hold not in ("step", "linear"):
-        raise ModelError(f'hold must be "step" or "linear", not {quoted(hold)}.')
     observed = [] if equations.measurements else [state.name for state in equations.states]
     observed = _names(document, "observed", equations) if "observed" in document else observed
     draft = Spec(
@@ -44,7 +41,7 @@ def parse_model(text: str) -> Spec:
         starts=tuple(equations.starts),
         definitions=tuple(equations.definitions),
         inputs=tuple(_names(document, "inputs", equations)),
-        hold=hold,
+        hold=document.get("hold", "step"),
         implicit="parameters" not in document,
     )
     draft = replace(draft, hurst=_hurst(document.get("hurst", {}), draft, equations))
@@ -104,7 +101,7 @@ def _index(value: Any, equations: Equations) -> str:
 
 def _implied(draft: Spec, equations: Equations) -> tuple[Parameter, ...]:
     """Every name that is nothing else, in order of first use."""
-    used = {name for _, text in expressions(draft) for name in parse(text).names()}
+    used = {name for _, text in draft.expressions() for name in parse(text).names()}
     used -= {*equations.places, *draft.inputs, *(output.name for output in draft.outputs)}
     used -= {f"d{state.name}" for state in draft.states}
     return tuple(

@@ -17,11 +17,8 @@ def declared_parameter(name: str, entry: Any) -> Parameter:
         return Parameter(name, value=number(entry, f"The value of {name}"))
     for key in entry:
         if key not in _KEYS:
-            hint = (
-                f"To fix it, write {name} = 0.3."
-                if key in ("value", "fixed")
-                else suggestion(str(key), _KEYS)
-            )
+            fixing = key in ("value", "fixed")
+            hint = f"To fix it, write {name} = 0.3." if fixing else suggestion(str(key), _KEYS)
             raise ModelError(f"The parameter {name} has the unknown key {quoted(key)}. {hint}")
     given = {key: number(value, f"The {key} of {name}") for key, value in entry.items() if value is not None}
     return Parameter(name, **given)

@@ -34,7 +34,7 @@ def from_json(stored: Any) -> Spec:
             starts=tuple(map(_start, stored["starts"])),
             definitions=_pairs(stored["definitions"]),
             inputs=tuple(map(checked_name, stored["inputs"])),
-            hold=_choice(stored["hold"], "step", "linear"),
+            hold=stored["hold"],
             hurst=_pairs(stored["hurst"]),
             epsilon=_expression(stored["epsilon"]),
             implicit=bool(stored["implicit"]),

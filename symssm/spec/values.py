@@ -11,7 +11,7 @@ from symssm.errors import ModelError, suggestion
 from symssm.spec.description import Spec
 
 
-def named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> dict[str, float]:
+def _named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> dict[str, float]:
     """The numbers given for free parameters. A value that the model itself fixes may be repeated."""
     if values is not None and not hasattr(values, "keys"):
         raise ModelError(f"{option} must map parameters' names to numbers.")
@@ -25,7 +25,7 @@ def named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> d
             )
         try:
             number = float(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise ModelError(f"{option} gives {name} the value {value!r}, which is not a number.") from None
         if declared[name].value is None:
             found[name] = number
@@ -38,8 +38,8 @@ def named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> d
 
 
 def bounded_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> dict[str, float]:
-    """As `named_values`, for an option whose values must lie within their bounds."""
-    found = named_values(spec, values, option)
+    """The numbers that an option gives for free parameters, which must lie within their bounds."""
+    found = _named_values(spec, values, option)
     for parameter in spec.free:
         value = found.get(parameter.name)
         if value is not None and not (math.isfinite(value) and parameter.min <= value <= parameter.max):
@@ -52,7 +52,12 @@ def bounded_values(spec: Spec, values: Mapping[str, Any] | None, option: str) ->
 
 def parameter_values(spec: Spec, values: Mapping[str, Any], option: str = "theta") -> Floats:
     """A value for every free parameter, in the model's order."""
-    found = named_values(spec, values, option)
+    found = _named_values(spec, values, option)
     if missing := [name for name in spec.names if name not in found]:
         raise ModelError(f"{option} has no value for {', '.join(missing)}.")
     return np.array([found[name] for name in spec.names], dtype=float)
+
+
+def bounded_theta(spec: Spec, values: Mapping[str, Any], option: str) -> Floats:
+    """As `parameter_values`, and within the bounds."""
+    return parameter_values(spec, bounded_values(spec, values, option), option)

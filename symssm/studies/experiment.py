@@ -16,7 +16,7 @@ from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
 from symssm.errors import DataError
 from symssm.spec.storage import to_json
-from symssm.spec.values import bounded_values, parameter_values
+from symssm.spec.values import bounded_theta
 from symssm.studies.checkpoint import Checkpoint
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, rehearse, split_options
 from symssm.studies.running import Batch, run
@@ -81,7 +81,7 @@ def study(
     total = replication_count(replications)
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     seed = root_seed(saved.design.get("seed") if saved and seed is None else seed)
-    theta = parameter_values(model.spec, bounded_values(model.spec, truth, "truth"), "truth")
+    theta = bounded_theta(model.spec, truth, "truth")
     values = dict(zip(model.parameters, theta.tolist(), strict=True))
     experiment = Experiment(
         model, values, _design(model, n, dt, times, x0, inputs), _estimators(estimators), seed

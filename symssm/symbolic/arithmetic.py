@@ -25,7 +25,7 @@ Exact = NDArray[np.object_]
 Result = TypeVar("Result")
 PRIME = 2**61 - 1
 BITS = 1280
-SECONDS = 8.0
+SECONDS = 8.0  # for a verdict on identifiability
 
 
 class Undecided(Exception):
@@ -68,6 +68,8 @@ class Residue:
 
 
 class Modular:
+    """Exact arithmetic modulo the prime. `cost` is the time of a product, relative to this one's."""
+
     exact, one, cost = True, 1, 1
 
     def point(self, bounds: Bounds, rng: np.random.Generator, attempt: int) -> dict[sympy.Symbol, Any]:
@@ -93,6 +95,8 @@ class Modular:
 
 
 class FixedPoint:
+    """Scalars are mpmath numbers, and matrices hold them times 2^BITS."""
+
     exact, one, cost = False, 1 << BITS, 20
     real = mpmath.mp.clone()
     real.prec = BITS

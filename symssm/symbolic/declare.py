@@ -26,13 +26,12 @@ def linear_spec(
     b: Any,
     c: Any,
     sigma: Any,
-    observation: str = "integrated",
-    parameters: Mapping[Any, Any] | None = None,
-    *,
-    drift_offset: Any = None,
-    output_offset: Any = None,
-    inputs: Any = (),
-    hold: str = "step",
+    observation: str,
+    parameters: Mapping[Any, Any] | None,
+    drift_offset: Any,
+    output_offset: Any,
+    inputs: Any,
+    hold: str,
 ) -> Spec:
     """dX = (drift_offset - a X) dt + b dW1, seen through c X + output_offset with noise sigma."""
     if observation not in ("integrated", "point"):
@@ -71,11 +70,11 @@ def fractional_spec(
     drift: Any,
     sigma: Any,
     hurst: Any,
-    epsilon: Any = 1,
-    ito: bool = False,
-    parameters: Mapping[Any, Any] | None = None,
-    inputs: Any = (),
-    hold: str = "step",
+    epsilon: Any,
+    ito: bool,
+    parameters: Mapping[Any, Any] | None,
+    inputs: Any,
+    hold: str,
 ) -> Spec:
     """dX = drift dt + epsilon sigma dB, with every state observed."""
     reader = _Reader()
@@ -141,8 +140,6 @@ class _Reader:
             return [[self._entry(each) for each in row] for row in array]
 
     def finished(self, draft: Spec, table: Mapping[Any, Any] | None, inputs: Any, hold: Any) -> Spec:
-        if hold not in ("step", "linear"):
-            raise ModelError(f'hold must be "step" or "linear", not {quoted(hold)}.')
         columns = self.names("inputs", () if inputs is None else inputs)
         others = {*columns, *(state.name for state in draft.states)}
         names = [name for name in self.spellings.values() if name not in others and not is_reserved(name)]
@@ -187,9 +184,8 @@ class _Reader:
     def _text(self, given: Any) -> str:
         if not isinstance(given, sympy.Expr):
             value = number(given, "An entry that is no string or sympy expression")
-            given = (
-                sympy.Integer(int(value)) if value.is_integer() and abs(value) < 1e15 else sympy.Float(value)
-            )
+            whole = value.is_integer() and abs(value) < 1e15
+            given = sympy.Integer(int(value)) if whole else sympy.Float(value)
         for atom in given.atoms():
             if atom.is_Symbol:
                 checked_name(atom.name)

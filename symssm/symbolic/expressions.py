@@ -22,19 +22,14 @@ class Scope:
 
     def __init__(self, spec: Spec, fixed: Mapping[str, float] | None = None) -> None:
         self.spec = spec
-        values = {each.name: each.value for each in spec.parameters if each.value is not None} | dict(
-            fixed or {}
-        )
+        values = {**spec.constants, **(fixed or {})}
         self.parameters = [symbol(name) for name in spec.names if name not in values]
         self.states = [symbol(state.name) for state in spec.states]
         self.inputs = [symbol(name) for name in spec.inputs]
         self.starts = [symbol(f"{state.name}(0)") for state in spec.states]
-        self._meanings = {
-            each.name: each for each in self.parameters + self.states + self.inputs + self.starts
-        }
-        self._meanings |= {name: exact(repr(float(value))) for name, value in values.items()} | {
-            "pi": sympy.pi
-        }
+        symbols = self.parameters + self.states + self.inputs + self.starts
+        self._meanings = {"pi": sympy.pi} | {each.name: each for each in symbols}
+        self._meanings |= {name: exact(repr(float(value))) for name, value in values.items()}
         for name, text in spec.definitions:
             self._meanings[name] = self._converted(parse(text))
 
@@ -98,7 +93,8 @@ class _Printer(StrPrinter):
 def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
     """sympy works out powers of exact numbers in full, which takes for ever if they are long."""
     constant, rest = exponent.as_coeff_Add()
-    _require_modest(constant)
+    if constant.is_finite and abs(constant) > limits.EXPONENT:
+        raise ModelError(f"The model has an exponent beyond the limit of {limits.EXPONENT}.")
     if constant.is_Rational and constant.q > limits.EXPONENT:
         return base ** (sympy.Float(constant, 17) + rest)
     return base**exponent
@@ -114,11 +110,6 @@ def _exp(argument: sympy.Expr) -> sympy.Expr:
         else:
             rest.append(term)
     return sympy.Mul(*powers) * sympy.exp(sympy.Add(*rest))
-
-
-def _require_modest(exponent: sympy.Expr) -> None:
-    if exponent.is_finite and abs(exponent) > limits.EXPONENT:
-        raise ModelError(f"The model has an exponent beyond the limit of {limits.EXPONENT}.")
 
 
 _OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {

@@ -111,9 +111,8 @@ def _monomials(parameters: list[sympy.Symbol], best: _Determined) -> Iterator[sy
     """A product of powers has a gradient of whole numbers in the logarithms of the parameters."""
     arithmetic = best.span.arithmetic
     values = best.point.integers(sympy.Matrix(parameters))[:, 0]
-    for row in Span(
-        arithmetic, (arithmetic.after_product(row * values) for row in best.span.rows.values())
-    ).rows.values():
+    in_logs = Span(arithmetic, (arithmetic.after_product(row * values) for row in best.span.rows.values()))
+    for row in in_logs.rows.values():
         powers = [
             next((k for k in range(-24, 25) if arithmetic.is_zero(6 * entry - k * arithmetic.one)), None)
             for entry in row

@@ -16,8 +16,9 @@ import numpy as np
 import sympy
 
 from symssm.spec.description import Spec
-from symssm.symbolic.arithmetic import Arithmetic, Budget, Exact, Point, Span, Undefined
+from symssm.symbolic.arithmetic import Budget, Exact, Point, Undefined
 from symssm.symbolic.expressions import Scope, symbol
+from symssm.symbolic.jets import Jets
 from symssm.symbolic.linear import LinearSystem, linear_system
 from symssm.symbolic.starts import blocks, starts
 
@@ -91,7 +92,7 @@ class LinearLaw:
         """
         system, size = self.system, self.drift.rows
         unknowns = len(self.diffuse) * (1 + thorough * len(self.diffuse)) + len(self.unknown_covariances)
-        jets = _Jets(point, self.scope.parameters, unknowns, budget)
+        jets = Jets(point, self.scope.parameters, unknowns, budget)
         count = jets.width + 2
         drift, design = jets.of(system.drift), jets.of(system.design)
         noise, start = jets.square(jets.of(system.loading)), jets.square(jets.of(system.start_loading))
@@ -114,7 +115,7 @@ class LinearLaw:
         rows = rows + rest @ _weights(rng, rest.shape[1], count)
         return np.roll(rows[1:].T, unknowns, axis=1)
 
-    def _diffuse_effects(self, jets: _Jets, seen: Exact) -> Exact:
+    def _diffuse_effects(self, jets: Jets, seen: Exact) -> Exact:
         """How the outputs move with the diffuse start, up to an unknown change of its coordinates."""
         effects, count = seen[:, :, self.diffuse], len(self.diffuse)
         first = 1 + len(self.scope.parameters) + count
@@ -122,14 +123,14 @@ class LinearLaw:
             effects[layer, :, i] = effects[0, :, j]
         return effects.reshape(jets.width, -1)
 
-    def _settle_covariance(self, jets: _Jets, drift: Exact, noise: Exact, start: Exact) -> None:
+    def _settle_covariance(self, jets: Jets, drift: Exact, noise: Exact, start: Exact) -> None:
         inner: Any = (slice(None), *np.ix_(self.settled, self.settled))
         full = np.zeros_like(start)
         full[inner] = jets.lyapunov(drift[inner], noise[inner])
         own: Any = (slice(None), *np.ix_(self.stationary, self.stationary))
         start[own] = full[own]
 
-    def _means_and_errors(self, jets: _Jets, drift: Exact, design: Exact, rng: np.random.Generator) -> Exact:
+    def _means_and_errors(self, jets: Jets, drift: Exact, design: Exact, rng: np.random.Generator) -> Exact:
         """The mean's derivatives at the start and the errors' covariance, at several values of the inputs."""
         system = self.system
         terms = _time_derivatives(system.forcing.col_join(system.offset))
@@ -150,7 +151,7 @@ class LinearLaw:
             state = jets.product(drift, state) + value[:, :size]
         return np.concatenate([each.reshape(jets.width, -1) for each in found], axis=1)
 
-    def _input_points(self, jets: _Jets, rng: np.random.Generator, time_moves: bool) -> list[Point]:
+    def _input_points(self, jets: Jets, rng: np.random.Generator, time_moves: bool) -> list[Point]:
         inputs = [each for each in self.scope.inputs if time_moves or each.name != "t"]
         driven = sympy.Matrix([*self.system.forcing, *self.system.offset, *self.system.errors])
         count = len(driven.free_symbols - set(inputs)) + 2 if inputs else 0
@@ -181,7 +182,7 @@ class FractionalLaw:
         yield from self.loading * self.loading.T
 
     def slopes(self, point: Point, rng: np.random.Generator, budget: Budget, thorough: bool) -> Exact:
-        jets = _Jets(point, self.scope.parameters, 0, budget)
+        jets = Jets(point, self.scope.parameters, 0, budget)
         groups = [
             [i for i, each in enumerate(self.hurst) if each == index] for index in dict.fromkeys(self.hurst)
         ]
@@ -200,11 +201,9 @@ Law = LinearLaw | FractionalLaw
 
 
 def law_of(spec: Spec, fixed: Mapping[str, float]) -> Law:
-    return (
-        LinearLaw(linear_system(spec, fixed))
-        if spec.family == "linear"
-        else FractionalLaw(Scope(spec, fixed))
-    )
+    if spec.family == "linear":
+        return LinearLaw(linear_system(spec, fixed))
+    return FractionalLaw(Scope(spec, fixed))
 
 
 def _time_derivatives(column: sympy.Matrix) -> list[sympy.Matrix]:
@@ -218,7 +217,7 @@ def _time_derivatives(column: sympy.Matrix) -> list[sympy.Matrix]:
 
 
 def _moved_points(
-    jets: _Jets, symbols: list[sympy.Symbol], used: sympy.Matrix, rng: np.random.Generator, count: int
+    jets: Jets, symbols: list[sympy.Symbol], used: sympy.Matrix, rng: np.random.Generator, count: int
 ) -> list[Point]:
     """Points with other values of the states or inputs. Kinks need more of them, far out on both sides."""
     kinked = used.has(sympy.Abs, sympy.sign)
@@ -237,64 +236,3 @@ def _moved_points(
             moved.integers(used)
             points.append(moved)
     return points
-
-
-class _Jets:
-    """Matrix algebra on jets: arrays whose first layer is a value, and whose others are its derivatives."""
-
-    def __init__(self, point: Point, parameters: list[sympy.Symbol], spare: int, budget: Budget) -> None:
-        self.point, self.parameters, self.spare, self.budget = point, parameters, spare, budget
-        self.arithmetic: Arithmetic = point.arithmetic
-        self.width = 1 + len(parameters) + spare
-
-    def of(self, matrix: sympy.Matrix, point: Point | None = None) -> Exact:
-        self.budget.spend()
-        return (point or self.point).jet(matrix, self.parameters, self.spare)
-
-    def product(self, left: Exact, right: Exact) -> Exact:
-        self.budget.spend(2 * left.size * right.shape[2] * self.arithmetic.cost)
-        if not left.shape[2]:
-            return np.zeros((self.width, left.shape[1], right.shape[2]), dtype=object)
-        found = left @ right[0]
-        found[1:] += left[0] @ right[1:]
-        return self.arithmetic.after_product(found)
-
-    def square(self, jet: Exact) -> Exact:
-        return self.product(jet, jet.swapaxes(1, 2))
-
-    def dot(self, left: Exact, right: Exact) -> Exact:
-        """Of each row with the same row."""
-        found = (left * right[0]).sum(axis=2)
-        found[1:] += (left[0] * right[1:]).sum(axis=2)
-        return self.arithmetic.after_product(found)
-
-    def solve(self, matrix: Exact, right: Exact) -> Exact:
-        reduce, inverse = self.arithmetic.after_product, self._inverse(matrix[0])
-        found = reduce(inverse @ right)
-        found[1:] -= reduce(inverse @ reduce(matrix[1:] @ found[0]))
-        return found
-
-    def lyapunov(self, drift: Exact, noise: Exact) -> Exact:
-        """The covariance P with drift P + P drift' + noise = 0."""
-        size, reduce = drift.shape[1], self.arithmetic.after_product
-        rows, columns = np.triu_indices(size)
-        self.budget.spend(2 * len(rows) ** 3 * self.arithmetic.cost)
-        index = np.zeros((size, size), dtype=int)
-        index[rows, columns] = index[columns, rows] = np.arange(len(rows))
-        equations = np.zeros((len(rows), len(rows)), dtype=object)
-        for equation, i, j in zip(equations, rows, columns, strict=True):
-            equation[index[j]] += drift[0, i]
-            equation[index[i]] += drift[0, j]
-        inverse = self._inverse(equations)
-        value = reduce(-inverse @ noise[0, rows, columns])[index]
-        moved = reduce(drift @ value)
-        moved[0] = 0
-        sources = (noise + moved + moved.swapaxes(1, 2))[:, rows, columns]
-        return reduce(-sources @ inverse.T)[:, index]
-
-    def _inverse(self, matrix: Exact) -> Exact:
-        size = len(matrix)
-        span = Span(self.arithmetic, np.hstack([matrix, np.eye(size, dtype=object) * self.arithmetic.one]))
-        if max(span.rows) >= size:
-            raise Undefined
-        return np.array([span.rows[i][size:] for i in range(size)], dtype=object)

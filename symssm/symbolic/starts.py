@@ -22,16 +22,15 @@ class Starts(NamedTuple):
 
 def starts(system: LinearSystem) -> Starts:
     spec, drivers = system.scope.spec, driven_by(system.drift)
-    restless = restless_states(system)
+    unstable = unstable_states(system)
     forced = np.array([entry.has_free(*system.scope.inputs) for entry in system.forcing], dtype=bool)
     declared = {start.state: start.kind for start in spec.starts}
     kinds = []
     for state, sources in zip(spec.states, drivers, strict=True):
-        kinds.append(
-            declared.get(state.name, "diffuse" if (sources & (restless | forced)).any() else "stationary")
-        )
-        if kinds[-1] == "stationary" and (sources & restless).any():
-            source = spec.states[int(np.argmax(sources & restless))].name
+        default = "diffuse" if (sources & (unstable | forced)).any() else "stationary"
+        kinds.append(declared.get(state.name, default))
+        if kinds[-1] == "stationary" and (sources & unstable).any():
+            source = spec.states[int(np.argmax(sources & unstable))].name
             raise ModelError(
                 f"{state.name}(0) cannot be Stationary: {source} has no stationary law for any allowed "
                 f"parameters. Write {state.name}(0) ~ Diffuse, or give the start."
@@ -56,14 +55,14 @@ def blocks(drift: sympy.Matrix) -> list[list[int]]:
     return [group for state, group in enumerate(groups) if group[0] == state]
 
 
-def restless_states(system: LinearSystem) -> Flags:
+def unstable_states(system: LinearSystem) -> Flags:
     """The states whose own block is stable for no allowed parameters."""
-    restless = np.zeros(system.drift.rows, dtype=bool)
+    unstable = np.zeros(system.drift.rows, dtype=bool)
     for group in blocks(system.drift):
         block = system.drift.extract(group, group)
         used = [symbol for symbol in system.scope.parameters if symbol in block.free_symbols]
-        restless[group] = not _can_be_stable(block, bounds_of(system.scope.spec, used))
-    return restless
+        unstable[group] = not _can_be_stable(block, bounds_of(system.scope.spec, used))
+    return unstable
 
 
 def growth(block: sympy.Matrix, points: Points) -> Floats:

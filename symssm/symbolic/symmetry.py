@@ -15,18 +15,9 @@ from symssm.symbolic.laws import Entry, Law
 from symssm.symbolic.sampling import bounds_of, draw, matrices
 
 _EVEN = (sympy.Abs, sympy.cos, sympy.cosh)
-_ODD = (
-    sympy.sin,
-    sympy.tan,
-    sympy.sinh,
-    sympy.tanh,
-    sympy.asin,
-    sympy.atan,
-    sympy.asinh,
-    sympy.atanh,
-    sympy.sign,
-)
-Colours = dict[sympy.Symbol, int]
+_ODD: tuple[type, ...] = (sympy.sin, sympy.tan, sympy.sinh, sympy.tanh, sympy.sign)
+_ODD += (sympy.asin, sympy.atan, sympy.asinh, sympy.atanh)
+Colours = dict[sympy.Symbol, int]  # symbols of one colour are used alike, and so might change places
 
 
 def sign_flips(law: Law) -> tuple[list[str], list[list[str]]]:
@@ -63,9 +54,8 @@ def exchanges(law: Law, budget: Budget) -> list[list[tuple[str, str]]]:
         for p, q in itertools.combinations(parameters, 2):
             if colours[p] == colours[q] and not any((p.name, q.name) in pairs for pairs in found):
                 swap = _exchange(law.entries, colours, p, q, budget)
-                if pairs := [
-                    (r.name, s.name) for r, s in itertools.combinations(parameters, 2) if swap.get(r) == s
-                ]:
+                candidates = itertools.combinations(parameters, 2)
+                if pairs := [(r.name, s.name) for r, s in candidates if swap.get(r) == s]:
                     found.append(pairs)
     return found
 
@@ -126,6 +116,7 @@ def _solutions(equations: list[int], count: int) -> Iterator[int]:
 
 
 def _shape(expression: sympy.Expr, colours: Colours) -> int:
+    """A hash that is equal for expressions that differ only by symbols of one colour."""
     if expression.is_Atom:
         return colours[expression] if expression in colours else hash(expression)
     parts = [_shape(part, colours) for part in expression.args]
