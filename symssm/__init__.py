@@ -1,7 +1,17 @@
 """Fit continuous-time stochastic models that are declared symbolically."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for editors and type checkers
+    from symssm.errors import DataError, ModelError
+    from symssm.fit import Fit
+    from symssm.fractional.noise import fgn
+    from symssm.model import FractionalModel, LinearModel, Model, load, loads
+    from symssm.results.comparison import compare
+    from symssm.results.saving import load_fit
+    from symssm.studies.experiment import study
+    from symssm.studies.summary import Study
 
 # Each name's module is imported on first use, so that the command starts quickly.
 _HOMES = {

@@ -1,7 +1,6 @@
 """A planned experiment, checked: its times, its start and its inputs."""
 
 import numbers
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,26 @@ from symssm.errors import DataError, ModelError, suggestion
 from symssm.spec.description import Spec
 
 MOST_VALUES = 2 * 10**9  # in one simulated table: 16 GB
+MOST_STEPS = 10**18  # in a design that is not simulated
+
+
+def whole_number(value: Any, name: str, most: float) -> int:
+    """A count, which may be written as 1e6."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value < 1 or value % 1 != 0:
+        raise DataError(f"{name} must be a whole number, at least 1, not {value!r}.")
+    if not value <= most:
+        raise DataError(f"{name} is too large: the limit is {most:,.0f}.")
+    return int(value)  # type: ignore[call-overload]
 
 
 def grid(n: Any, dt: Any) -> tuple[int, float]:
     """A number of steps and their length."""
-    if not isinstance(n, numbers.Real) or not 1 <= float(n) < np.inf or n % 1:
-        raise DataError(f"n must be a whole number of steps, at least 1, not {n!r}.")
+    count = whole_number(n, "n", MOST_STEPS)
     if not isinstance(dt, numbers.Real) or not 0 < float(dt) < np.inf:
         raise DataError(f"dt must be a positive number, not {dt!r}.")
-    return int(float(n)), float(dt)
+    if count * float(dt) == np.inf:
+        raise DataError("n steps of dt are too long a time to compute with. Change the unit of time.")
+    return count, float(dt)
 
 
 def schedule(spec: Spec, n: Any, dt: Any, times: Any) -> tuple[Floats, float | None]:
@@ -60,17 +70,19 @@ def first_state(spec: Spec, x0: Any) -> Floats | None:
     for key, value in dict(x0).items():
         if str(key) not in states:
             raise ModelError(f"x0 names {str(key)!r}, which is not a state. {suggestion(str(key), states)}")
-        first[states.index(str(key))] = _numbers(value, "x0")
+        if (number := _numbers(value, "x0")).size != 1:
+            raise ModelError(f"x0 must give {key} one number.")
+        first[states.index(str(key))] = number.item()
     return first
 
 
-def input_rows(spec: Spec, inputs: Mapping[str, Any] | None, times: Floats) -> Floats:
+def input_rows(spec: Spec, inputs: Any, times: Floats) -> Floats:
     """The inputs at each time, from columns, constants or functions of the time."""
     rows = np.empty((len(times), len(spec.inputs)))
     for column, name in enumerate(spec.inputs):
-        if name != "t" and not (hasattr(inputs, "keys") and name in inputs):  # type: ignore[operator]
+        if name != "t" and not (hasattr(inputs, "keys") and name in inputs):
             raise DataError(f"The model needs the input {name!r}. Give inputs={{{name!r}: values}}.")
-        given = times if name == "t" else inputs[name]  # type: ignore[index]
+        given = times if name == "t" else inputs[name]
         values = _numbers(given(times) if callable(given) else given, f"The input {name!r}")
         if values.shape not in ((), times.shape):
             raise DataError(f"The input {name!r} has {values.size} values, but there are {len(times)} times.")
@@ -83,7 +95,7 @@ def _numbers(given: Any, label: str) -> Floats:
         if np.asarray(given).dtype.kind in "mM":
             raise TypeError
         values = np.array(given, dtype=float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise DataError(f"{label} must hold numbers only.") from None
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         raise DataError(f"{label} is blank or infinite in row {bad[0] + 1}.")

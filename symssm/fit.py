@@ -16,6 +16,7 @@ from symssm.errors import DataError, ModelError
 from symssm.inference.climb import Peak
 from symssm.inference.findings import findings
 from symssm.inference.likelihood import Likelihood
+from symssm.jsonable import jsonable
 from symssm.results import intervals, saving, sensitivity, states, summary
 from symssm.results.derived import Quantity, derived_table
 from symssm.results.text import Text
@@ -50,16 +51,19 @@ class Fit:
         return self.attached
 
     def with_own_data(self, purpose: str) -> Fit:
+        """This fit, unless it has been applied to other data, which that purpose rules out."""
         if self.applied:
             raise DataError(f"{purpose} needs the data that were fitted, but this fit is applied to others.")
         return self
 
     @property
     def theta(self) -> Floats:
+        """`params` as a bare array."""
         return self.estimate.theta
 
     @property
     def errors(self) -> Floats:
+        """`stderr` as a bare array."""
         return np.where(self.on_bound, np.nan, np.sqrt(self.estimate.covariance.diagonal()))
 
     @property
@@ -124,8 +128,8 @@ class Fit:
     ) -> pd.DataFrame:
         """Intervals by "wald", "profile", "sandwich" or "bootstrap", never outside a parameter's range.
 
-        `names` are the parameters by default, and may be derived quantities. Where no standard error
-        describes an estimate, as on a bound, "wald" and "sandwich" give way to the profile. A
+        `names` are the parameters by default, and may be derived quantities. Where standard errors
+        would mislead, as with an estimate on a bound, "wald" and "sandwich" give way to the profile. A
         bootstrap takes `replications`, `seed` and `executor`.
         """
         return intervals.conf_int(self, level, method, names, options)
@@ -215,18 +219,14 @@ class Fit:
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values for JSON, with None for a missing error."""
-
-        def plain(values: pd.Series) -> dict[str, float | None]:
-            return {str(name): float(x) if math.isfinite(x) else None for name, x in values.items()}
-
-        scalars = ("method", "loglik", "aic", "bic", "nobs", "converged", "at_bound", "fixed", "warnings")
-        return {
-            "params": plain(self.params),
-            "stderr": plain(self.stderr),
-            "maximum": plain(self.maximum),
-            "derived": {name: plain(row) for name, row in self.derived.iterrows()},
-            **{name: getattr(self, name) for name in scalars},
+        tables = {
+            "params": self.params,
+            "stderr": self.stderr,
+            "maximum": self.maximum,
+            "derived": self.derived.T,
         }
+        others = ("method", "loglik", "aic", "bic", "nobs", "converged", "at_bound", "fixed", "warnings")
+        return jsonable(tables | {name: getattr(self, name) for name in others})
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -252,6 +252,8 @@ class Fit:
     def irregular(self) -> tuple[str, ...]:
         return intervals.irregular(self)
 
+    # These are worked out again when other data are attached.
+
     @cached_property
     def quantities(self) -> dict[str, Quantity]:
         names = cache.module(self.model.spec).DERIVED
@@ -272,4 +274,5 @@ class Fit:
 
 @lru_cache(maxsize=64)
 def _labels(names: tuple[str, ...]) -> pd.Index:
+    """Kept, since a view of an Index is quicker to make than a new one."""
     return pd.Index(names, dtype=object)

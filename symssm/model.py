@@ -19,8 +19,6 @@ from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
 from symssm.errors import ModelError
 from symssm.files import replacing
-from symssm.fit import Fit
-from symssm.inference.likelihood import Likelihood
 from symssm.spec.description import Spec
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.text import equations
@@ -28,6 +26,8 @@ from symssm.spec.values import bounded_theta, bounded_values
 
 if TYPE_CHECKING:
     from symssm.checks.report import Report
+    from symssm.fit import Fit
+    from symssm.inference.likelihood import Likelihood
     from symssm.linear.bucy import KalmanBucyFilter
     from symssm.linear.matrices import Discrete
 
@@ -148,11 +148,11 @@ class Model:
         **options: Any,
     ) -> Fit:
         """Estimate the parameters. With `restarts=False`, climb only from the start values."""
+        from symssm.fit import Fit  # with numba, which a check does not need
+
         declared = {each.name: each.start for each in self.spec.free if each.start is not None}
         starts = {**declared, **bounded_values(self.spec, start, "start")}
-        verdict = structure.verdict(self.spec, bounded_values(self.spec, fixed, "fixed"))
-        if verdict.identifiable is False:
-            raise ModelError(verdict.message)
+        verdict = structure.required_verdict(self.spec, bounded_values(self.spec, fixed, "fixed"))
         likelihood = self.likelihood(data, method, fixed, **options)
         require_variation(self.spec, likelihood.data)
         likelihood.require_enough_data()

@@ -12,7 +12,7 @@ import numpy as np
 
 from symssm import cache
 from symssm.arrays import Floats
-from symssm.errors import listed
+from symssm.errors import ModelError, listed
 from symssm.spec.description import Spec
 
 _Fixed = tuple[tuple[str, float], ...]
@@ -105,6 +105,14 @@ class Verdict:
 
 def verdict(spec: Spec, fixed: Mapping[str, float]) -> Verdict:
     return _verdict(spec, _frozen(fixed))
+
+
+def required_verdict(spec: Spec, fixed: Mapping[str, float]) -> Verdict:
+    """The verdict on a model that is to be fitted, which is refused if it is not identifiable."""
+    found = verdict(spec, fixed)
+    if found.identifiable is False:
+        raise ModelError(found.message)
+    return found
 
 
 def start_kinds(spec: Spec, fixed: Mapping[str, float]) -> tuple[str, ...]:

@@ -3,27 +3,17 @@
 import contextlib
 import json
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
+from common import PAPER, example, model
 
 import symssm
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-PAPER = {"a": 1.5, "b": 0.3, "sigma": 0.02}
 H = "hurst = 0.4"
 COUPLED = "dX = (k*Z - X)*dt + dW1; dZ = -2*Z*dt + dW2; y ~ Normal(X, 1)"
 CYCLE = "dX = Z*dt; dZ = V*dt; dV = -(a*X + b*Z + c*V)*dt + dW; y ~ Normal(X, 1)"
 RING = "; ".join(f"dX{i} = (k{(i - 1) % 4}*X{(i - 1) % 4} - (k{i} + e)*X{i})*dt + dW{i}" for i in range(4))
-
-
-def model(lines, rest=""):
-    return symssm.loads(f"equations = {json.dumps(lines.split('; '))}\n{rest}")
-
-
-def example(name):
-    return symssm.load(EXAMPLES / f"{name}.toml")
 
 
 def positive(names):

@@ -1,9 +1,9 @@
 """The command, as a user types it."""
 
-import errno
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from common import EXAMPLES, example
 from numpy.testing import assert_allclose
 
 import symssm
 from symssm.cli import main
 from symssm.data.options import NAMES
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-OU = symssm.load(EXAMPLES / "noisy_ou.toml")
+OU = example("noisy_ou")
 TRUTH = {"a": 0.5, "b": 1.0, "s": 0.3}
 SIMULATE = "simulate noisy_ou.toml --params a=0.5,b=1 -p s=0.3 --n 4e2 --dt 1/4 --seed 3"
 
@@ -144,6 +144,10 @@ def test_generate_and_cache(path, tmp_path):
         ("simulate noisy_ou.toml -p a=1,b=1,s=1", "--n and --dt"),
         ("simulate noisy_ou.toml -p a=1,b=1,s=1 --n 1e15 --dt 1", "too large"),
         ("simulate light_curve.toml -p mean=1,tau=2,sd=3 --n 5 --dt 1", "--input error="),
+        ("fit noisy_ou.toml data.csv --states -", "Name a file"),
+        ("fit noisy_ou.toml data.csv --states states.npy", "cannot be written as .npy"),
+        ("study noisy_ou.toml -p a=1,b=1,s=1 --times data.csv -r 2 --out data.csv", "overwritten"),
+        ("study noisy_ou.toml -p a=1,b=1,s=1 --n 9 --dt 1 -r 2 --estimator x:fixed=1", "fixed.b=0.3"),
         (f"{SIMULATE} --out absent/path.csv", "no folder absent"),
         (
             "study noisy_ou.toml -p a=1,b=1,s=1 --n 9 --dt 1 -r 2 --checkpoint data.csv",
@@ -164,15 +168,42 @@ def test_data_that_cannot_be_fitted(path, text, message):
     assert message in run("fit noisy_ou.toml - --dt 1", 2, input=text).stderr
 
 
-def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
-    def fill(frame, target, **options):
-        Path(target).write_text("t,X")
-        raise OSError(errno.ENOSPC, "No space left on device")
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"{SIMULATE} --out old.{ending}" for ending in ("csv", "csv.gz", "xlsx", "parquet")),
+        *(
+            f"fit noisy_ou.toml data.csv {flag}"
+            for flag in ("-o old.json", "--states old.csv", "--plot old.png")
+        ),
+        "generate noisy_ou.toml .",
+    ],
+)
+def test_a_full_disk_leaves_the_old_file(path, line):
+    import resource
 
-    before = {file: file.read_bytes() for file in Path().iterdir()}
-    monkeypatch.setattr(pd.DataFrame, "to_csv", fill)
-    assert "data.csv: No space left on device" in run(f"{SIMULATE} --out data.csv", 2).stderr
+    run(line)
+    before, limits = (
+        {file: file.read_bytes() for file in Path().iterdir()},
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        message = run(line, 2).stderr
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert re.search(r"(old|noisy_ou)\.[a-z.]+: File too large", message)
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_help_into_a_full_disk_is_a_message():
+    with open("/dev/full", "w") as full:
+        ended = subprocess.run(
+            [sys.executable, "-m", "symssm", "--help"], stdout=full, stderr=subprocess.PIPE
+        )
+    assert (ended.returncode, ended.stderr) == (2, b"Error: No space left on device.\n")
 
 
 def test_help_imports_no_numerical_library():

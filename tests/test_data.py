@@ -1,10 +1,9 @@
 """Data in memory: columns, times, series and kinds of values."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
+from common import EXAMPLES
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symssm.data.checks import require_distinct_times, require_variation
@@ -12,7 +11,6 @@ from symssm.data.prepare import prepare
 from symssm.errors import DataError, ModelError
 from symssm.spec.loading import parse_model, read_model
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 OU, HIDDEN, OSCILLATOR, BUILDING, STAR, PANEL = (
     read_model(EXAMPLES / f"{name}.toml")
     for name in ("noisy_ou", "hidden_ou", "oscillator", "building", "light_curve", "panel")

@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from common import EXAMPLES, HIDDEN, OU, example, held, ou_fit
 from dense_linear import kalman_bucy
 from scipy import integrate, linalg, stats
-from test_intervals import ou_fit
-from test_states import EXAMPLES, HIDDEN, OU, example, held
 
 import symssm
 

@@ -2,12 +2,10 @@
 
 import runpy
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from common import EXAMPLES
 
 
 @pytest.mark.parametrize("name", ["inertial_sensor", "building", "light_curve", "panel", "interest_rate"])

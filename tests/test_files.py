@@ -4,12 +4,12 @@ import bz2
 import gzip
 import io
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from common import EXAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -19,7 +19,7 @@ from symssm.data.writing import write_table
 from symssm.errors import DataError
 from symssm.spec.loading import read_model
 
-OU = read_model(Path(__file__).parents[1] / "examples" / "noisy_ou.toml")
+OU = read_model(EXAMPLES / "noisy_ou.toml")
 CLEAN = "t,y\n0,1.5\n0.5,-2.25\n2,NA\n3,1234.5\n"
 T, Y = [0, 0.5, 2, 3], [1.5, -2.25, np.nan, 1234.5]
 FRAME = pd.DataFrame({"t": T, "y": Y})
@@ -126,6 +126,16 @@ def test_what_is_written_is_read_back(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+def test_floats_are_written_exactly(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        rng.normal(size=(30_000, 2)) * 10.0 ** rng.integers(-300, 300, (30_000, 2)), columns=["a", "b"]
+    )
+    table.iloc[-1] = np.nan, np.inf
+    write_table(table, tmp_path / "a.tsv")
+    assert_array_equal(pd.read_csv(tmp_path / "a.tsv", sep="\t", float_precision="round_trip"), table)
+
+
 def test_labels_are_never_written_as_formulas(tmp_path):
     table = pd.DataFrame({"id": ["=1+1"], "a": [-1.0]})
     write_table(table, tmp_path / "a.csv")
@@ -214,11 +224,29 @@ def test_day_or_month_first(read):
 
 
 def test_packed_dates_and_times_of_day(read):
-    assert read("t,y\n20240131,1\n20240201,2\n", time_unit="D").step == 1
+    for text in "t,y\n20240131,1\n20240201,2\n", "t,y\n20240131.0,1\n,\n20240201.0,2\n":
+        assert read(text, time_unit="D", empty_rows="missing").step == 1
     assert_array_equal(read("t,y\n9:30,1\n10:00,2\n", time_unit="h").times, [9.5, 10])
 
 
+@pytest.mark.parametrize(
+    ("times", "form"),
+    [
+        ("45299.75 45300.0416666667", "excel"),
+        ("1704736800 1704762000", "unix"),
+        ("1704736800000 1704762000000", "unix_ms"),
+    ],
+)
+def test_dates_stored_as_numbers_are_not_taken_for_hours(read, times, form):
+    text = "t,y\n{},1\n{},2\n".format(*times.split())
+    with pytest.raises(DataError, match=f"date_format='{form}'"):
+        read(text, time_unit="h")
+    data = read(text, time_unit="h", date_format=form)
+    assert data.step == 7 and data.index()[1].tz_localize(None) == pd.Timestamp("2024-01-09 01:00")
+
+
 def test_labels_stay_as_written(read):
+    assert read("id,y\nZoë A,1\nZoe\u0308\u00a0A,2\n", dt=1, series="id").labels == ("Zoë A",)
     assert read("id,y\n007,1\n7,2\nNA,3\n", dt=1, series="id").labels == ("007", "7", "NA")
     assert read("id,y\n10,1\n20,2\n", dt=1, series="id").labels == (10, 20)
 
@@ -231,6 +259,7 @@ def test_labels_stay_as_written(read):
         ("t,gyro\n0,1\n1,2\n", "no column 'y'"),
         ("t,y,y\n0,1,2\n1,2,3\n", "Several columns"),
         ('Title\n\nt,y,note\n0,1,"a\nb"\n\n# c\n1,inf,\n', "infinite at line 8"),
+        ("t,y\n# a\n0,1\n# b\n# c\n1,inf\n2,3\n# d", "infinite at line 6"),
         ("t,y\n0,1\n1,1,234\n2,3\n", "Line 3 .* 3 cells"),
         ("t,y\n0,1,5\n1,2,5\n", "3 cells, but its header has 2"),
         ("t x y\n0 1 2\n1 3\n2 4 5\n", "Line 3 .* 2 cells"),
@@ -257,28 +286,7 @@ def test_a_damaged_or_absent_file(read, tmp_path, name):
         read(gzip.compress(CLEAN.encode())[:-9], name)
 
 
-PIECES = [
-    "t",
-    "y",
-    "id",
-    ",",
-    ",",
-    ";",
-    "\t",
-    " ",
-    "  ",
-    "\n",
-    "\n",
-    "\r",
-    '"',
-    "#",
-    "1",
-    "2.5",
-    "NA",
-    "-",
-    "1/2/24",
-    "9:30",
-]
+PIECES = [*'ty,,;\t \n\n\r"#1-', "id", "  ", "2.5", "NA", "1/2/24", "9:30"]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)

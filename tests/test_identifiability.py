@@ -1,19 +1,18 @@
 """Starts, identifiability and symmetries, against the dense Fisher information."""
 
-import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from common import EXAMPLES, model
 from dense_information import DenseLaw, fractional_slopes, random_model
 
 import symssm
 from symssm import structure
 from symssm.symbolic import arithmetic
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.toml"))
+FILES = sorted(EXAMPLES.glob("*.toml"))
 Y, U, H = 'observed = ["Y"]', 'inputs = ["u"]', 'hurst = "H"'
 PAPER = "dX = -a*X*dt + b*dW1; dY = c*X*dt + sigma*dW2"
 TWO_RATES = "dF = -a1*F*dt + b1*dW1; dS = -a2*S*dt + b2*dW2; dY = (mu + F + S)*dt + sigma*dW3"
@@ -83,10 +82,6 @@ TABLE = [
 ]
 
 
-def model(lines, rest=""):
-    return symssm.loads(f"equations = {json.dumps(lines.split('; '))}\n{rest}")
-
-
 def dense_law(spec, rows=24, dt=0.6):
     rng = np.random.default_rng(1)
     inputs = rng.uniform(0.5, 2, (rows, len(spec.inputs)))
@@ -133,7 +128,7 @@ def test_random_models_get_the_rank_of_their_information():
     assert 10 < sum(ours == 0 for ours, _ in counts) < 50
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_every_example_is_identifiable(path):
     assert structure.verdict(symssm.load(path).spec, {}).identifiable
 
@@ -255,12 +250,12 @@ def test_fixed_values_and_bounds_break_a_symmetry():
 
 
 def test_a_stored_verdict_needs_no_sympy():
-    structure.verdict(symssm.load(EXAMPLES[0]).spec, {})
+    structure.verdict(symssm.load(FILES[0]).spec, {})
     code = (
         "import sys; from symssm import structure; from symssm.spec.loading import read_model; "
         "print(structure.verdict(read_model(sys.argv[1]), {}).identifiable, 'sympy' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", code, EXAMPLES[0]], text=True).split() == [
+    assert subprocess.check_output([sys.executable, "-c", code, FILES[0]], text=True).split() == [
         "True",
         "False",
     ]

@@ -1,16 +1,13 @@
 """The information of a linear model's design, against dense and closed-form answers."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
+from common import PAPER, example
 from dense_information import DenseLaw
 
 import symssm
 from symssm import structure
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-PAPER = {"a": 1.5, "b": 0.3, "sigma": 0.02}
 MIXED = """
 equations = '''
 dX = (g*u^p - a*X + Z)*dt + b*dW1
@@ -24,10 +21,6 @@ observed = ["Y"]
 inputs = ["u"]
 hold = "linear"
 """
-
-
-def example(name):
-    return symssm.load(EXAMPLES / f"{name}.toml")
 
 
 def assert_close(found, expected, tolerance=1e-8):

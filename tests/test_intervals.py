@@ -2,19 +2,13 @@
 
 import numpy as np
 import pytest
+from common import OU, SENSOR, example, ou_fit
 from scipy import optimize, stats
-from test_states import OU, example
 
 import symssm
 from symssm.results.states import family
 
 Z = stats.norm.ppf(0.975)
-SENSOR = {"offset": 1.0, "tau": 2.0, "q": 0.3, "arw": 0.1}
-
-
-def ou_fit(seed, n=150, truth=OU, dt=0.5, **options):
-    model = example("noisy_ou")
-    return model.fit(model.simulate(truth, n=n, dt=dt, seed=seed), **options)
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +104,7 @@ def test_an_estimate_on_its_bound_has_a_one_sided_interval():
         Z**2, abs=2e-3
     )
     assert "at its bound" in bound[0].summary()
+    np.testing.assert_allclose(bound[0].conf_int(), bound[0].conf_int(method="profile"), rtol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -4,10 +4,11 @@ import contextlib
 import json
 import math
 import random
-from pathlib import Path
 
+import common
 import pytest
 import sympy
+from common import EXAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,13 +22,13 @@ from symssm.spec.text import equations
 from symssm.symbolic.expressions import Scope, symbol
 from symssm.symbolic.linear import linear_system
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.toml"))
+FILES = sorted(EXAMPLES.glob("*.toml"))
 OU = "dX = -a*X*dt + b*dW"
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 
 
 def model(lines, rest=""):
-    return parse_model(f"equations = {json.dumps(lines.split('; '), ensure_ascii=False)}\n{rest}")
+    return common.model(lines, rest).spec
 
 
 def test_a_model_is_sorted_into_its_parts():
@@ -225,7 +226,7 @@ def test_start_values_and_comments_keep_the_key_and_coefficients_change_it():
     assert model(OU.replace("-a", "-2*a")).key != key
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_model_survives_json_and_its_own_equations(path):
     spec = read_model(path)
     stored = json.loads(json.dumps(to_json(spec), allow_nan=False))
@@ -283,21 +284,8 @@ def test_any_text_gives_a_model_or_a_model_error(text, as_equation):
 
 
 def test_damaged_example_files_give_a_sound_model_or_a_model_error():
-    pieces = [
-        *"()^*/-+,=~#\"'[]{}\n\\.0",
-        "dt",
-        "dW",
-        "dB",
-        "t",
-        "X",
-        "(0)",
-        "1e308",
-        "inf",
-        "µ",
-        "exp(",
-        "\0",
-    ]
-    rng, texts, loaded = random.Random(0), [path.read_text() for path in EXAMPLES], 0
+    pieces = [*"()^*/-+,=~#\"'[]{}\n\\.0tXµ\0", "dt", "dW", "dB", "(0)", "1e308", "inf", "exp("]
+    rng, texts, loaded = random.Random(0), [path.read_text() for path in FILES], 0
     for _ in range(3000):
         text = rng.choice(texts)
         for _ in range(rng.randint(1, 2)):

@@ -12,9 +12,8 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from click.testing import CliRunner
+from common import EXAMPLES, OU, SENSOR, example, held, ou_fit
 from matplotlib.figure import Figure
-from test_intervals import SENSOR, ou_fit
-from test_states import EXAMPLES, OU, example, held
 
 import symssm
 from symssm.cli import main

@@ -1,18 +1,14 @@
 """Filter, smoother, forecast and residuals, against dense Gaussian conditioning."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
+from common import HIDDEN, OU, example, held
 from dense_states import Dense
 from scipy import linalg
 
 import symssm
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-OU = {"a": 0.5, "b": 1.0, "s": 0.3}
-HIDDEN = {"a": 0.8, "b": 1.1, "sigma": 0.4}
 # Diffuse states under an input, a stationary one, shared noise, an integrated output and error bars.
 MIXED = """
 equations = '''
@@ -26,15 +22,6 @@ observed = ["Y"]
 inputs = ["u", "bar"]
 hold = "linear"
 """
-
-
-def example(name):
-    return symssm.load(EXAMPLES / f"{name}.toml")
-
-
-def held(model, theta, data, **options):
-    """A fit with nothing to estimate."""
-    return model.fit(data, fixed=theta, **options)
 
 
 def assert_laws(states, means, covs):

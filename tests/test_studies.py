@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from common import EXAMPLES
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -24,7 +26,6 @@ from symssm.cli import main
 from symssm.studies.bootstrap import bootstrap, resampler
 from symssm.studies.running import run
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 OU = symssm.load(EXAMPLES / "noisy_ou.toml")
 RATE = symssm.load(EXAMPLES / "interest_rate.toml")
 TRUTH = {"a": 0.5, "b": 1.0, "s": 0.3}
@@ -145,6 +146,17 @@ def test_a_checkpoint_of_another_design_is_refused(tmp_path, change):
     with pytest.raises(symssm.DataError, match=f"another design: it differs in {next(iter(change))}"):
         small_study(2, checkpoint=path, **change)
     assert path.read_bytes() == kept
+
+
+def test_a_version_1_checkpoint_still_resumes(study, tmp_path):
+    path = shutil.copy(Path(__file__).parent / "saved" / "checkpoint-v1.jsonl", tmp_path)
+    stored = dict(map(json.loads, Path(path).read_text().splitlines()[1:]))
+    found = small_study(5, estimators=ESTIMATORS, checkpoint=path, seed=None).estimates
+    for number, (_, (estimates, errors, _, _, loglik, *_)) in stored.items():
+        row = found.loc["wrong s", number]
+        assert row[["a", "b", "s", "b_stderr", "loglik"]].tolist() == [*estimates, errors[1], loglik]
+    assert_frame_equal(found.loc["free"][3:], study.estimates.loc["free"][3:5], check_exact=True)
+    assert len(Path(path).read_text().splitlines()) == 1 + 5
 
 
 def test_another_file_is_not_taken_for_a_checkpoint(tmp_path):

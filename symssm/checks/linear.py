@@ -100,10 +100,8 @@ class LinearConditions:
 
     def smooth(self) -> Condition:
         system = self.system
-        matrices = (system.drift, system.forcing, system.loading, system.design, system.offset, system.errors)
-        entries = [
-            entry for matrix in (*matrices, system.start_mean, system.start_loading) for entry in matrix
-        ]
+        entries = [*system.drift, *system.forcing, *system.loading, *system.start_mean]
+        entries += [*system.design, *system.offset, *system.errors, *system.start_loading]
         found = {part for entry in entries for part in entry.atoms(sympy.Pow, sympy.Function)}
         parts = (self._smooth_part(part) for part in sorted(found, key=sympy.default_sort_key))
         return every(parts, "The coefficients are smooth in the parameters.")
@@ -137,9 +135,8 @@ class LinearConditions:
         if block.rows == 1:
             return [-block[0]]
         flows = all(i == j or sign(entry, self.bounds) > 0 for (i, j), entry in block.todok().items())
-        if determinant_terms(block) > (20 * MOST_TERMS if flows else MOST_TERMS) or (
-            block.rows > 4 and not flows
-        ):
+        most = 20 * MOST_TERMS if flows else MOST_TERMS
+        if determinant_terms(block) > most or (block.rows > 4 and not flows):
             return []
         c = polynomial_matrix(block).charpoly()
         found = c[1:]  # enough for two states, and for compartments
@@ -181,9 +178,8 @@ class LinearConditions:
 
     def _smooth_part(self, part: sympy.Expr) -> Condition:
         inner, consequence = part.args[0], f"{written(part)} is not smooth there"
-        if not inner.has_free(*self.system.scope.parameters) or (
-            part.is_Pow and part.exp.is_Integer and part.exp > 0
-        ):
+        polynomial = part.is_Pow and part.exp.is_Integer and part.exp > 0
+        if polynomial or not inner.has_free(*self.system.scope.parameters):
             return proved()
         self.budget.spend()
         if isinstance(part, sympy.Abs | sympy.sign) or (part.is_Pow and part.exp.is_Integer):

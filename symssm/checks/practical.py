@@ -94,12 +94,10 @@ def resolution(design: Design, system: LinearSystem) -> dict[str, Condition]:
         for w in np.sort(roots.imag[roots.imag >= nyquist])[::-1]
     )
     coarse = f"The rate {fastest:.4g} is too fast for the step, and may be bounded only from below."
-    return {
-        "aliasing": every(aliased, "No oscillation is too fast for the step."),
-        "resolution": refuted(f"{coarse} Use dt under {FASTEST / fastest:.4g}.")
-        if fastest * design.dt > FASTEST
-        else proved("The step resolves every rate."),
-    }
+    resolved = proved("The step resolves every rate.")
+    if fastest * design.dt > FASTEST:
+        resolved = refuted(f"{coarse} Use dt under {FASTEST / fastest:.4g}.")
+    return {"aliasing": every(aliased, "No oscillation is too fast for the step."), "resolution": resolved}
 
 
 def _rivals(design: Design, moving: Flags) -> Iterator[Floats]:

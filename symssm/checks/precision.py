@@ -30,9 +30,7 @@ class Design:
     dt: float
     x0: Floats | None = None
     method: str | None = None
-    extras: dict[str, Any] = field(
-        default_factory=dict
-    )  # the inputs, and for a linear model the fixed values
+    extras: dict[str, Any] = field(default_factory=dict)  # the inputs, and if linear the fixed values
 
     @cached_property
     def names(self) -> list[str]:
@@ -52,11 +50,8 @@ class Design:
     @cached_property
     def stderr(self) -> pd.Series:
         """Infinite for a parameter that the design does not determine."""
-        return pd.Series(
-            np.sqrt(np.nan_to_num(self.covariance.diagonal(), nan=np.inf, posinf=np.inf)),
-            self.names,
-            name="stderr",
-        )
+        variances = np.nan_to_num(self.covariance.diagonal(), nan=np.inf, posinf=np.inf)
+        return pd.Series(np.sqrt(variances), self.names, name="stderr")
 
     @cached_property
     def correlation(self) -> pd.DataFrame:
@@ -71,6 +66,7 @@ class Design:
 
     @cached_property
     def lost(self) -> list[str]:
+        """The parameters of which the design says nothing."""
         return list(self.stderr.index[self.stderr.to_numpy() > HOPELESS * self.sizes])
 
     @cached_property

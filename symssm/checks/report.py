@@ -1,7 +1,6 @@
 """The outcome of a check, as text, as HTML and as JSON."""
 
 import html
-import math
 import re
 import textwrap
 from dataclasses import dataclass
@@ -12,11 +11,11 @@ import pandas as pd
 from symssm.checks.condition import Condition
 from symssm.checks.precision import Design
 from symssm.errors import ModelError, listed
+from symssm.jsonable import jsonable
+from symssm.results.text import WIDTH
 from symssm.spec.description import Spec
 from symssm.spec.text import equations
 from symssm.structure import Verdict
-
-WIDTH = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,17 +95,15 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON: what is not a finite number is None."""
         names = ("ok", "identifiable", "undetermined", "combinations", "to_fix", "symmetries", "starts")
-        tables = {name: getattr(self, name) for name in ("stderr", "correlation", "weakest", "quasi_bias")}
-        tables["needed"] = self.needed(self.precision) if self.design and self.precision else None
-        return {
-            **{name: _plain(getattr(self, name)) for name in names},
-            "message": self.verdict.message,
-            "conditions": {
-                name: {key: getattr(each, key) for key in ("holds", "evidence", "detail", "fatal")}
-                for name, each in self.conditions.items()
-            },
-            **{name: None if table is None else _plain(table.to_dict()) for name, table in tables.items()},
+        tables = ("stderr", "correlation", "weakest", "quasi_bias")
+        found = {name: getattr(self, name) for name in names + tables}
+        found["message"] = self.verdict.message
+        found["conditions"] = {
+            name: {key: getattr(each, key) for key in ("holds", "evidence", "detail", "fatal")}
+            for name, each in self.conditions.items()
         }
+        found["needed"] = self.needed(self.precision) if self.design and self.precision else None
+        return jsonable(found)
 
     def __repr__(self) -> str:
         rows = self._rows()
@@ -139,10 +136,10 @@ class Report:
 
     def _rows(self) -> list[tuple[str, str, str]]:
         evidence = "exact" if self.verdict.exact else "385 digits"
-        status = {True: f"holds ({evidence})", False: f"FAILS ({evidence})", None: "undecided"}[
-            self.identifiable
+        statuses = {True: f"holds ({evidence})", False: f"FAILS ({evidence})", None: "undecided"}
+        rows = [
+            ("identifiable", statuses[self.identifiable], " ".join([self.verdict.message, *self.symmetries]))
         ]
-        rows = [("identifiable", status, " ".join([self.verdict.message, *self.symmetries]))]
         rows += [(name, each.status, each.detail) for name, each in self.conditions.items()]
         starts = ", ".join(f"{state} {kind}" for state, kind in self.starts.items())
         return rows + [("starts", "", starts)] * bool(starts)
@@ -182,7 +179,7 @@ class Report:
         if not self.ok:
             return "A fit would mean nothing: see FAILS above."
         notes = any(each.holds is False for each in self.conditions.values())
-        return "The model can be fitted." + " A note marks only where a theorem's cover ends." * notes
+        return "The model can be fitted." + " A note is a caution, and does not stop a fit." * notes
 
 
 def _wrapped(text: str, lead: str = "") -> str:
@@ -190,11 +187,3 @@ def _wrapped(text: str, lead: str = "") -> str:
     joined = re.sub(r" ([<>]?=|->) ", "\xa0\\1\xa0", text)
     lines = textwrap.fill(joined, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
     return lines.replace("\xa0", " ") or lead.rstrip()
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, tuple):
-        return list(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value

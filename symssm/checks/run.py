@@ -83,11 +83,9 @@ def _decided(tests: Tests) -> dict[str, Condition]:
 def _at_values(here: Condition, everywhere: Condition) -> Condition:
     """The verdict at the given values, with what is known of the others."""
     further = [text for text in everywhere.findings if text not in here.findings]
-    return (
-        here.adding("Away from the given values:", *further)
-        if further and everywhere.holds is False
-        else here
-    )
+    if further and everywhere.holds is False:
+        return here.adding("Away from the given values:", *further)
+    return here
 
 
 def _design(

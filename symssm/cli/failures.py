@@ -5,6 +5,8 @@ import io
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -16,7 +18,7 @@ KEYWORDS = (
     "dt|time|times|time_unit|values|series|date_format|timezone|decimal|missing|empty_rows|delimiter|encoding"
     "|sheet|method|start|fixed|m0|drop|n|x0|checkpoint|seed"
 )
-FLAGS = (  # messages name Python's keywords
+FLAGS = (
     (r"\bcolumns=\{'([^']*)': ([^}]*)\}", r"--column \1=\2"),
     (r"\binputs=\{'([^']*)': [^}]*\}", r"--input \1=VALUE or --inputs FILE"),
     (r"\b(fixed|start|x0)=\{['\"]([^'\"]*)['\"]: ([^,}]*)\}", r"--\1 \2=\3"),
@@ -34,27 +36,38 @@ class BadInput(click.ClickException):
 
 
 class Commands(click.Group):
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        with _explained():  # --help and --version print here
+            return super().make_context(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a name such as θ, on a console without it
-        try:
+        with _explained():
             return super().invoke(ctx)
-        except (ModelError, DataError) as error:
-            raise BadInput(with_flags(str(error))) from None
-        except MemoryError:
-            raise BadInput("There is not enough memory. Use fewer rows or steps.") from None
-        except KeyboardInterrupt as interrupt:
-            click.echo(" ".join(["\nInterrupted.", *getattr(interrupt, "__notes__", ())]), err=True)
-            ctx.exit(INTERRUPTED)
-        except OSError as error:
-            if error.errno == errno.EPIPE:  # click ends quietly
-                raise
-            _abandon_unwritable_output()
-            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
-            raise BadInput(f"{cause.rstrip('.')}.") from None
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, DataError) as error:
+        raise BadInput(with_flags(str(error))) from None
+    except MemoryError:
+        raise BadInput("There is not enough memory. Use fewer rows or steps.") from None
+    except KeyboardInterrupt as interrupt:
+        click.echo(" ".join(["\nInterrupted.", *getattr(interrupt, "__notes__", ())]), err=True)
+        sys.exit(INTERRUPTED)
+    except OSError as error:
+        if error.errno == errno.EPIPE:  # click ends quietly
+            raise
+        _abandon_unwritable_output()
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        raise BadInput(f"{cause.rstrip('.')}.") from None
 
 
 def with_flags(message: str) -> str:
+    """A message that names the command's flags in place of Python's keywords."""
     for keyword, flag in FLAGS:
         message = re.sub(keyword, flag, message)
     return message

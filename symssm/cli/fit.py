@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 import symssm
-from symssm.cli import options
+from symssm.cli import options, outputs, values
 from symssm.cli.failures import with_flags
+from symssm.plots.library import write_picture
 
 
 @click.command()
@@ -21,16 +22,18 @@ from symssm.cli.failures import with_flags
 )
 @options.repeated("--start", help="A start value. None is needed.")
 @options.repeated("--fixed", help="Hold a parameter at a value.")
-@click.option("--m0", type=options.numbers, metavar="LIST", help="For quasi: where the filter starts.")
-@click.option("--drop", type=options.terms, metavar="N|auto", help="For quasi: the first terms to leave out.")
+@click.option("--m0", type=values.numbers, metavar="LIST", help="For quasi: where the filter starts.")
+@click.option(
+    "--drop", type=values.count_or_auto, metavar="N|auto", help="For quasi: the first terms to leave out."
+)
 @options.data
 @click.option("--each", is_flag=True, help="With --series: one fit for each series, as a table.")
 @options.workers
 @options.as_json
-@options.output("--out", "-o", help="Save the fit as JSON. With --each, write the table.")
-@options.output("--states", help="Write the smoothed states and their sd as a table.")
-@options.output("--plot", help="Draw the states and the residuals: .png, .svg or .pdf.")
-@options.output("--report", help="Write the summary, diagnostics and pictures as one HTML page.")
+@outputs.file("--out", "-o", help="Save the fit as JSON. With --each, write the table.")
+@outputs.table("--states", help="Write the smoothed states and their sd as a table.")
+@outputs.picture("--plot", help="Draw the states and the residuals: .png, .svg or .pdf.")
+@outputs.file("--report", help="Write the summary, diagnostics and pictures as one HTML page.")
 def fit(
     model_file: str,
     data_file: str,
@@ -45,14 +48,15 @@ def fit(
     **settings: Any,
 ) -> None:
     """Estimate a model's parameters from a data file, or from standard input if DATA is -."""
-    options.require_distinct(model_file, data_file, out, states, plot, report)
+    outputs.require_distinct([model_file, data_file], [out, states, plot, report])
     if not each and (workers or scheduler):
         raise click.UsageError("--workers and --scheduler go with --each.")
     if each and (states or plot or report):
         raise click.UsageError("--states, --plot and --report describe one fit, and do not go with --each.")
-    if plot:
-        _require_picture(plot)
-    model, settings = symssm.load(model_file), options.given(settings)
+    if each and out:
+        outputs.require_table(out)
+    model = symssm.load(model_file)
+    settings = {name: value for name, value in settings.items() if value is not None}
     data = sys.stdin.buffer if data_file == "-" else data_file
     if each:
         with options.executor(workers, scheduler) as executor:
@@ -66,19 +70,10 @@ def fit(
 
 def _show(result: Any, as_json: bool) -> bool:
     if as_json:
-        options.echo_json(result.to_dict())
+        outputs.echo_json(result.to_dict())
     else:
         click.echo(with_flags(str(result.summary())))
     return result.converged
-
-
-def _require_picture(path: Path) -> None:
-    """Checked before the work, so that none is lost."""
-    from symssm.plots import figures
-
-    if not figures.available():
-        raise click.UsageError(figures.MISSING)
-    figures.require_format(path)
 
 
 def _write(
@@ -91,9 +86,9 @@ def _write(
 
         write_table(result.smooth().to_frame(), states)
     if plot:
-        from symssm.plots.figures import write_plot
+        from symssm.plots.figures import overview
 
-        write_plot(result, plot)
+        write_picture(overview(result), plot)
     if report:
         result.report(report)
 
@@ -104,5 +99,5 @@ def _show_each(table: Any, as_json: bool, out: Path | None) -> bool:
     if out or not as_json:
         write_table(table.reset_index(), out)
     if as_json:
-        options.echo_json({str(label): row for label, row in table.to_dict("index").items()})
+        outputs.echo_json(table.to_dict("index"))
     return bool(table.select_dtypes(bool).all(axis=None))

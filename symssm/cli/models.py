@@ -1,5 +1,6 @@
 """The commands that need no data: check, generate, simulate and cache."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import click
 
 import symssm
-from symssm.cli import options
+from symssm.cli import options, outputs, values
 from symssm.cli.failures import with_flags
+from symssm.errors import counted
 
 
 @click.command()
@@ -27,7 +29,7 @@ def check(model_file: str, as_json: bool, **settings: Any) -> None:
     model = symssm.load(model_file)
     report = model.check(**with_inputs(model, **settings))
     if as_json:
-        options.echo_json(report.to_dict())
+        outputs.echo_json(report.to_dict())
     else:
         click.echo(with_flags(str(report)))
     sys.exit(0 if report.ok else 1)
@@ -51,15 +53,14 @@ def generate(model_file: str, folder: str | None, out: str | None) -> None:
 @options.times
 @options.known_inputs
 @options.seed
-@options.output(
+@outputs.table(
     "--out", "-o", help="A .csv, .tsv, .csv.gz, .xlsx or .parquet file. By default standard output."
 )
 def simulate(model_file: str, params: dict[str, float] | None, out: Path | None, **settings: Any) -> None:
     """Simulate a path, as a table that fit takes."""
     from symssm.data.writing import write_table
 
-    options.require_distinct(model_file, settings["inputs_file"], out)
-    options.require_distinct(settings["times"], out)
+    outputs.require_distinct([model_file, settings["inputs_file"], settings["times"]], [out])
     model = symssm.load(model_file)
     write_table(model.simulate(params or {}, **with_inputs(model, **settings)), out)
 
@@ -76,8 +77,8 @@ def with_inputs(model: Any, constants: Any, inputs_file: str | None, **rest: Any
         if "times" in rest and times is None and rest["n"] is None and rest["dt"] is None:
             times = inputs_file
     if times is not None:
-        listed = not Path(times[:200]).exists() and times.lstrip("-.")[:1].isdigit()
-        rest["times"] = [*map(options.number, times.split(","))] if listed else read_inputs(times, ["t"])["t"]
+        listed = not os.path.exists(times) and times.lstrip("-.")[:1].isdigit()
+        rest["times"] = [*map(values.number, times.split(","))] if listed else read_inputs(times, ["t"])["t"]
     return {**rest, "inputs": inputs or None}
 
 
@@ -92,7 +93,7 @@ def cache(action: str, clear: bool) -> None:
         click.echo(store.folder())
         return
     modules = store.entries()
-    total = f"{len(modules)} model{'s' * (len(modules) != 1)}"
+    total = counted(len(modules), "model")
     if clear or action == "clear":
         store.clear()
         click.echo(f"Removed {total} from {store.folder()}")

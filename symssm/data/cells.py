@@ -13,7 +13,7 @@ from symssm.data.table import Source
 from symssm.errors import DataError
 
 MISSING = frozenset(
-    (
+    [
         "",
         "na",
         "n/a",
@@ -29,8 +29,11 @@ MISSING = frozenset(
         "\\n",
         "none",
         "nil",
-    )
-    + ("missing", "(blank)", ".", "..", "-", "--", "---", "–", "—", "?")
+    ]
+    + ["missing", "(blank)", ".", "..", "-", "--", "---", "–", "—", "?"]
+)
+USUAL_BLANKS = sorted(
+    {"NaN", "NaT", *(case(word) for word in MISSING for case in (str, str.upper, str.title))}
 )
 SPELLINGS: dict[int, Any] = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
 SPELLINGS |= {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms

@@ -21,12 +21,12 @@ def require_distinct_times(spec: Spec, data: Dataset, fixed: Mapping[str, float]
     for column, output in enumerate(spec.outputs):
         if all(size in zeros for _, size in output.noise):
             rows = np.flatnonzero(~np.isnan(data.values[:, column]))
-            for pair in np.flatnonzero(np.diff(moments[rows]) == 0)[:1]:
+            if len(repeats := np.flatnonzero(np.diff(moments[rows]) == 0)):
+                first, second = map(data.place, rows[repeats[0] :][:2])
                 raise DataError(
-                    f"{data.place(rows[pair])} and {data.place(rows[pair + 1])} give {output.name} at "
-                    "the same "
-                    "time, but the model sees it without noise. Keep one row, give the measurement noise, "
-                    "or if they belong to different series, name the column of labels in series=."
+                    f"{output.name} is given at the same time in {first} and {second}, but the model sees it "
+                    "without noise. Keep one row, give the measurement noise, or if they belong to different "
+                    "series, name the column of labels in series=."
                 )
 
 

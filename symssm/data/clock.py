@@ -1,6 +1,8 @@
 """Dates as the numbers that models run on, and back."""
 
+import math
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,21 @@ def unit_seconds(time_unit: str | None) -> float:
     return seconds
 
 
+def is_duration(dt: Any) -> bool:
+    return isinstance(dt, timedelta | np.timedelta64) or (isinstance(dt, str) and dt[-1:].isalpha())
+
+
+def step_length(dt: Any, seconds: float | None) -> float:
+    """A number, or a duration such as "30min" in units of so many seconds."""
+    try:
+        step = pd.Timedelta(dt) / pd.Timedelta(seconds=1) / seconds if is_duration(dt) else float(dt)
+    except (TypeError, ValueError, OverflowError):
+        step = math.nan
+    if not 0 < step < math.inf:
+        raise DataError(f"dt is {dt!r}, but must be one positive number. Uneven times go in time=.")
+    return step
+
+
 @dataclass(frozen=True)
 class Clock:
     """Each series counts time in units from its own origin."""
@@ -55,10 +72,14 @@ class Clock:
         seconds = np.atleast_1d(times) * self.seconds
         # A float holds about 15 digits; the rest would show as stray nanoseconds.
         grain = 10 ** max(0, int(np.ceil(np.log10(1e-14 * TICKS[unit] * abs(seconds).max(initial=1)))))
-        ticks = np.rint(seconds * (TICKS[unit] / grain)).astype(np.int64) * grain
-        return self.origins[np.broadcast_to(series, seconds.shape)] + pd.TimedeltaIndex(
-            ticks.view(f"m8[{unit}]")
-        )
+        try:
+            if abs(seconds).max(initial=0) * TICKS[unit] >= 2**63:
+                raise OverflowError
+            ticks = np.rint(seconds * (TICKS[unit] / grain)).astype(np.int64) * grain
+            elapsed = pd.TimedeltaIndex(ticks.view(f"m8[{unit}]"))
+            return self.origins[np.broadcast_to(series, seconds.shape)] + elapsed
+        except (ArithmeticError, ValueError):
+            raise DataError("These times lie beyond the dates that pandas can hold.") from None
 
     def times(self, dates: Any, series: int = 0) -> Floats:
         """The times of dates. Dates without a zone are in that of the data; numbers are times already."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from symssm.data.options import Options
 from symssm.data.table import TIME_NAMES, Table
-from symssm.errors import DataError, ModelError, suggestion
+from symssm.errors import DataError, ModelError, counted, suggestion
 from symssm.spec.description import Spec
 
 
@@ -69,8 +69,7 @@ def _in_order(names: list[str], chosen: dict[str, Any], table: Table, taken: lis
         free = [column for column in free if column not in table.source.marks.names]
     if rest and len(free) != len(rest):
         raise DataError(
-            f"The data have {len(free)} unnamed column{'s' * (len(free) != 1)}, but the model reads "
-            f"{len(rest)}: "
+            f"The data have {counted(len(free), 'unnamed column')}, but the model reads {len(rest)}: "
             f"{', '.join(rest)}. Name the columns, or pick them by position from 0, as in time=0 and "
             f"columns={{{rest[0]!r}: 1}}."
         )
@@ -87,20 +86,22 @@ def _default_time(table: Table, taken: list[Any], panel: bool) -> Any:
         return None
     if (found := table.find("time", taken)) not in (None, *taken):
         return found
-    if (found := table.find("t", taken)) not in (None, *taken):
-        column = pd.Series(table.columns[found]).dropna()  # a column T may well be a temperature
-        ordered = column.dtype.kind != "f" or column.is_monotonic_increasing or column.is_monotonic_decreasing
-        if (
-            str(found).strip() == "t"
-            or ordered
-            or (panel and all(str(each).isupper() for each in table.columns))
-        ):
-            return found
+    if (found := table.find("t", taken)) not in (None, *taken) and _is_time(table, found, panel):
+        return found
     others = ", ".join(repr(column) for column in table.columns if column not in taken)
     raise DataError(
-        "The data have no column t or time and no date index, and a step is never assumed. Give the "
-        "step as dt=, "
-        "or the times as time=" + (f". The other columns are {others}." if others and table.named else ".")
+        "The data have no column t or time and no date index, and a step is never assumed. Give the step as "
+        "dt=, or the times as time=."
+        + (f" The other columns are {others}." if others and table.named else "")
+    )
+
+
+def _is_time(table: Table, key: Any, panel: bool) -> bool:
+    """A column T may well be a temperature, unless it is in order or a panel's names are all capitals."""
+    column = pd.Series(table.columns[key]).dropna()
+    ordered = column.dtype.kind != "f" or column.is_monotonic_increasing or column.is_monotonic_decreasing
+    return (
+        str(key).strip() == "t" or ordered or (panel and all(str(each).isupper() for each in table.columns))
     )
 
 
@@ -109,7 +110,6 @@ def _refuse_undeclared(spec: Spec, table: Table, roles: Roles) -> None:
     for name in spec.names:
         if name in columns:
             raise ModelError(
-                f"{name} is a column of the data, but the model takes it for a parameter. Add it to "
-                "the model's "
-                f"inputs, or list all parameters under [parameters] if {name} is one."
+                f"{name} is a column of the data, but the model takes it for a parameter. Add it to the "
+                f"model's inputs, or list all parameters under [parameters] if {name} is one."
             )

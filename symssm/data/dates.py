@@ -4,13 +4,15 @@ import contextlib
 import datetime
 import re
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from symssm.data.cells import MISSING, is_missing, numbers, possible_marks
+from symssm.arrays import Floats
+from symssm.data.cells import USUAL_BLANKS, is_missing, numbers, possible_marks
+from symssm.data.clock import DAY, TICKS, unit_seconds
 from symssm.data.options import Options
 from symssm.data.table import Table
 from symssm.errors import DataError
@@ -18,65 +20,108 @@ from symssm.errors import DataError
 ISO = re.compile(r"\d{4}-\d\d(-\d\d|$)|\d{8}T")
 ZONE = re.compile(r"\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(Z|[+-]\d\d(?::?\d\d)?)$")
 DURATION = re.compile(r"(\d+ days?,? )?\d+:\d\d(:\d\d([.,]\d+)?)?")
-DAYS = (
-    "%m/%d/%y",
-    "%m/%d/%Y",
-    "%m.%d.%y",
-    "%m.%d.%Y",
-    "%m-%d-%y",
-    "%m-%d-%Y",
-    "%d-%b-%y",
-    "%d %b %y",
-    "%b-%y",
-)
+DAYS: tuple[str, ...] = ("%m/%d/%y", "%m/%d/%Y", "%m.%d.%y", "%m.%d.%Y", "%m-%d-%y", "%m-%d-%Y")
+DAYS += ("%d-%b-%y", "%d %b %y", "%b-%y")
 HOURS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+
+
+class Count(NamedTuple):
+    """A way of storing dates as numbers."""
+
+    description: str
+    origin: str
+    seconds: float  # in one unit
+    usual: tuple[float, float]  # the range of real dates
+
+
+COUNTS = {
+    "excel": Count("a spreadsheet's count of days", "1899-12-30", DAY, (1e4, 7.3e4)),
+    "unix": Count("Unix time in seconds", "1970-01-01 00:00Z", 1, (3e8, 4e9)),
+    "unix_ms": Count("Unix time in milliseconds", "1970-01-01 00:00Z", 1e-3, (3e11, 4e12)),
+}
 
 
 def time_column(column: Any, name: Any, table: Table, options: Options) -> Any:
     """An array of numbers, a DatetimeIndex or a TimedeltaIndex."""
-    if type(column) is np.ndarray and column.dtype.kind == "f" and options.date_format is None:
+    if (
+        type(column) is np.ndarray
+        and column.dtype.kind == "f"
+        and not (options.date_format or options.time_unit)
+    ):
         return column
     cells = column if isinstance(column, pd.Series) else pd.Series(column)
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.to_timestamp()
-    if cells.dtype.kind == "m":
-        return pd.TimedeltaIndex(cells)
     if cells.dtype.kind == "M":
         return _zoned(pd.DatetimeIndex(cells), options)
+    if options.date_format in COUNTS:
+        counts = numbers(cells, name, table.source, options, table.decimal)
+        return _zoned(_counted_dates(counts, name, COUNTS[options.date_format]), options)
     if options.date_format is None and cells.dtype.kind in "fiu":
-        if not _are_packed_dates(cells, name, options):
-            return cells.to_numpy(dtype=np.float32 if cells.dtype == np.float32 else float, na_value=np.nan)
-        return _zoned(pd.DatetimeIndex(pd.to_datetime(cells.astype(str), format="%Y%m%d")), options)
+        return _from_numbers(cells, name, options)
     first = next((cell for cell in cells if not pd.isna(cell) and not is_missing(str(cell))), 0)
-    if options.date_format is None and not isinstance(first, datetime.date) and possible_marks(str(first)):
-        return numbers(cells, name, table.source, options, table.decimal)
-    if isinstance(first, datetime.timedelta):
+    if cells.dtype.kind == "m" or isinstance(first, datetime.timedelta):
         return pd.TimedeltaIndex(cells)
-    if options.date_format is None and ISO.match(str(first)) and not ZONE.search(str(first)):
-        with contextlib.suppress(ValueError, TypeError):  # tidy dates need none of the care below
-            return _zoned(pd.DatetimeIndex(pd.to_datetime(cells, format="ISO8601", cache=False)), options)
-    texts = cells.astype("string").str.strip()
-    if str(first).rstrip().endswith((" UTC", " GMT")) and options.date_format is None:
-        texts, first = (
-            texts.str.replace(" (UTC|GMT)$", "+00:00", regex=True),
-            str(first).rstrip()[:-4] + "+00:00",
+    if options.date_format is None and not isinstance(first, datetime.date) and possible_marks(str(first)):
+        return _from_numbers(
+            pd.Series(numbers(cells, name, table.source, options, table.decimal)), name, options
         )
-    texts = texts.mask(texts.isin([form for word in MISSING for form in (word, word.upper())]))
-    return _zoned(_parsed(texts, str(first).strip(), name, table, options), options)
+    return _zoned(_from_texts(cells, str(first).strip(), name, table, options), options)
+
+
+def _from_numbers(cells: pd.Series, name: Any, options: Options) -> Any:
+    """Numbers are times as they stand, unless they seem to be dates and that would give other steps."""
+    if _are_packed_dates(cells, name, options):
+        return _zoned(pd.DatetimeIndex(pd.to_datetime(_digits(cells), format="%Y%m%d")), options)
+    times = cells.to_numpy(dtype=np.float32 if cells.dtype == np.float32 else float, na_value=np.nan)
+    if options.time_unit is not None:
+        seconds, low, high = unit_seconds(options.time_unit), np.fmin.reduce(times), np.fmax.reduce(times)
+        for key, count in COUNTS.items():
+            if count.usual[0] < low and high < count.usual[1] and seconds != count.seconds:
+                raise DataError(
+                    f"Column {name!r} has numbers such as {low:.15g}, which may be {count.description}. Give "
+                    f"date_format={key!r} if so, or leave out time_unit= if they are in that unit already."
+                )
+    return times
 
 
 def _are_packed_dates(cells: pd.Series, name: Any, options: Options) -> bool:
     """Whole numbers such as 20240131, which would give false steps at each month's end."""
-    if cells.dtype.kind == "f" or not len(cells) or cells.hasnans or not 18e6 < cells.iloc[0] < 22e6:
+    if not 18e6 < float(cells.head(20).astype(float).max()) < 22e6:
         return False
-    if pd.to_datetime(cells.astype(str), format="%Y%m%d", errors="coerce").hasnans:
+    present = cells.dropna().astype(float)
+    if not (present.between(18e6, 22e6) & (present % 1 == 0)).all():
         return False
-    if options.time_unit is None and (cells // 100).nunique() > 1:
+    if pd.to_datetime(_digits(present), format="%Y%m%d", errors="coerce").hasnans:
+        return False
+    if options.time_unit is None and (present // 100).nunique() > 1:
         raise DataError(
-            f"Column {name!r} looks like dates, such as {cells.iloc[0]}. Give time_unit to read it so, "
-            "or write the times with a decimal point if they are plain numbers."
+            f"Column {name!r} looks like dates, such as {present.iloc[0]:.0f}. Give time_unit= to read it so."
         )
     return options.time_unit is not None
+
+
+def _digits(cells: pd.Series) -> pd.Series:
+    return cells.astype("Int64").astype("string")
+
+
+def _counted_dates(counts: Floats, name: Any, count: Count) -> pd.DatetimeIndex:
+    """Rounded to about the precision of the number: a millisecond for days, or else a microsecond."""
+    if np.any(abs(counts) * count.seconds > 9e9):
+        raise DataError(f"Column {name!r} has numbers too large to be {count.description}.")
+    unit = "ms" if count.seconds == DAY else "us"
+    elapsed = np.rint(counts * (count.seconds * TICKS[unit])).astype(f"m8[{unit}]")
+    return pd.Timestamp(count.origin) + pd.TimedeltaIndex(elapsed)
+
+
+def _from_texts(cells: pd.Series, first: str, name: Any, table: Table, options: Options) -> Any:
+    if options.date_format is None and ISO.match(first) and not ZONE.search(first):
+        with contextlib.suppress(ValueError, TypeError):  # tidy dates need none of the care below
+            return pd.DatetimeIndex(pd.to_datetime(cells, format="ISO8601", cache=False))
+    texts = cells.astype("string").str.strip()
+    if options.date_format is None and first.endswith((" UTC", " GMT")):
+        texts, first = texts.str.replace(" (UTC|GMT)$", "+00:00", regex=True), first[:-4] + "+00:00"
+    return _parsed(texts.mask(texts.isin(USUAL_BLANKS)), first, name, table, options)
 
 
 def _parsed(texts: pd.Series, first: str, name: Any, table: Table, options: Options) -> Any:

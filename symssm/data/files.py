@@ -6,6 +6,7 @@ import io
 import lzma
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ from symssm.data.text import text_table, tidy_table
 from symssm.errors import DataError, suggestion
 from symssm.spec.description import Spec
 
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-PLAIN = (".csv", ".tsv", ".txt", ".dat", ".log", "")
+OPENERS: dict[str, Any] = {".gz": partial(gzip.open, compresslevel=1), ".bz2": bz2.open, ".xz": lzma.open}
+WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
 DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -35,27 +36,26 @@ def read_table(file: Any, spec: Spec, options: Options) -> Table:
 def read_columns(file: Any, names: list[str], options: Options) -> Table:
     """The table in a file, whose header is the row that has these names."""
     keys = [str(option) for option in (options.time, options.series) if is_key(option)]
-    wanted = [name for name in (*names, *keys) if not name.isdigit()] + list(
-        TIME_NAMES
-    )  # digits are positions
+    wanted = [name for name in (*names, *keys, *TIME_NAMES) if not name.isdigit()]  # digits are positions
     path = Path("the input") if isinstance(file, io.IOBase) else Path(file).expanduser()
     suffix, width = path.suffix.lower(), len(names) + len(keys)
     try:
-        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        if suffix in WORKBOOKS:
             return _workbook(path, wanted, options)
-        if suffix in (".parquet", ".pq"):
+        if suffix in PARQUET:
             frame = pd.read_parquet(path)
             return frame_table(frame, Source(path.name, "row", range(1, len(frame) + 1)))
         if suffix == ".npy":
             return as_table(np.load(path))
         if isinstance(file, io.IOBase):
             return text_table(file.read(), path.name, wanted, width, options)
-        table = tidy_table(path, wanted, width, options) if suffix in PLAIN and path.is_file() else None
+        packed = suffix in (*OPENERS, ".zip")
+        table = tidy_table(path, wanted, width, options) if not packed and path.is_file() else None
         return table or text_table(_content(path), path.name, wanted, width, options)
     except DataError:
         raise
     except ImportError as error:
-        extra = "parquet" if suffix in (".parquet", ".pq") else "excel"
+        extra = "parquet" if suffix in PARQUET else "excel"
         remedy = (
             "Save it as xlsx or CSV." if suffix in (".xls", ".ods") else f"Run: pip install 'symssm[{extra}]'"
         )

@@ -21,6 +21,7 @@ def read_inputs(path: str | os.PathLike[str], names: list[str]) -> dict[str, Flo
         keys = [table.require(aliases.get(name, name), "The model needs it.", names) for name in names]
     columns = {name: column_numbers(table, key, Options()) for name, key in zip(names, keys, strict=True)}
     for name, column in columns.items():
-        for row in np.flatnonzero(~np.isfinite(column))[:1]:
-            raise DataError(f"Column {name!r} is blank or infinite at {table.source.place(row)}. Fill it in.")
+        if np.any(bad := ~np.isfinite(column)):
+            place = table.source.place(int(np.argmax(bad)))
+            raise DataError(f"Column {name!r} is blank or infinite at {place}. Fill it in.")
     return columns

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from symssm.data.cells import is_missing, possible_marks
-from symssm.data.table import plain
+from symssm.data.table import simplified
 
 SPACES, WIDE_SPACES = " ", "  "  # any run of blanks; two or more, between cells that hold single ones
 DELIMITERS = ("\t", ";", ",", "|", WIDE_SPACES, SPACES)
-COMMENT = re.compile(r"\s*(#(?!N/?A|NV|DIV|VALUE|REF|NUM|NAME)|%|//|```)", re.IGNORECASE)
+COMMENT = re.compile(r"[ \t]*(?:#(?!N/?A|NV|DIV|VALUE|REF|NUM|NAME)|%|//|```)", re.IGNORECASE)
 DATE = re.compile(r"\s*\d{1,4}[-/.:]\d{1,2}\b")
 DAMAGED_NUMBER = re.compile(r"^\s*#|(?<![\w^/-])-?\d+(?![\w/^])|\d\.\d")
 
@@ -63,19 +63,18 @@ def text_layout(lines: list[str], wanted: Sequence[str], delimiter: str | None, 
 def find_layout(
     rows: list[Row], remarks: list[bool], wanted: Sequence[str], delimiter: str, width: int
 ) -> tuple[tuple[float, ...], Layout]:
-    """A layout and its merit: how many names its header has, and how much like data the rest is."""
-    names = {plain(name) for name in wanted}
+    """A layout after its merit: how many names its header has, and then how much like data the rest is."""
+    names = {simplified(name) for name in wanted}
     filled = [number for number, row in enumerate(rows) if not remarks[number] and any(map(str.strip, row))]
     found = []
     for number, row in enumerate(rows):
-        if count := len(names & set(map(plain, row))):
+        if count := len(names & set(map(simplified, row))):
             layout = _below(rows, filled, number, delimiter)
             agreement = _agreement(row, layout.sample)
             if agreement > 0.5 or not remarks[number] and (len(row) == 1 or count > 1 or not layout.sample):
-                prompt = layout.units is None and all(map(_is_data, layout.sample[:1]))
-                found.append(
-                    ((count * (agreement > 0.5), count, agreement, prompt, not remarks[number]), layout)
-                )
+                data_follow = layout.units is None and all(map(_is_data, layout.sample[:1]))
+                merit = (count * (agreement > 0.5), count, agreement, data_follow, not remarks[number])
+                found.append((merit, layout))
             if len(found) == 20:
                 break
     if found:

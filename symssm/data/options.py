@@ -6,6 +6,7 @@ from typing import Any
 
 from symssm.errors import DataError, suggestion
 
+FIT_OPTIONS = ("method", "start", "fixed", "restarts", "m0", "drop")  # passed beside those of the data
 KINDS = ("level", "increment", "rate")
 
 
@@ -45,8 +46,7 @@ NAMES = tuple(field.name for field in fields(Options))
 def checked_options(given: Mapping[str, Any]) -> Options:
     for name in given:
         if name not in NAMES:
-            known = (*NAMES, "method", "start", "fixed")
-            raise DataError(f"There is no option {name!r} here. {suggestion(name, known)}")
+            raise DataError(f"There is no option {name!r} here. {suggestion(str(name), NAMES + FIT_OPTIONS)}")
     return Options(**given)
 
 

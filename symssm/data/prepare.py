@@ -3,7 +3,6 @@
 import io
 import math
 import os
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ import pandas as pd
 from symssm.arrays import Floats, Integers
 from symssm.data.cells import numbers
 from symssm.data.checks import require_distinct_times
+from symssm.data.clock import is_duration, step_length, unit_seconds
 from symssm.data.columns import Roles, assign, is_key
 from symssm.data.dataset import Dataset
 from symssm.data.dates import time_column
@@ -20,9 +20,10 @@ from symssm.data.files import read_table
 from symssm.data.increments import with_starts
 from symssm.data.options import Options, checked_options, output_kinds
 from symssm.data.table import Table, as_table
-from symssm.data.timeline import Timeline, fixed_step, grouped, set_times
+from symssm.data.timeline import Timeline, grouped, set_times
 from symssm.errors import DataError
 from symssm.spec.description import Spec
+from symssm.spec.grammar import parse
 
 
 def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
@@ -43,20 +44,14 @@ def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
     if line.order is not None:
         columns = {name: column[line.order] for name, column in columns.items()}
     dataset = Dataset(
-        _stacked([columns[name] for name in outputs], line.edges[-1]),
-        (False,) * len(outputs),
-        _stacked([columns.get(name) for name in spec.inputs], line.edges[-1]),
-        line.edges,
-        line.step,
-        line.stamps,
-        line.spacing,
-        line.labels,
-        complete or not any(np.isnan(columns[name]).any() for name in outputs),
-        tuple([kind == "rate" for kind in kinds]),
-        line.clock,
-        table.source,
-        line.order,
-        table.notes,
+        values=_stacked([columns[name] for name in outputs], line.edges[-1]),
+        increments=(False,) * len(outputs),
+        inputs=_stacked([columns.get(name) for name in spec.inputs], line.edges[-1]),
+        complete=complete or not any(np.isnan(columns[name]).any() for name in outputs),
+        rates=tuple(kind == "rate" for kind in kinds),
+        source=table.source,
+        notes=table.notes,
+        **vars(line),
     )
     if not complete:
         dataset = _without_blank_inputs(spec, dataset, roles)
@@ -121,7 +116,9 @@ def _timeline(
         kept = np.flatnonzero(labels.notna().to_numpy() | _filled(columns))
     line = grouped(table.rows, labels, kept, table.source)
     if times is None:
-        line.step = fixed_step(options)
+        line.step = step_length(
+            options.dt, unit_seconds(options.time_unit) if is_duration(options.dt) else None
+        )
     else:
         set_times(line, times, options)
     return line
@@ -163,19 +160,19 @@ def _without_blank_inputs(spec: Spec, data: Dataset, roles: Roles) -> Dataset:
         name, blank = spec.inputs[number], blanks[:, number]
         if np.any(needed := blank & _rows_using(spec, data, name)) or blank.all():
             raise DataError(
-                f"Column {roles.columns[name]!r} is blank at {data.place(int(np.argmax(needed)))}, "
-                "but the input "
-                f"{name} must be known in every row. Fill it in, or remove the row."
+                f"Column {roles.columns[name]!r} is blank at {data.place(int(np.argmax(needed)))}, but the "
+                f"input {name} must be known in every row. Fill it in, or remove the row."
             )
         inputs[blank, number] = inputs[~blank, number][0]
     return replace(data, inputs=inputs)
 
 
 def _rows_using(spec: Spec, data: Dataset, name: str) -> Any:
+    """Which rows need an input: all, unless it stands only in outputs, which may be missing."""
     names = {name}
 
     def uses(*expressions: str) -> bool:
-        return not names.isdisjoint(re.findall(r"\w+", " ".join(expressions)))
+        return any(not names.isdisjoint(parse(text).names()) for text in expressions)
 
     for defined, expression in spec.definitions:
         if uses(expression):

@@ -1,6 +1,7 @@
 """The rows of a file or a sheet, under their header and without those that are no records."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from symssm.data.cells import is_missing, possible_marks
 from symssm.data.columns import is_key
 from symssm.data.layout import Layout, is_value
 from symssm.data.options import Options
-from symssm.data.table import Source, Table, frame_table, plain
+from symssm.data.table import Source, Table, frame_table, simplified
 from symssm.errors import DataError
 
 SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt|mean|average)\W*", re.IGNORECASE)
@@ -46,7 +47,9 @@ def label_columns(names: list[Any], options: Options) -> list[int]:
     if not is_key(options.series):
         return []
     exact = [number for number, name in enumerate(names) if str(name) == str(options.series)]
-    return exact or [number for number, name in enumerate(names) if plain(name) == plain(options.series)]
+    return exact or [
+        number for number, name in enumerate(names) if simplified(name) == simplified(options.series)
+    ]
 
 
 def _names(frame: pd.DataFrame, layout: Layout, source: Source) -> list[Any]:
@@ -56,9 +59,8 @@ def _names(frame: pd.DataFrame, layout: Layout, source: Source) -> list[Any]:
         return layout.names
     first = frame.iloc[:, 0].map(str)
     counted = first.tolist() == [str(number + 1) for number in range(len(first))]
-    if layout.width == len(layout.header) + 1 and (
-        counted or first.is_unique and not possible_marks(first.iloc[0])
-    ):
+    row_names = counted or (first.is_unique and not possible_marks(first.iloc[0]))
+    if layout.width == len(layout.header) + 1 and row_names:
         return ["", *layout.names[:-1]]  # R leaves its column of row names out of the header
     raise DataError(
         f"The rows of {source.file} have {layout.width} cells, but its header has {len(layout.header)}. "
@@ -91,13 +93,10 @@ def _spacers(frame: pd.DataFrame, options: Options) -> Flags | None:
     if options.empty_rows == "missing" or not frame.iloc[:, 0].hasnans:
         return None
     empty = frame.isna().all(axis=1).to_numpy()
-    if empty.any() and (
-        options.empty_rows == "skip"
-        or frame.shape[1] > 1
-        and any(_is_stamp(column) for _, column in frame[~empty].items())
-    ):
+    if options.empty_rows == "skip" or not empty.any():
         return empty
-    return None
+    stamped = frame.shape[1] > 1 and any(_is_stamp(column) for _, column in frame[~empty].items())
+    return empty if stamped else None
 
 
 def _is_stamp(column: pd.Series) -> bool:
@@ -105,18 +104,15 @@ def _is_stamp(column: pd.Series) -> bool:
     if not len(column) or column.hasnans:
         return False
     if column.dtype.kind in "fiu":
-        return (
-            len(column) > 3
-            and column.is_unique
-            and (column.is_monotonic_increasing or column.is_monotonic_decreasing)
-        )
+        ordered = column.is_monotonic_increasing or column.is_monotonic_decreasing
+        return len(column) > 3 and ordered and column.is_unique
     return not possible_marks(str(column.iloc[0]))
 
 
 def _labels(cells: pd.Series) -> Any:
-    """Labels stay as they were written, so 007 is not 7, nor NA missing. Plain whole numbers are numbers."""
+    """Labels stay as they look, so 007 is not 7, nor NA missing. Plain whole numbers are numbers."""
     codes, distinct = pd.factorize(cells)
-    names = [str(name).strip() for name in distinct]
+    names = [" ".join(unicodedata.normalize("NFC", str(name)).split()) for name in distinct]
     if all(re.fullmatch(r"(0|-?[1-9]\d{0,17})(\.0)?", name) for name in names):
         return pd.array([*(int(name.removesuffix(".0")) for name in names), None], dtype="Int64")[codes]
     return np.array([*names, None], dtype=object)[codes]

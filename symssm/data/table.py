@@ -69,10 +69,10 @@ class Table:
     def _resembling(self, name: Any, taken: set[Any]) -> list[Any]:
         free = [column for column in self.columns if column not in taken]
         padded = [column for column in free if str(column).strip() == str(name)]
-        return padded or [column for column in free if plain(column) == plain(name)]
+        return padded or [column for column in free if simplified(column) == simplified(name)]
 
 
-def plain(name: Any) -> str:
+def simplified(name: Any) -> str:
     """A name without what varies as people type it."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 

@@ -1,8 +1,6 @@
 """The order of the rows, and their times."""
 
-import math
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from symssm.data.table import Source
 from symssm.errors import DataError
 
 
-@dataclass(slots=True)
+@dataclass
 class Timeline:
     """The fields are those of a Dataset."""
 
@@ -27,21 +25,6 @@ class Timeline:
     stamps: Floats | None = None
     spacing: Floats | None = None
     clock: Clock | None = None
-
-
-def fixed_step(options: Options) -> float:
-    dt = options.dt
-    try:
-        if isinstance(dt, timedelta | np.timedelta64) or (isinstance(dt, str) and dt[-1:].isalpha()):
-            dt = pd.Timedelta(dt) / pd.Timedelta(seconds=1) / unit_seconds(options.time_unit)
-        step = float(dt)
-    except DataError:
-        raise
-    except (TypeError, ValueError):
-        step = math.nan
-    if not 0 < step < math.inf:
-        raise DataError(f"dt is {options.dt!r}, but must be one positive number. Uneven times go in time=.")
-    return step
 
 
 def grouped(rows: int, labels: Any, kept: Integers | None, source: Source) -> Timeline:
@@ -80,10 +63,8 @@ def set_times(line: Timeline, column: Any, options: Options) -> None:
     seconds = (ticks - zeros) / TICKS[column.unit]
     step, spacing = regular_steps(seconds, steps / TICKS[column.unit], line.edges)
     line.clock, line.stamps = Clock(origins, unit), np.divide(seconds, unit, out=seconds)
-    line.step, line.spacing = (
-        (None if step is None else step / unit),
-        (None if spacing is None else spacing / unit),
-    )
+    line.step = None if step is None else step / unit
+    line.spacing = None if spacing is None else spacing / unit
 
 
 def _differences(times: Any, edges: Integers) -> Any:

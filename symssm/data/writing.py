@@ -1,35 +1,65 @@
 """Tables of results as files."""
 
+import importlib.util
+import io
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import orjson
 import pandas as pd
 
+from symssm.data.files import OPENERS, PARQUET, WORKBOOKS
 from symssm.errors import DataError
 from symssm.files import replacing
 
+BLOCK = 20_000  # rows turned into text at once
+
+
+def require_table_format(path: Path) -> None:
+    ending = path.suffix.lower()
+    if ending in (*WORKBOOKS, ".npy", ".zip", ".json") and ending != ".xlsx":
+        raise DataError(f"A table cannot be written as {ending}. Use .csv, .tsv, .csv.gz, .xlsx or .parquet.")
+    package, extra = ("openpyxl", "excel") if ending == ".xlsx" else ("pyarrow", "parquet")
+    if ending in (".xlsx", *PARQUET) and importlib.util.find_spec(package) is None:
+        raise DataError(f"Writing {path} needs {package}. Run: pip install 'symssm[{extra}]'")
+
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
-    """Writes the columns in the format that the ending names, whole or not at all. None is standard "
-    "output."""
+    """Writes a table as the path's ending says, whole or not at all. None is standard output."""
     if path is None:
-        _inert(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
+        sys.stdout.writelines(_text(frame, ","))
         sys.stdout.flush()
         return
+    require_table_format(Path(path))
     endings = [ending.lower() for ending in Path(path).suffixes] or [""]
-    try:
-        with replacing(path) as scratch:
-            if endings[-1] in (".parquet", ".pq"):
-                frame.to_parquet(scratch, index=False)
-            elif endings[-1] == ".xlsx":
-                _write_workbook(frame, scratch)
-            else:
-                _inert(frame).to_csv(scratch, sep="\t" if ".tsv" in endings else ",", index=False)
-    except ImportError:
-        extra = "excel" if endings[-1] == ".xlsx" else "parquet"
-        raise DataError(f"Writing {path} needs another package. Run: pip install 'symssm[{extra}]'") from None
+    with replacing(path) as scratch:
+        if endings[-1] in PARQUET:
+            frame.to_parquet(scratch, index=False)
+        elif endings[-1] == ".xlsx":
+            scratch.write_bytes(_workbook(frame))
+        else:
+            with OPENERS.get(endings[-1], open)(scratch, "wt", encoding="utf-8", newline="") as file:
+                file.writelines(_text(frame, "\t" if ".tsv" in endings else ","))
+
+
+def _text(frame: pd.DataFrame, delimiter: str) -> Iterator[str]:
+    """orjson prints finite floats, as in any simulation, as exactly as pandas and much faster."""
+    frame, options = _inert(frame), {"sep": delimiter, "index": False, "lineterminator": "\n"}
+    if (frame.dtypes != np.float64).any():
+        yield frame.to_csv(**options)
+        return
+    yield frame[:0].to_csv(**options)
+    for first in range(0, len(frame), BLOCK):
+        block = frame[first : first + BLOCK]
+        if np.isfinite(values := np.ascontiguousarray(block)).all():
+            nested = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+            yield nested[2:-2].replace("],[", "\n").replace(",", delimiter) + "\n"
+        else:
+            yield block.to_csv(header=False, **options)
 
 
 def _inert(frame: pd.DataFrame) -> pd.DataFrame:
@@ -39,16 +69,20 @@ def _inert(frame: pd.DataFrame) -> pd.DataFrame:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
     texts = {name: column.map(as_text) for name, column in frame.items() if column.dtype.kind == "O"}
-    return pd.DataFrame({**dict(frame.items()), **texts}, copy=False) if texts else frame
+    return pd.DataFrame(
+        {as_text(name): texts.get(name, column) for name, column in frame.items()}, copy=False
+    )
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+def _workbook(frame: pd.DataFrame) -> bytes:
     if len(frame) >= 2**20:
         raise DataError(f"A sheet cannot hold {len(frame):,} rows. Write CSV or parquet.")
     zoned = {name: str for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.DatetimeTZDtype)}
-    with open(path, "wb") as stream, pd.ExcelWriter(stream, engine="openpyxl") as book:
+    content = io.BytesIO()
+    with pd.ExcelWriter(content, engine="openpyxl") as book:
         frame.astype(zoned).to_excel(book, index=False)
         for row in book.book.active.iter_rows():
             for cell in row:
                 if cell.data_type == "f":
                     cell.data_type = "s"
+    return content.getvalue()

@@ -1,1 +1,1 @@
-"""Pictures of a fit. They need matplotlib, which nothing else imports."""
+"""Pictures of a fit or a study. They need matplotlib, which nothing else imports."""

@@ -12,6 +12,7 @@ from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.errors import DataError, ModelError
 from symssm.plots.marks import BAND, DATA, MODEL, WARNING, dress, key, log_ticks
+from symssm.results.intervals import standard_errors
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -79,7 +80,7 @@ def scaling(table: pd.DataFrame, name: str, axes: Any) -> None:
 
 
 def profile(fit: Fit, name: str, axes: Any) -> None:
-    deviance, error = fit.profile(name)["deviance"], {**fit.stderr, **fit.derived["stderr"]}[name]
+    deviance, error = fit.profile(name)["deviance"], standard_errors(fit)[name]
     axes.plot(deviance.index, deviance, color=MODEL, linewidth=1.5, label="profile")
     if error > 0:
         wald = ((deviance.index - deviance.idxmin()) / error) ** 2

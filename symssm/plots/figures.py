@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
-import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symssm.errors import DataError, ModelError, suggestion
-from symssm.files import replacing
 from symssm.plots import curves
+from symssm.plots.library import require_matplotlib
 from symssm.plots.paths import Paths
 from symssm.plots.residuals import Residuals
 from symssm.results.intervals import chosen, varies
@@ -24,23 +21,16 @@ if TYPE_CHECKING:
     from symssm.fit import Fit
 
 KINDS = ("overview", "states", "residuals", "spectrum", "allan", "scaling", "profile")
-MISSING = "Plots need matplotlib. Run: pip install 'symssm[plot]'"
 Row = list[Callable[[Any], None]]
-
-
-def available() -> bool:
-    return importlib.util.find_spec("matplotlib") is not None
 
 
 def draw(fit: Fit, kind: str, figure: Figure | None, **choices: Any) -> Figure:
     if kind not in KINDS:
         raise ModelError(f"There is no kind of plot {kind!r}. {suggestion(str(kind), KINDS)}")
-    if not available():
-        raise ImportError(MISSING)
+    require_matplotlib()
     paths, rows = _rows(fit, kind, **choices)
-    heights = [1.7 if len(paths) > 2 else 2.2] * len(paths) + [
-        2.8 if len(rows) + len(paths) > 1 else 3.6
-    ] * len(rows)
+    heights = [1.7 if len(paths) > 2 else 2.2] * len(paths)
+    heights += [2.8 if len(rows) + len(paths) > 1 else 3.6] * len(rows)
     if figure is None:
         from matplotlib import pyplot
 
@@ -57,23 +47,11 @@ def draw(fit: Fit, kind: str, figure: Figure | None, **choices: Any) -> Figure:
     return figure
 
 
-def unshown(fit: Fit, kind: str = "overview", **choices: Any) -> Figure:
-    """A figure that pyplot does not know of, so that no window opens."""
+def overview(fit: Fit) -> Figure:
+    """In a figure that pyplot does not know of, so that no window opens."""
     from matplotlib.figure import Figure
 
-    return draw(fit, kind, Figure(), **choices)
-
-
-def require_format(path: Path) -> None:
-    from matplotlib.backend_bases import FigureCanvasBase
-
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise DataError(f"{path} does not name a kind of picture. End it in .png, .svg or .pdf.")
-
-
-def write_plot(fit: Fit, path: str | os.PathLike[str]) -> None:
-    with replacing(path) as scratch:
-        unshown(fit).savefig(scratch, dpi=120)
+    return draw(fit, "overview", Figure())
 
 
 def _rows(

@@ -50,20 +50,14 @@ def time_axis(axes: Any, index: pd.Index) -> np.ndarray:
 
 def dots(axes: Any, x: np.ndarray, y: Floats, label: str) -> None:
     if len(x) <= 4 * COLUMNS:
-        axes.plot(
-            x,
-            y,
-            ".",
-            color=DATA,
-            markersize=4 if len(x) < 400 else 1.5,
-            label=label,
-            zorder=3 - (len(x) > 400),
-        )
+        size, layer = (4, 3) if len(x) < 400 else (1.5, 2)  # many dots would hide the line
+        axes.plot(x, y, ".", color=DATA, markersize=size, label=label, zorder=layer)
     else:
         axes.fill_between(*_envelope(x, y, y), color=DATA, alpha=0.45, linewidth=0, label=label, zorder=2)
 
 
 def trace(axes: Any, x: np.ndarray, y: Floats) -> None:
+    """The data as a line."""
     if len(x) > 4 * COLUMNS:
         x, low, high = _envelope(x, y, y)
         x, y = np.repeat(x, 2), np.column_stack([low, high]).ravel()
@@ -71,6 +65,7 @@ def trace(axes: Any, x: np.ndarray, y: Floats) -> None:
 
 
 def line(axes: Any, x: np.ndarray, y: Floats, label: str) -> None:
+    """A line of the model's."""
     if len(x) > 4 * COLUMNS:
         cuts = _cuts(len(x))
         x, y = x[cuts], np.add.reduceat(y, cuts) / np.diff(cuts, append=len(x))

@@ -19,10 +19,8 @@ if TYPE_CHECKING:
 
 class Residuals:
     def __init__(self, fit: Fit, output: int) -> None:
-        errors, self.name = (
-            family(fit).innovations(fit.likelihood, fit.peak.theta)[:, output],
-            fit.model.outputs[output],
-        )
+        self.name = fit.model.outputs[output]
+        errors = family(fit).innovations(fit.likelihood, fit.peak.theta)[:, output]
         count = int(np.count_nonzero(errors == errors))
         if count < 8:
             raise DataError(f"{self.name} has too few residuals to plot.")
@@ -58,11 +56,8 @@ class Residuals:
         """The diagonal is taken out, since in a long record the band would be thinner than the line."""
         power = abs(np.fft.rfft(self.z)[1:]) ** 2
         shares = np.arange(1, len(power) + 1) / len(power)
-        excess, reach, thin = (
-            power.cumsum() / power.sum() - shares,
-            1.36 / np.sqrt(len(power)),
-            1 + len(power) // (4 * COLUMNS),
-        )
+        excess = power.cumsum() / power.sum() - shares
+        reach, thin = 1.36 / np.sqrt(len(power)), 1 + len(power) // (4 * COLUMNS)
         axes.axhspan(-reach, reach, color=BAND, alpha=0.6, linewidth=0)
         axes.plot(np.r_[0, shares[::thin] / 2], np.r_[0, excess[::thin]], color=DATA, linewidth=1)
         axes.use_sticky_edges = False

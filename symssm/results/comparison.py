@@ -71,6 +71,7 @@ def _require_comparable(fits: dict[Any, Fit]) -> None:
 
 
 def _tested(fit: Fit, fits: dict[Any, Fit]) -> tuple[Any, float, float, float, str]:
+    """The smaller fit that this one is tested against, the statistic, its df, the p-value and a note."""
     from scipy.special import chdtrc
 
     caution = "" if fit.converged else "did not converge"
@@ -79,15 +80,12 @@ def _tested(fit: Fit, fits: dict[Any, Fit]) -> tuple[Any, float, float, float, s
         return None, math.nan, math.nan, math.nan, caution
     nulls = {label: _null(each, fit) for label, each in smaller.items()}
     label = max(smaller, key=lambda k: (nulls[k] is not None, smaller[k].estimated, smaller[k].loglik))
-    lr, df, null = (
-        2 * (fit.loglik - smaller[label].loglik),
-        fit.estimated - smaller[label].estimated,
-        nulls[label],
-    )
-    if null is None and _equations(fit.model.spec) == _equations(smaller[label].model.spec):
-        return None, math.nan, math.nan, math.nan, caution or "holds none of the smaller fits"
+    small, null = smaller[label], nulls[label]
+    lr, df = 2 * (fit.loglik - small.loglik), fit.estimated - small.estimated
+    if null is None and _equations(fit.model.spec) == _equations(small.model.spec):
+        return None, math.nan, math.nan, math.nan, caution or "contains none of the smaller models"
     if lr < -1e-3:
-        reason = "does not hold the smaller model" if null is None else "is not at its highest maximum"
+        reason = "does not contain the smaller model" if null is None else "is not at its highest maximum"
         return label, lr, df, math.nan, caution or reason
     lr = max(lr, 0.0)
     bound = [name for name, value in (null or {}).items() if value in fit.ranges[name]]

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from symssm.arrays import Floats, Integers
+from symssm.design import whole_number
 from symssm.errors import DataError
 from symssm.inference.crossings import quantile
 from symssm.results.sensitivity import slopes
@@ -38,9 +39,7 @@ class Diagnostics:
 
     def __init__(self, tests: list[Test], level: float) -> None:
         self.level, self._tests = level, tests
-        self.table = (
-            pd.DataFrame(tests, columns=Test._fields).set_index(["output", "test"]).drop(columns="finding")
-        )
+        self.table = pd.DataFrame(tests).set_index(["output", "test"]).drop(columns="finding")
         self.table["rejected"] = self.table["pvalue"] < 1 - level
         self.findings = tuple(test.finding for test in tests if test.pvalue < 1 - level)
         self.ok = not self.findings
@@ -79,6 +78,7 @@ class Sample:
             np.maximum(lengths - lag, 0).sum() >= min(30, count / 2) for lag in range(1, 1 + (lags or 20))
         )
         self.lags = max(1, min(most, lags or count // 10))
+        # Series are set a longest lag apart, so that no product spans two of them.
         self.places = np.arange(count) + self.lags * (np.cumsum(lengths > 0) - 1)[owners]
         self.cuts = np.linspace(0, count, int(np.clip(count // 10, 2, 20)) + 1).astype(int)
 
@@ -108,9 +108,8 @@ class Sample:
 
 
 def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
-    quantile(level)
-    if lags is not None and not (isinstance(lags, int | np.integer) and 1 <= lags <= 10_000):
-        raise DataError(f"lags must be a whole number from 1 to 10,000, not {lags!r}.")
+    quantile(level)  # refuses a bad level
+    lags = None if lags is None else whole_number(lags, "lags", 10_000)
     data, errors_at = fit.likelihood.data, partial(family(fit).innovations, fit.likelihood)
     errors = errors_at(fit.peak.theta)
     enough = np.flatnonzero((errors == errors).sum(axis=0) >= FEWEST)
@@ -126,12 +125,10 @@ def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
     parts, tests = zip(found, spreads, strict=True), []
     for j, sample in samples.items():
         name, z = fit.model.outputs[j], errors[sample.rows, j]
-        tests += [
-            _whiteness(name, *next(parts)),
-            _steady_mean(name, len(z), *next(parts)),
-            _normality(name, z),
-        ]
-        tests += [_unit_variance(name, z, *next(parts))]
+        tests.append(_whiteness(name, *next(parts)))
+        tests.append(_steady_mean(name, len(z), *next(parts)))
+        tests.append(_normality(name, z))
+        tests.append(_unit_variance(name, z, *next(parts)))
         tests += _variance(name, z, sample, np.argsort(data.times[sample.rows], kind="stable"))
     return Diagnostics([test for test in tests if test.df > 0], level)
 

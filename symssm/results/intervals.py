@@ -10,6 +10,7 @@ import pandas as pd
 
 from symssm import progress
 from symssm.arrays import Flags, Floats
+from symssm.design import whole_number
 from symssm.errors import DataError, ModelError, suggestion
 from symssm.inference.crossings import curve, interval, quantile
 from symssm.inference.findings import open_ended
@@ -25,7 +26,7 @@ Ends = tuple[float, float]
 
 
 def conf_int(fit: Fit, level: float, method: str, names: Any, options: dict[str, Any]) -> pd.DataFrame:
-    quantile(level)
+    quantile(level)  # refuses a bad level
     if method not in METHODS:
         raise ModelError(f"There is no kind of interval {method!r}. {suggestion(str(method), METHODS)}")
     if options and method != "bootstrap":
@@ -73,12 +74,16 @@ def ranges(fit: Fit) -> dict[str, Ends]:
 
 
 def irregular(fit: Fit) -> tuple[str, ...]:
-    """Those that no standard error describes: on a bound, flat or open-ended, or derived from such."""
+    """The estimates that no standard error describes: flat or open-ended, or derived from such.
+
+    With one on a bound that is all of them, as the others' errors take it to be known.
+    """
     if not fit.converged:
         return ()
     errors, endless = relative_errors(fit.likelihood, fit.peak), open_ended(fit.likelihood, fit.peak)
     # An error far beyond the distance to a bound says nothing. An endless ridge takes others along.
     odd: Flags = np.isnan(fit.errors) | (errors > (0.1 if endless else 3))
+    odd |= fit.likelihood.free & fit.on_bound.any()
     derived = [name for name, each in fit.quantities.items() if odd.any() and each.uses[odd].any()]
     return (*(name for name, flag in zip(fit.model.parameters, odd, strict=True) if flag), *derived)
 
@@ -103,14 +108,15 @@ def profile_table(fit: Fit, name: str, values: Any, points: int) -> pd.DataFrame
     if not varies(fit, name):
         raise ModelError(f"{name} is fixed in this fit, so it has no profile.")
     profile = _profile(fit, name)
-    grid = _grid(profile, points) if values is None else _within(values, profile.limits, name)
+    grid = (
+        _grid(profile, whole_number(points, "points", 10_000))
+        if values is None
+        else _within(values, profile.limits, name)
+    )
     found = curve(profile, grid)
     rows = [[fit.peak.value - point.fall, 2 * point.fall, *point.peak.theta] for point in found]
-    columns = [
-        "loglik",
-        "deviance",
-        *(f"{x}_" if x in ("loglik", "deviance") else x for x in fit.model.parameters),
-    ]
+    own = ["loglik", "deviance"]
+    columns = own + [f"{each}_" if each in own else each for each in fit.model.parameters]
     return pd.DataFrame(rows, pd.Index([point.value for point in found], name=name), columns)
 
 
@@ -139,7 +145,7 @@ def _profile(fit: Fit, name: str) -> Profile:
 def _grid(profile: Profile, points: int) -> list[float]:
     """Values on both sides of the estimate, out to the 99.5% interval where that ends."""
     centre, grid = profile.top.value, [profile.top.value]
-    shares = np.linspace(0, 1, max(int(points) // 2, 1) + 1)[1:]
+    shares = np.linspace(0, 1, max(points // 2, 1) + 1)[1:]
     for direction, end in zip((-1, 1), interval(profile, 0.995), strict=True):
         if np.isinf(end):
             end = centre + direction * 10 * (abs(centre) or profile.stride(direction, 2.0))
@@ -148,7 +154,7 @@ def _grid(profile: Profile, points: int) -> list[float]:
 
 
 def _within(values: Any, limits: Ends, name: str) -> list[float]:
-    grid = np.asarray(values, dtype=float).ravel()
+    grid = pd.to_numeric(np.ravel(values), errors="coerce").astype(float)
     if not np.all(np.isfinite(grid) & (limits[0] <= grid) & (grid <= limits[1])):
         raise DataError(f"The values of {name} must lie in its range, [{limits[0]:g}, {limits[1]:g}].")
     return grid.tolist()

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import symssm
 from symssm.errors import DataError
 from symssm.files import replacing
-from symssm.plots import figures
+from symssm.plots.figures import overview
+from symssm.plots.library import MISSING, has_matplotlib
 from symssm.results.text import Lines, Table
 
 if TYPE_CHECKING:
@@ -63,12 +64,12 @@ def _sections(fit: Fit) -> Iterator[tuple[str, str]]:
     except DataError as error:
         yield "Residuals", Lines([str(error)]).html()
     if fit.attached is not None:
-        yield "Pictures", _picture(fit) if figures.available() else Lines([figures.MISSING]).html()
+        yield "Pictures", _picture(fit) if has_matplotlib() else Lines([MISSING]).html()
 
 
 def _picture(fit: Fit) -> str:
     buffer = io.BytesIO()
-    figures.unshown(fit).savefig(buffer, format="png", dpi=120)
+    overview(fit).savefig(buffer, format="png", dpi=120)
     content = base64.b64encode(buffer.getvalue()).decode()
     return (
         f'<img alt="The data, the smoothed states and the residuals" src="data:image/png;base64,{content}">'

@@ -1,20 +1,21 @@
 """The times, series and future inputs that a user asks about, checked."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from symssm.arrays import Floats, Integers
+from symssm.data.clock import step_length
 from symssm.data.dataset import Dataset
-from symssm.design import MOST_VALUES, grid
+from symssm.design import whole_number
 from symssm.errors import DataError, suggestion
 from symssm.times import Times
+
+MOST_FORECASTS = 2 * 10**7  # steps, over all series
 
 
 class Request(NamedTuple):
@@ -34,21 +35,15 @@ def ahead(data: Dataset, steps: Any, times: Any, dt: Any, series: Any) -> Reques
     if (steps is None) == (times is None) or (times is not None and dt is not None):
         raise DataError("A forecast needs either steps=, with dt= if you wish, or times=.")
     if times is None:
-        if (
-            isinstance(steps, bool)
-            or not isinstance(steps, int | float | np.integer)
-            or not steps >= 1
-            or steps % 1
-        ):
-            raise DataError(f"steps must be a whole number, at least 1, not {steps!r}. Give times as times=.")
         numbers = series_numbers(data, series)
-        if steps * len(numbers) > MOST_VALUES / 100:
-            raise DataError(f"steps = {steps:,} is too many. Use times= to look far ahead.")
-        usual = _usual_step(data) if dt is None else _given_step(data, dt)
-        return _joined(numbers, [_following(data, k, int(steps), usual, dt is None) for k in numbers])
+        steps = whole_number(steps, "steps", MOST_FORECASTS // len(numbers))
+        seconds = None if data.clock is None else data.clock.seconds
+        usual = _usual_step(data) if dt is None else step_length(dt, seconds)
+        return _joined(numbers, [_following(data, k, steps, usual, dt is None) for k in numbers])
     request = at_times(data, times, series)
     last = data.times[data.edges[request.series + 1] - 1]
-    for i in np.flatnonzero(request.times < last - 1e-15 * abs(last))[:1]:
+    if np.any(early := request.times < last - 1e-15 * abs(last)):
+        i = np.argmax(early)
         asked, end = data.index(np.array([request.times[i], last[i]]), request.series[[i, i]]).tolist()
         raise DataError(
             f"A forecast lies after the last row, at {end}, but {asked} does not. Use smooth(times=)."
@@ -59,7 +54,10 @@ def ahead(data: Dataset, steps: Any, times: Any, dt: Any, series: Any) -> Reques
 def placed(
     data: Dataset, request: Request, inputs: Any, needed: Mapping[str, bool]
 ) -> tuple[Times, Integers]:
-    """The distinct times in order, with their inputs, and where each requested time is among them."""
+    """The distinct times in order, with their inputs, and where each requested time is among them.
+
+    `needed` says of each input whether the states depend on it.
+    """
     order = np.lexsort(request)
     fresh = np.r_[True, (np.diff(request.times[order]) != 0) | (np.diff(request.series[order]) != 0)]
     firsts, places = order[fresh], np.empty(len(order), dtype=np.int64)
@@ -104,14 +102,6 @@ def _read(data: Dataset, times: Any, series: int) -> Floats:
     return found
 
 
-def _given_step(data: Dataset, dt: Any) -> float:
-    """A number, or with dates a duration such as "30min"."""
-    if data.clock is not None and isinstance(dt, str | timedelta | np.timedelta64):
-        with contextlib.suppress(ValueError):
-            dt = pd.Timedelta(dt) / pd.Timedelta(seconds=1) / data.clock.seconds
-    return grid(1, dt)[1]
-
-
 def _usual_step(data: Dataset) -> float:
     if data.step:
         return data.step
@@ -150,7 +140,9 @@ def _future_inputs(
         given = name == "t" or (hasattr(inputs, "keys") and name in inputs)
         if given:
             rows[:, column] = request.times if name == "t" else _column(data, request, name, inputs[name])
-        for row in np.flatnonzero(later & ~np.isfinite(rows[:, column]))[: int(given or needed[name])]:
+        blank = later & ~np.isfinite(rows[:, column])
+        if blank.any() and (given or needed[name]):
+            row = np.argmax(blank)
             time = data.index(request.times[[row]], request.series[[row]]).tolist()[0]
             remedy = "Fill it in." if given else f"Give inputs={{{name!r}: values}}."
             raise DataError(

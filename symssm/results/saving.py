@@ -20,6 +20,7 @@ from symssm.errors import DataError
 from symssm.files import replacing
 from symssm.inference.climb import Peak
 from symssm.inference.likelihood import Estimate
+from symssm.jsonable import jsonable
 from symssm.results.derived import derived_table
 from symssm.spec.storage import from_json, to_json
 from symssm.spec.values import bounded_values
@@ -38,28 +39,22 @@ def fingerprint(data: Dataset) -> str:
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    _settle(fit)
+    _work_out(fit)
+    own = ("method", "loglik", "nobs", "converged", "fixed", "tuning", "params", "at_bound")
+    from_data = ("ranges", "irregular", "warnings", "setting", "fingerprint", "applied")
     stored = {
         "format": FORMAT,
         "version": VERSION,
         "symssm": symssm.__version__,
-        **{key: getattr(fit, key) for key in ("method", "loglik", "nobs", "converged", "fixed", "tuning")},
-        "params": dict(fit.params),
+        **{key: getattr(fit, key) for key in own + from_data},
         "covariance": fit.estimate.covariance,
-        "at_bound": fit.at_bound,
         "derived": {name: row.tolist() for name, row in fit.derived.iterrows()},
-        **{
-            key: getattr(fit, key)
-            for key in ("ranges", "irregular", "warnings", "setting", "fingerprint", "applied")
-        },
         "profiled": [[*key, *ends] for key, ends in fit.profiled.items()],
         "peak": {key: getattr(fit.peak, key) for key in ("theta", "value", "score", "curvature")},
         "name": fit.model.name,
         "model": to_json(fit.model.spec),
     }
-    lines = (
-        f"  {json.dumps(key)}: {json.dumps(_plain(value), allow_nan=False)}" for key, value in stored.items()
-    )
+    lines = (f'  "{key}": {json.dumps(value)}' for key, value in jsonable(stored, spell=True).items())
     with replacing(path) as scratch:
         scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
@@ -95,37 +90,24 @@ def load_fit(path: str | os.PathLike[str], data: Any = None, **data_options: Any
 def apply(fit: Fit, data: Any, options: dict[str, Any]) -> Fit:
     likelihood = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning, **options)
     likelihood.lower[:] = [fit.ranges[name][0] for name in fit.model.parameters]
-    _settle(fit)
+    _work_out(fit)
     other = copy.copy(fit)
     other.attached, other.profiled = likelihood, dict(fit.profiled)
     for stale in "setting", "quantities", "fingerprint", "_sandwich":
         vars(other).pop(stale, None)
-    value = likelihood.loglik(fit.peak.theta)
-    if other.fingerprint != fit.fingerprint or not math.isclose(
-        value, fit.loglik, rel_tol=1e-9, abs_tol=1e-6
-    ):
+    same = math.isclose(likelihood.loglik(fit.peak.theta), fit.loglik, rel_tol=1e-9, abs_tol=1e-6)
+    if not same or other.fingerprint != fit.fingerprint:
         other.applied, other.loglik, other.nobs = True, likelihood.loglik(fit.theta), int(likelihood.nobs)
     return other
 
 
-def _settle(fit: Fit) -> None:
+def _work_out(fit: Fit) -> None:
     """Works out what depends on the fitted data, while they are at hand."""
     for key in "derived", "ranges", "warnings":
         getattr(fit, key)
     with contextlib.suppress(DataError):
         for level in LEVELS:
             fit.conf_int(level, names=fit.irregular)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become the strings that `float` reads."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _restored(stored: dict[str, Any]) -> Fit:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symssm import structure
-from symssm.errors import listed
+from symssm.errors import counted, listed
 from symssm.inference.likelihood import Likelihood
 from symssm.results.intervals import standard_errors
-from symssm.results.text import Code, Lines, Table, Text, counted, digits_for, figure
+from symssm.results.text import Code, Lines, Table, Text, digits_for, figure
 from symssm.spec.description import Spec
 from symssm.spec.text import equations
 
@@ -83,14 +83,8 @@ def _estimates(fit: Fit, level: float, method: str) -> Table:
         digits = digits_for(estimate, errors[name])
         cells = [figure(errors[name], 3), *(figure(end, digits) for end in ends.loc[name])]
         cells += [figure(plain[name], digits) if name in plain else ""] * bool(plain)
-        rows.append(
-            [
-                name,
-                figure(estimate, digits),
-                *(held if name in fit.fixed else cells),
-                _note(fit, name, method),
-            ]
-        )
+        shown = held if name in fit.fixed else cells
+        rows.append([name, figure(estimate, digits), *shown, _note(fit, name, method)])
     constants = fit.model.spec.constants.items()
     return Table(rows + [[name, f"{value:g}", *held, "fixed in the model"] for name, value in constants])
 

@@ -85,7 +85,3 @@ def digits_for(value: float, error: float) -> int:
     if not (0 < error < math.inf and 0 < abs(value) < math.inf):
         return 6
     return min(max(6, math.ceil(math.log10(abs(value)) - math.log10(error)) + 2), 15)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

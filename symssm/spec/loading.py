@@ -62,7 +62,7 @@ def _document(text: str) -> dict[str, Any]:
         ) from None
     for key in document:
         if key not in _KEYS:
-            raise ModelError(f"{quoted(key)} is not a key of a model file. {suggestion(key[:100], _KEYS)}")
+            raise ModelError(f"{quoted(key)} is not a key of a model file. {suggestion(key, _KEYS)}")
     return document
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from symssm import structure
+from symssm import design, structure
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.data.table import Source
@@ -19,7 +19,7 @@ from symssm.inference.uncertainty import relative_errors
 from symssm.spec.grammar import parse
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
 from symssm.studies.running import run
-from symssm.studies.seeds import replication_count, root_seed, stream
+from symssm.studies.seeds import MOST_REPLICATIONS, root_seed, stream
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -47,20 +47,16 @@ class Resampler:
     def resampled(self, rng: np.random.Generator) -> Dataset:
         """The data's times, inputs, series and blanks, with new values."""
         data, model = self.data, self.model
-        spec = (
-            replace(model.spec, hold="step")
-            if any(data.increments) and model.spec.hold != "step"
-            else model.spec
-        )
+        held = any(data.increments) and model.spec.hold != "step"
+        spec = replace(model.spec, hold="step") if held else model.spec
         values = np.full(data.values.shape, np.nan)
         for (first, x0), stop in zip(self.starts, data.edges[1:], strict=True):
             if first < stop:
                 times, inputs = data.times[first:stop], self._inputs(first, stop)
                 paths = model._family().simulate(spec, self.theta, times, data.step, x0, inputs, rng)
                 for column, (name, summed) in enumerate(zip(model.outputs, data.increments, strict=True)):
-                    values[first:stop, column] = (
-                        np.diff(paths[name], prepend=np.nan) if summed else paths[name]
-                    )
+                    path = paths[name]
+                    values[first:stop, column] = np.diff(path, prepend=np.nan) if summed else path
         values[np.isnan(data.values)] = np.nan
         return replace(data, values=values)
 
@@ -75,12 +71,14 @@ class Resampler:
 
 def bootstrap(fit: Fit, replications: int = 999, seed: Any = None, executor: Any = None) -> pd.DataFrame:
     """A row for each refit, by the fit's own method and with its fixed values."""
-    total, job = replication_count(replications), resampler(fit, root_seed(seed))
+    total, job = (
+        design.whole_number(replications, "replications", MOST_REPLICATIONS),
+        resampler(fit, root_seed(seed)),
+    )
     outcomes: dict[int, Outcome] = {}
     run(job, enumerate(range(total)), total, executor, outcomes.update)
-    return outcome_table(
-        fit.model, [outcomes[k] for k in range(total)], pd.RangeIndex(total, name="replication")
-    )
+    index = pd.RangeIndex(total, name="replication")
+    return outcome_table(fit.model, [outcomes[number] for number in index], index)
 
 
 def bootstrap_interval(
@@ -104,10 +102,7 @@ def bootstrap_interval(
     columns |= {name: np.array([each.jet(row)[0] for row in draws]) for name, each in fit.quantities.items()}
     index = pd.Index(fit.model.parameters if names is None else names, dtype=object)
     rows = [
-        _corrected_quantiles(
-            columns[name], fit.estimates[name], level, fit.estimates[name] in fit.ranges[name]
-        )
-        for name in index
+        _corrected_quantiles(columns[name], fit.estimates[name], fit.ranges[name], level) for name in index
     ]
     return pd.DataFrame(rows, index, ["lower", "upper"])
 
@@ -115,11 +110,10 @@ def bootstrap_interval(
 def resampler(fit: Fit, seed: int) -> Resampler:
     theta = fit.params.to_numpy()
     start = {name: value for name, value in fit.params.items() if name not in fit.fixed}
-    options = {"method": fit.method, "fixed": fit.fixed, "start": start, **fit.likelihood.tuning}
+    options = {"method": fit.method, "fixed": fit.fixed, "start": start, **fit.tuning}
     # From a bound or a loose estimate, one climb may stay where it began and understate the spread.
-    options["restarts"] = bool(
-        fit.at_bound or relative_errors(fit.likelihood, fit.peak).max(initial=0) > 1 / 3
-    )
+    loose = relative_errors(fit.likelihood, fit.peak).max(initial=0) > 1 / 3
+    options["restarts"] = bool(fit.at_bound or loose)
     data = replace(fit.likelihood.data, source=Source(), order=None, notes=())
     return Resampler(fit.model, theta, data, _starts(fit), options, seed)
 
@@ -145,8 +139,8 @@ def _starts(fit: Fit) -> list[tuple[int, Floats]]:
     return list(zip(edges[:-1].tolist(), states, strict=True))
 
 
-def _corrected_quantiles(draws: Floats, estimate: float, level: float, on_bound: bool) -> Floats:
+def _corrected_quantiles(draws: Floats, estimate: float, bounds: tuple[float, float], level: float) -> Floats:
     normal, margin = NormalDist(), 0.5 / len(draws)
     below = np.clip(np.mean(draws < estimate) + np.mean(draws == estimate) / 2, margin, 1 - margin)
-    shift, z = 0 if on_bound else 2 * normal.inv_cdf(below), normal.inv_cdf((1 + level) / 2)
+    shift, z = 0 if estimate in bounds else 2 * normal.inv_cdf(below), normal.inv_cdf((1 + level) / 2)
     return np.quantile(draws, [normal.cdf(shift - z), normal.cdf(shift + z)], method="weibull")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from symssm.errors import DataError
-from symssm.files import replacing
+from symssm.files import naming, replacing
 from symssm.studies.outcomes import Outcome
 
 FORMAT = "symssm study 1"
@@ -32,9 +32,7 @@ class Checkpoint:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self.path) as scratch:
                 scratch.write_text(header, encoding="utf-8")
-        elif differing := [
-            name for name, value in json.loads(header).items() if self.design.get(name) != value
-        ]:
+        elif differing := [key for key, value in json.loads(header).items() if self.design.get(key) != value]:
             raise DataError(
                 f"The checkpoint {self.path} is from another design: it differs in {', '.join(differing)}. "
                 "Choose another file, or delete this one to start again."
@@ -44,8 +42,9 @@ class Checkpoint:
         return dict(record for record in records if record)
 
     def append(self, batch: list[tuple[int, list[Outcome]]]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write("".join("\n" + json.dumps(record) for record in batch))  # ends a line left unfinished
+        lines = "".join("\n" + json.dumps(record) for record in batch)  # this ends a line left unfinished
+        with naming(self.path), self.path.open("a", encoding="utf-8") as file:
+            file.write(lines)
             file.flush()
             os.fsync(file.fileno())
 

@@ -20,7 +20,7 @@ from symssm.spec.values import bounded_theta
 from symssm.studies.checkpoint import Checkpoint
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, rehearse, split_options
 from symssm.studies.running import Batch, run
-from symssm.studies.seeds import replication_count, root_seed, stream
+from symssm.studies.seeds import MOST_REPLICATIONS, root_seed, stream
 from symssm.studies.summary import Study
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Experiment:
     def description(self) -> dict[str, Any]:
         """All that results depend on. The number of replications is not, so a study can be extended."""
         parts = {"truth": self.truth, **self.design, "estimators": [*map(list, self.estimators.items())]}
-        return {"model": to_json(self.model.spec), "seed": self.seed, **_plain(parts)}
+        return {"model": to_json(self.model.spec), "seed": self.seed, **_digested(parts)}
 
 
 def study(
@@ -78,7 +78,7 @@ def study(
     Results depend on the seed alone. The executor is all local cores by default, or a number of
     processes, a concurrent.futures executor or a Dask client. A checkpoint file keeps finished work.
     """
-    total = replication_count(replications)
+    total = design.whole_number(replications, "replications", MOST_REPLICATIONS)
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     seed = root_seed(saved.design.get("seed") if saved and seed is None else seed)
     theta = bounded_theta(model.spec, truth, "truth")
@@ -149,12 +149,12 @@ def _rehearse(experiment: Experiment) -> list[str | None]:
     return [rehearse(experiment.model, data, options) for options in experiment.estimators.values()]
 
 
-def _plain(value: Any) -> Any:
-    """A value for JSON, with a hash in place of an array."""
+def _digested(value: Any) -> Any:
+    """A value for JSON, with a hash in place of a long array."""
     if hasattr(value, "keys"):
-        return {str(key): _plain(each) for key, each in dict(value).items()}
+        return {str(key): _digested(each) for key, each in dict(value).items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_digested(each) for each in value]
     if isinstance(value, np.ndarray) and value.size > 16:
         return hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, np.ndarray | np.generic):

@@ -12,8 +12,9 @@ import pandas as pd
 
 from symssm import structure
 from symssm.data.dataset import Dataset
-from symssm.data.options import NAMES
-from symssm.errors import DataError, ModelError, suggestion
+from symssm.data.options import FIT_OPTIONS, checked_options
+from symssm.errors import DataError
+from symssm.inference.crossings import quantile
 from symssm.results.intervals import irregular
 from symssm.spec.values import bounded_values
 
@@ -21,12 +22,8 @@ if TYPE_CHECKING:
     from symssm.fit import Fit
     from symssm.model import Model
 
-FIT_OPTIONS = ("method", "start", "fixed", "restarts", "m0", "drop")
-FAILURES = (
-    ValueError,
-    ArithmeticError,
-)  # of one data set; ModelError, DataError and LinAlgError are among them
-Z = 1.959963984540054  # the normal quantile of a 95% interval
+FAILURES = (ValueError, ArithmeticError)  # of one data set: ModelError, DataError and LinAlgError among them
+Z = quantile(0.95)
 
 
 class Outcome(NamedTuple):
@@ -71,29 +68,24 @@ def _interval(fit: Fit) -> tuple[list[float], list[float]]:
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options of fitting, and those of the data."""
-    for name in options:
-        if name not in FIT_OPTIONS and name not in NAMES:
-            raise DataError(f"There is no option {name!r} here. {suggestion(str(name), FIT_OPTIONS + NAMES)}")
     fitting = {name: value for name, value in options.items() if name in FIT_OPTIONS}
-    return fitting, {name: value for name, value in options.items() if name not in fitting}
+    reading = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
+    checked_options(reading)
+    return fitting, reading
 
 
 def rehearse(model: Model, data: Dataset, options: Mapping[str, Any]) -> str | None:
     """Raises what every fit with these options would raise, before any is run. Returns the method."""
     bounded_values(model.spec, options.get("start"), "start")
-    verdict = structure.verdict(model.spec, bounded_values(model.spec, options.get("fixed"), "fixed"))
-    if verdict.identifiable is False:
-        raise ModelError(verdict.message)
+    structure.required_verdict(model.spec, bounded_values(model.spec, options.get("fixed"), "fixed"))
+    settings = {name: value for name, value in options.items() if name not in ("start", "restarts")}
     with contextlib.suppress(DataError):
-        return model.likelihood(
-            data, **{k: v for k, v in options.items() if k not in ("start", "restarts")}
-        ).method
+        return model.likelihood(data, **settings).method
     return None
 
 
 def outcome_table(model: Model, outcomes: Sequence[Outcome], index: pd.Index) -> pd.DataFrame:
-    """A row for each fit. A parameter keeps its name, and a column that would share it gains an "
-    "underscore."""
+    """A row for each fit. A column whose name a parameter has gains an underscore."""
     fields = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
     columns = dict(zip(model.parameters, np.array(fields["estimates"]).T, strict=True))
     others = dict(zip([f"{name}_stderr" for name in columns], np.array(fields["errors"]).T, strict=True))

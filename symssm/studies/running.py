@@ -17,9 +17,7 @@ from symssm.errors import DataError
 BATCH_SECONDS = 0.5  # long beside the cost of sending a batch, and little to lose
 POOL_SECONDS = 3.0  # work that ends sooner does not repay starting processes
 IDLE_SECONDS = 30  # local workers wait this long for another study
-ONE_THREAD = dict.fromkeys(
-    ("SYMSSM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
-)  # in each worker
+ONE_THREAD = dict.fromkeys(("SYMSSM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Job = Callable[[Any], Any]
 Batch = list[tuple[int, Any]]  # numbered items, or their results
@@ -67,8 +65,11 @@ class _Work:
         for turn in itertools.count():
             if not self.left:
                 return
-            worthwhile = turn >= 2 and self.left * self.pace > POOL_SECONDS
-            if turn and (processes or 1) > 1 or processes is None and worthwhile and _cores() > 1:
+            if processes is None:
+                pooled = turn >= 2 and self.left * self.pace > POOL_SECONDS and _cores() > 1
+            else:
+                pooled = turn >= 1 and processes > 1
+            if pooled:
                 return self._on_pool(processes or _cores())
             self._finish(*_timed(self.job, self._take(1)))
 
@@ -106,8 +107,7 @@ class _Work:
             raise
 
     def _take(self, shares: int) -> Batch:
-        """The next batch. Batches grow gradually, and shrink at the end so that all workers finish "
-        "together."""
+        """The next batch. Batches grow gradually, and shrink at the end so that workers finish together."""
         size = min(BATCH_SECONDS / self.pace, 4 * self.size, self.left / shares)
         batch = list(itertools.islice(self.items, max(int(size), 1)))
         self.left -= len(batch)

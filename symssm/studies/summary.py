@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from symssm.arrays import Floats
+from symssm.jsonable import jsonable
 from symssm.studies.outcomes import FAILURES, Outcome, outcome_table
 
 if TYPE_CHECKING:
@@ -55,19 +56,18 @@ class Study:
 
     def plot(self) -> Any:
         """A matplotlib Figure with a histogram for each estimator and parameter, against its normal limit."""
-        from symssm.studies.histograms import histograms
+        from symssm.plots.histograms import histograms
 
         converged = [each.converged for fits in self._outcomes.values() for each in fits]
         return histograms(self.estimates[converged], self.summary())
 
     def to_dict(self) -> dict[str, Any]:
         summary = self.summary()
-        return {
-            "replications": self.replications,
-            "seed": self.seed,
-            "summary": {str(label): summary.xs(label).to_dict("index") for label in self.estimators},
-            "failures": {str(label): dict(self._failures(label)) for label in self.estimators},
-        }
+        tables = {label: summary.xs(label).to_dict("index") for label in self.estimators}
+        failures = {label: self._failures(label) for label in self.estimators}
+        return jsonable(
+            {"replications": self.replications, "seed": self.seed, "summary": tables, "failures": failures}
+        )
 
     def __repr__(self) -> str:
         summary = self.summary()
@@ -98,10 +98,12 @@ class Study:
         fixed = {self.model.spec.spelling(str(name)) for name in dict(options.get("fixed") or {})}
         free = np.array([name not in fixed for name in self.truth])
         spread = np.where(free, np.nan, 0)
-        if design["dt"] is not None and design["inputs"] is None:
+        if design["dt"] is not None:
             with contextlib.suppress(*FAILURES), np.errstate(all="ignore"):
-                where = design["n"], design["dt"], design["x0"]
-                information = self.model.information(self.truth, *where, options.get("method")).to_numpy()
+                plan = {key: design[key] for key in ("n", "dt", "x0", "inputs")}
+                information = self.model.information(
+                    self.truth, method=options.get("method"), **plan
+                ).to_numpy()
                 spread[free] = np.sqrt(np.linalg.inv(information[np.ix_(free, free)]).diagonal())
         return spread
 
@@ -111,9 +113,9 @@ def _shown(value: float, error: float) -> str:
     if not error > 0:
         return f"{value:.5g}"
     decimals = 1 - math.floor(math.log10(error))
-    return (
-        f"{value:.{decimals}f} ± {error:.{decimals}f}" if 0 <= decimals <= 6 else f"{value:.3g} ± {error:.2g}"
-    )
+    if 0 <= decimals <= 6:
+        return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+    return f"{value:.3g} ± {error:.2g}"
 
 
 def _statistics(
@@ -143,6 +145,5 @@ def _mean(values: Floats) -> tuple[float, float]:
     count = len(values)
     if count > 1 and values.min() == values.max():  # a fixed parameter shows no rounding error
         return values[0], 0.0
-    return values.mean() if count else math.nan, values.std(ddof=1) / math.sqrt(
-        count
-    ) if count > 1 else math.nan
+    error = values.std(ddof=1) / math.sqrt(count) if count > 1 else math.nan
+    return values.mean() if count else math.nan, error

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from symssm.plots.library import require_matplotlib
+
 
 def histograms(estimates: pd.DataFrame, summary: pd.DataFrame) -> Any:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise ImportError("Plots need matplotlib. Run: pip install 'symssm[plot]'") from None
+    require_matplotlib()
+    from matplotlib.figure import Figure
+
     labels, names = (summary.index.unique(level) for level in range(2))
     figure = Figure(figsize=(3.4 * len(names), 0.5 + 2.1 * len(labels)), layout="constrained")
     grid = figure.subplots(len(labels), len(names), sharex="col", squeeze=False)

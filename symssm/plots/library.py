@@ -1,0 +1,33 @@
+"""matplotlib is an extra: whether it is there, and which files it can write."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from symssm.errors import DataError
+from symssm.files import replacing
+
+MISSING = "Plots need matplotlib. Run: pip install 'symssm[plot]'"
+
+
+def has_matplotlib() -> bool:
+    return importlib.util.find_spec("matplotlib") is not None
+
+
+def require_matplotlib() -> None:
+    if not has_matplotlib():
+        raise ImportError(MISSING)
+
+
+def require_picture_format(path: Path) -> None:
+    if not has_matplotlib():
+        raise DataError(MISSING)
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise DataError(f"{path} does not name a kind of picture. End it in .png, .svg or .pdf.")
+
+
+def write_picture(figure: Any, path: Path) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=120)
