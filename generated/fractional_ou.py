@@ -9,26 +9,31 @@ Derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in paramete
 import numpy as np
 
 from symssm.compiled.kernel import helper, kernel
-from symssm.compiled.runge_kutta import MOST_TRIES, accept, copy, prepare_stage
+from symssm.fractional.splitting import splitting
 
 PARAMETERS = ('a', 'H', 'eps')
 DERIVED = ()
-OBSTACLE = None  # why the model cannot be fitted
-AFFINE = True  # the drift is linear in the Lamperti coordinates
-GAUSSIAN = True  # the drift is linear and the noise constant
-NEEDS_LEVEL = True  # the coefficients depend on the state
-POWERS = {0: 1}  # the drift is linear in these powers of these parameters
-SHAPERS = ()  # the parameters in sigma's shape
-SCALERS = ((2,),)  # the parameters in each noise's scale
 
-# Each kernel below fills a row of `out` for each label: (entry,) is an entry's value, (entry, i) its
-# derivative in theta[i], and (entry, i, j) a second derivative. Those not listed are zero.
-LAYOUT = {
-    "scale": (2, ((0,), (1,), (0, 2))),
-    "drift": (1, ((0,), (0, 0))),
-    "slope": (1, ((0,), (0, 0))),
-    "volume": (1, ((0,),)),
-    "lamperti": (1, ((0,),)),
+# Write the noise as shape(X) times a constant scale for each of its columns. In the Lamperti
+# coordinates U, whose Jacobian in X is inverse(shape), the model is dU = g dt + scale dB.
+STATES = ('X',)  # the columns of `points`, before those of any inputs
+HURST = ('H',)  # for each noise
+OBSTACLE = None  # why the model cannot be fitted
+AFFINE = True  # whether g is linear in U
+GAUSSIAN = True  # whether the drift is linear and the noise constant
+NEEDS_LEVEL = True  # whether the coefficients depend on the state
+POWERS = {'a': 1}  # the drift is linear in these powers of these parameters
+IN_SHAPE = ()  # the parameters in the shape
+IN_SCALE = (('eps',),)  # the parameters in each noise's scale
+
+# Each kernel below fills rows of `out`, up to an order, with a column for each point. For each of its
+# entries they hold the value, (), and the derivatives in the parameters named. The others are zero.
+ROWS = {
+    'scale': {'dB': [(), ('eps',)], 'epsilon': [()]},
+    'drift': {'X': [(), ('a',)]},
+    'slope': {('X', 'X'): [(), ('a',)]},
+    'volume': {'determinant': [()]},
+    'lamperti': {'X': [()]},
 }
 
 
@@ -39,101 +44,77 @@ def derived(theta):
     return out
 
 
-@kernel
+@kernel(_nrt=False)
 def scale(theta, points, order, out):
-    """The constant factor of each noise, then epsilon. epsilon * sigma is its shape times those factors."""
+    """The constant factor of each noise, and then epsilon."""
     eps = theta[2]
     for row in range(len(points)):
-        out[0, row] = eps
-        out[1, row] = 1
+        out[0, row] = eps  # dB
+        out[2, row] = 1  # epsilon
         if order < 1:
             continue
-        out[2, row] = 1
-
-
-@kernel
-def drift(theta, points, order, out):
-    """The drift in Lamperti coordinates: inverse(shape) * drift."""
-    a = theta[0]
-    for row in range(len(points)):
-        X = points[row, 0]
-        out[0, row] = -X*a
-        if order < 1:
-            continue
-        out[1, row] = -X
-
-
-@kernel
-def slope(theta, points, order, out):
-    """The Jacobian of that drift in those coordinates, row by row."""
-    a = theta[0]
-    for row in range(len(points)):
-        out[0, row] = -a
-        if order < 1:
-            continue
-        out[1, row] = -1
-
-
-@kernel
-def volume(theta, points, order, out):
-    """The determinant of the shape."""
-    for row in range(len(points)):
-        out[0, row] = 1
-
-
-@kernel
-def lamperti(theta, points, order, out):
-    """The Lamperti map, whose Jacobian is inverse(shape)."""
-    for row in range(len(points)):
-        X = points[row, 0]
-        out[0, row] = X
-
-
-@helper
-def velocity(theta, point, step, kick, out, row):
-    """The state's move if it kept its pace for a step in which the noises move by `kick`."""
-    a = theta[0]
-    eps = theta[2]
-    X = point[0]
-    out[row, 0] = -step*X*a + kick[0]*eps
-
-
-@helper
-def flow(theta, state, step, kick, ends, start, span, point, stages):
-    """Follow the velocity over a span of the way between the inputs' ends. False if that cannot be done."""
-    done, share = 0.0, 1.0
-    for _ in range(MOST_TRIES):
-        share = min(share, 1 - done)
-        for stage in range(7):
-            prepare_stage(stage, stages, state, share, ends, start + span * done, span * share, point)
-            velocity(theta, point, step, kick, stages, stage)
-        done, share = accept(stages, point, state, done, share, 1e-8 if step else 1e-6)
-        if done == 1 or share == 0:
-            break
-    return done == 1
+        out[1, row] = 1  # dB ∂/∂eps
 
 
 @kernel(_nrt=False)
-def integrate(theta, steps, kicks, ends, starts, out, work, stages):
-    """Carry each of `starts` over its step into `out`, and return the number of steps made.
+def drift(theta, points, order, out):
+    """g, the drift in Lamperti coordinates: inverse(shape) times the geometric drift."""
+    a = theta[0]
+    for row in range(len(points)):
+        X = points[row, 0]
+        out[0, row] = -X*a  # X
+        if order < 1:
+            continue
+        out[1, row] = -X  # X ∂/∂a
 
-    Each part of a step is half of its drift, all of its noise, and the other half of its drift.
-    Where that would leave the model's domain, the two act together.
-    """
-    parts, size = kicks.shape[1], out.shape[1]
-    point, saved, still = work[0], work[1], work[2]
-    for row in range(len(steps)):
-        state, inputs, step, span = out[row], ends[row], steps[row] / parts, 1 / parts
-        copy(starts[row], state, size)
-        for part in range(parts):
-            kick, start = kicks[row, part], part * span
-            copy(state, saved, size)
-            if not (
-                flow(theta, state, step / 2, still, inputs, start, span / 2, point, stages)
-                and flow(theta, state, 0.0, kick, inputs, start + span / 2, 0.0, point, stages)
-                and flow(theta, state, step / 2, still, inputs, start + span / 2, span / 2, point, stages)
-            ):
-                copy(saved, state, size)
-                if not flow(theta, state, step, kick, inputs, start, span, point, stages):
-                    return row
-    return len(steps)
+
+@kernel(_nrt=False)
+def slope(theta, points, order, out):
+    """The Jacobian of g in U. Entries off the diagonal are left out if they are zero."""
+    a = theta[0]
+    for row in range(len(points)):
+        out[0, row] = -a  # [X, X]
+        if order < 1:
+            continue
+        out[1, row] = -1  # [X, X] ∂/∂a
+
+
+@kernel(_nrt=False)
+def volume(theta, points, order, out):
+    """The determinant of the shape."""
+    for row in range(len(points)):
+        out[0, row] = 1  # determinant
+
+
+@kernel(_nrt=False)
+def lamperti(theta, points, order, out):
+    """U, the Lamperti coordinates."""
+    for row in range(len(points)):
+        X = points[row, 0]
+        out[0, row] = X  # X
+
+
+@helper(_nrt=False)
+def by_drift(theta, state, ends, share):
+    """The geometric drift of the states, at a share of the way between the inputs' ends."""
+    a = theta[0]
+    X = state[0]
+    _d0 = -X*a
+    return (float(_d0),)
+
+
+@helper(_nrt=False)
+def by_noise(theta, state, kick):
+    """The move of the states if sigma kept its value while the noises moved by `kick`."""
+    eps = theta[2]
+    _d0 = kick[0]*eps
+    return (float(_d0),)
+
+
+_follow = splitting(by_drift, by_noise, len(STATES), additive=True)
+
+
+@kernel(_nrt=False)
+def integrate(theta, lengths, ends, starts, kicks, together, out):
+    """Paths of the states under given noise."""
+    _follow(theta, lengths, ends, starts, kicks, together, out)

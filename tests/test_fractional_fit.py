@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, optimize, stats
 
 import symssm
+from symssm.fractional.forecast import forecast
 
 STUDIES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "fractional_coverage.py"))
 FOU_TRUTH = {"a": 1.5, "mu": 3, "eps": 0.7, "H": 0.2}
@@ -177,15 +178,15 @@ def test_innovations_and_forecasts_equal_dense_conditioning(rate, hurst):
     white = linalg.solve_triangular(root[:n, :n], x[1:] - mean[:n], lower=True)
     likelihood = FOU.likelihood(x, fixed={"H": hurst}, dt=0.1)
     theta, wanted = likelihood.complete(truth), np.array([0, 1, 4, 11])
-    assert_allclose(likelihood.innovations(theta)[:, 0], np.r_[np.nan, white], atol=1e-8)
-    centre, sd = likelihood.forecast(theta, 0.1 * (n + 1 + wanted), np.empty((4, 0)))
+    assert_allclose(likelihood.innovations(theta)[0], white, atol=1e-8)
+    centre, sd = forecast(likelihood, theta, 0.1 * (n + 1 + wanted), np.empty((4, 0)))
     assert_allclose(centre[:, 0], (mean[n:] + root[n:, :n] @ white)[wanted], rtol=1e-7)
     assert_allclose(sd[:, 0], np.linalg.norm(root[n:, n:], axis=1)[wanted], rtol=1e-6)
 
 
 def test_a_nonlinear_forecast_has_the_known_moments():
     likelihood, t = CIR.likelihood(np.array([0.05, 0.08, 0.1]), dt=0.1), np.array([0.1, 1.0, 5.0])
-    mean, sd = likelihood.forecast(np.array([0.8, 0.05, 0.12]), 0.2 + t, np.empty((3, 0)))
+    mean, sd = forecast(likelihood, np.array([0.8, 0.05, 0.12]), 0.2 + t, np.empty((3, 0)))
     decay = np.exp(-0.8 * t)
     assert_allclose(mean[:, 0], 0.05 + 0.05 * decay, rtol=0.01)
     assert_allclose(
@@ -202,11 +203,11 @@ def test_a_nonlinear_forecast_remembers_the_past():
     variance = covariance[60:, 60:].sum() - weights @ covariance[:60, 60:].sum(axis=1)
     likelihood = CURVED.likelihood(x, dt=0.1)
     theta = likelihood.complete({"m": 0, "k": 0, "eps": 0.5, "H": 0.85})
-    mean, sd = likelihood.forecast(theta, np.array([7.0]), np.empty((1, 0)))
+    mean, sd = forecast(likelihood, theta, np.array([7.0]), np.empty((1, 0)))
     expected = np.sinh(centre) * np.exp(variance / 2)
     assert mean[0, 0] == pytest.approx(expected, rel=0.01)
     assert sd[0, 0] ** 2 == pytest.approx(
         (np.cosh(2 * centre) * np.exp(2 * variance) - 1) / 2 - expected**2, rel=0.1
     )
     with pytest.raises(symssm.DataError, match="whole number of steps"):
-        likelihood.forecast(theta, np.array([6.25]), np.empty((1, 0)))
+        forecast(likelihood, theta, np.array([6.25]), np.empty((1, 0)))

@@ -8,9 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import fft, linalg, stats
 
 import symssm
-from symssm.fractional.covariance import autocovariance, autocovariance_table, step_factors
+from symssm.fractional.covariance import autocovariance, exponentials, step_factors
 from symssm.fractional.noise import _complex_normals, embedding
-from symssm.fractional.schur import whiten
 from symssm.fractional.toeplitz import Toeplitz
 
 
@@ -37,34 +36,58 @@ def test_the_decaying_noise_has_the_covariance_of_the_stationary_process(hurst, 
     assert_allclose(autocovariance(30, hurst, decay), expected, rtol=0, atol=1e-9 * expected[0])
 
 
+def summed(n, hurst, decay, lags):
+    """The table of derivatives at some lags, from the exponentials."""
+    poles, table = exponentials(n, hurst, decay)
+    return np.column_stack([table[:, 1:] @ poles ** (lag - 1) if lag else table[:, 0] for lag in lags])
+
+
+@pytest.mark.parametrize("n", [3, 100, 4095, 10**6, 10**8])
+@pytest.mark.parametrize("hurst", [0.01, 0.3, 0.7, 0.9999])
+def test_the_exponentials_add_up_to_the_covariance(n, hurst):
+    lags = [0, *np.geomspace(1, n - 1, 40).astype(int).tolist()]
+    expected = [textbook(lag, hurst) for lag in lags]
+    assert_allclose(summed(n, hurst, 0, lags)[0], expected, rtol=5e-10 + 1e-16 * n)
+
+
 @pytest.mark.parametrize(("hurst", "decay"), [(0.1, 0.0), (0.5, 0.19), (0.5, 0.21), (0.8, -2), (0.3, 6)])
 def test_derivatives_of_the_covariance(hurst, decay):
-    table, step = autocovariance_table(50, hurst, decay), 1e-5
+    table, step = summed(50, hurst, decay, range(50)), 1e-5
     by_hurst, by_decay = (
-        (autocovariance_table(50, hurst + a, decay + b) - autocovariance_table(50, hurst - a, decay - b))
+        (summed(50, hurst + a, decay + b, range(50)) - summed(50, hurst - a, decay - b, range(50)))
         / (2 * step)
         for a, b in step * np.eye(2)
     )
+    assert_allclose(table[0], autocovariance(50, hurst, decay), rtol=1e-9, atol=1e-14)
     assert_allclose(table[1:], [by_hurst[0], by_hurst[1], by_decay[0], by_decay[3], by_decay[1]], atol=1e-7)
     moved = (np.array(step_factors(decay + step)) - step_factors(decay - step)) / (2 * step)
     assert_allclose(np.array(step_factors(decay))[:, 1:], moved[:, :2], atol=1e-8)
 
 
-@pytest.mark.parametrize("n", [1, 2, 7, 1025, 2311])
-def test_toeplitz_algebra_equals_dense(n):
-    column, slope, *_ = autocovariance_table(n, 0.15, 0.3)
-    matrix, values = Toeplitz(column), np.random.default_rng(n).standard_normal((2, n))
-    root = np.linalg.cholesky(linalg.toeplitz(column))
-    white = linalg.solve_triangular(root, values.T, lower=True).T
-    assert matrix.log_determinant == pytest.approx(2 * np.log(root.diagonal()).sum(), rel=1e-12)
-    assert_allclose(whiten(column, values), white, atol=1e-11)
-    assert_allclose(matrix.solve(values), linalg.cho_solve((root, True), values.T).T, atol=1e-10)
-    assert_allclose(matrix.gram(values), white @ white.T, rtol=1e-9)
-    product = linalg.cho_solve((root, True), linalg.toeplitz(slope))
-    sums, moved = matrix.inverse_diagonals(slope[None])
-    assert_allclose(
-        [sums @ slope, moved[0] @ slope], [product.trace(), -np.sum(product * product.T)], rtol=1e-9
+@pytest.mark.parametrize("counts", [[1], [2], [64], [1025], [129, 128, 70, *[7] * 20, 1]])
+def test_toeplitz_algebra_equals_dense(counts):
+    column, *slopes = summed(counts[0], 0.15, 0.3, range(counts[0]))
+    full, by_hurst, by_hurst2, by_decay, by_decay2, by_both = (
+        linalg.block_diag(*(linalg.toeplitz(row[:n]) for n in counts)) for row in (column, *slopes)
     )
+    matrix, values = (
+        Toeplitz(np.array(counts), 0.15, 0.3),
+        np.random.default_rng(0).standard_normal((2, len(full))),
+    )
+    root, inverse = np.linalg.cholesky(full), np.linalg.inv(full)
+    assert_allclose(matrix.spreads(), root.diagonal(), rtol=1e-12)
+    assert_allclose(matrix.whiten(values), linalg.solve_triangular(root, values.T, lower=True).T, atol=1e-11)
+    assert_allclose(matrix.solve(matrix.whiten(values[0])), inverse @ values[0], atol=1e-10)
+    jets = np.array(
+        [[full, by_hurst, by_decay], [by_hurst, by_hurst2, by_both], [by_decay, by_both, by_decay2]]
+    )
+    moved, form = matrix.products(values[0])
+    assert_allclose(moved, jets[0, 1:] @ values[0], atol=1e-11)
+    assert_allclose(form, jets @ values[0] @ values[0], rtol=1e-10)
+    expected, relative = np.einsum("ij,abij->ab", inverse, jets), inverse @ jets[0, 1:]
+    expected[0, 0] = 2 * np.log(root.diagonal()).sum()
+    expected[1:, 1:] -= np.einsum("aij,bji->ab", relative, relative)
+    assert_allclose(matrix.log_determinant(True, True), expected, rtol=1e-9)
 
 
 def test_the_written_out_transform_is_box_and_mullers():

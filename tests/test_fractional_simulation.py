@@ -39,13 +39,11 @@ def paths(each, truth, count, **design):
 def test_the_strong_order_is_a_half_more_than_the_hurst_index(hurst):
     theta = theta_of(CURVED, {**CURVED_TRUTH, "H": hurst})
     course, parts = (
-        Course(CURVED.spec, theta, np.ones(1), np.ones(1), np.empty((1, 2, 0))),
+        Course(CURVED.spec, theta, np.ones((1, 1)), np.ones(1), np.empty((1, 2, 0))),
         [8, 32, 128, 4096],
     )
     noise = symssm.fgn(4096, hurst, 1 / 4096, paths=150, seed=0)
-    ends = np.array(
-        [[course.path(each.reshape(1, m, -1, 1).sum(axis=2))[-1, 0] for m in parts] for each in noise]
-    )
+    ends = np.hstack([course.follow(noise.reshape(150, 1, m, -1, 1).sum(axis=3))[:, 0] for m in parts])
     errors = np.sqrt(np.mean((ends[:, :-1] - ends[:, -1:]) ** 2, axis=0))
     assert -np.polyfit(np.log(parts[:-1]), np.log(errors), 1)[0] == pytest.approx(hurst + 0.5, abs=0.12)
 
@@ -54,10 +52,9 @@ def test_the_scheme_solves_the_geometric_equation():
     """Without a drift the path is sinh(asinh(x0) + eps B), however rough B is."""
     kicks = symssm.fgn(50_000, 0.1, 0.01, seed=0)
     theta = theta_of(CURVED, {"m": 0, "k": 0, "eps": 0.5, "H": 0.1})
-    path = Course(CURVED.spec, theta, np.ones(1), np.full(50_000, 0.01), np.empty((50_000, 2, 0))).path(
-        kicks[:, None, None]
-    )
-    assert_allclose(np.diff(np.arcsinh(path[:, 0])), 0.5 * kicks, atol=1e-4)
+    course = Course(CURVED.spec, theta, np.ones((1, 1)), np.full(50_000, 0.01), np.empty((50_000, 2, 0)))
+    path = np.append(1, course.follow(kicks[None, :, None, None]))
+    assert_allclose(np.diff(np.arcsinh(path)), 0.5 * kicks, atol=1e-4)
 
 
 @pytest.mark.parametrize("hurst", [0.3, 0.5, 0.8])

@@ -1,6 +1,6 @@
-"""The generated module of a fractional model: its coefficients along a path, and its integrator."""
+"""The generated module of a fractional model: its coefficients along a path, and its velocity."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import sympy
@@ -8,99 +8,145 @@ import sympy
 from symssm.codegen.printing import Printer, derivative, differentiable, jet
 from symssm.codegen.render import render
 from symssm.spec.description import Spec
-from symssm.symbolic.fractional import FractionalSystem, agree, fractional_system
+from symssm.symbolic.fractional import FractionalSystem, fractional_system
 
-_RESERVED = ("points", "point", "step", "kick")
+Entries = Mapping[Any, sympy.Expr]  # by a name, or a pair of names
+
+_RESERVED = ("points", "state", "ends", "share", "step", "kick", "between")
 
 
 def source(spec: Spec) -> str:
     system = fractional_system(spec)
-    tables, facts = {}, {"OBSTACLE": system.obstacle}
+    facts = {
+        "STATES": tuple(state.name for state in spec.states),
+        "HURST": tuple(index.name if index.is_Symbol else float(index) for index in system.hurst),
+        "OBSTACLE": system.obstacle,
+    }
+    tables = {}
     if system.obstacle is None:
-        entries = _entries(system)
-        tables = {name: _table(system, expressions) for name, expressions in entries.items()}
-        facts |= _facts(system, entries["slope"])
-    return render("fractional.py.j2", spec, tables=tables, facts=facts, velocity=_velocity(system))
+        slopes = _slopes(system)
+        tables = _tables(system, slopes)
+        facts |= _facts(system, slopes)
+    additive = not system.sigma.free_symbols & set(system.scope.states)
+    return render(
+        "fractional.py.j2", spec, tables=tables, facts=facts, additive=additive, **_velocity(system)
+    )
 
 
-def _entries(system: FractionalSystem) -> dict[str, list[sympy.Expr]]:
-    drift, states = system.lamperti_drift.applyfunc(differentiable), system.scope.states
-    by_state = sympy.Matrix([[derivative(entry, state) for state in states] for entry in drift])
+def _tables(system: FractionalSystem, slopes: Entries) -> dict[str, dict[str, Any]]:
+    states, names = system.scope.states, [state.name for state in system.scope.states]
+    noises = [*system.scope.spec.noises, "epsilon"]
+    kernels = {
+        "scale": dict(zip(noises, [*system.scales, system.epsilon], strict=True)),
+        "drift": dict(zip(names, system.lamperti_drift, strict=True)),
+        "slope": slopes,
+        "volume": {"determinant": system.shape.det(method="laplace")},
+        "lamperti": dict(zip(names, system.lamperti or [], strict=False)),
+        "square_root": system.square_root,
+        "frequency": {f"wave {i}": wave.frequency for i, wave in enumerate(system.waves)},
+        "phase": {f"wave {i}": wave.phase for i, wave in enumerate(system.waves)},
+        "wave": {
+            (f"wave {i}", name): part
+            for i, wave in enumerate(system.waves)
+            for name, part in zip(["coordinate", *names], [wave.coordinate, *wave.envelopes], strict=True)
+        },
+    }
+    columns = states + system.scope.inputs
+    tables = {
+        name: _table(system, entries, columns, name != "wave") for name, entries in kernels.items() if entries
+    }
+    if system.lamperti is None:
+        moves = [sympy.Dummy(f"d{name}", real=True) for name in names]
+        entries = dict(zip(names, system.inverse * sympy.Matrix(moves), strict=True))
+        tables["lamperti_slope"] = _table(system, entries, states + moves)
+    return tables
+
+
+def _slopes(system: FractionalSystem) -> Entries:
+    """Column j is inverse(shape) times the Lie bracket of the shape's column j with the drift."""
+    states, found = system.scope.states, {}
+    drift, shape = system.drift.applyfunc(differentiable), system.shape.applyfunc(differentiable)
+
+    def along(field: sympy.Expr, direction: sympy.Matrix) -> list[sympy.Expr]:
+        return [derivative(field, state) * pace for state, pace in zip(states, direction, strict=True)]
+
+    inverse = system.inverse.applyfunc(differentiable)
+    for j, column in enumerate(states):
+        brackets = [along(drift[k], shape[:, j]) + along(-shape[k, j], drift) for k in range(len(states))]
+        for i, row in enumerate(states):
+            slope = sum(inverse[i, k] * term for k, terms in enumerate(brackets) for term in terms)
+            if slope != 0 or i == j:
+                found[row.name, column.name] = slope
+    return found
+
+
+def _table(
+    system: FractionalSystem, entries: Entries, columns: list[sympy.Symbol], derivatives: bool = True
+) -> dict[str, Any]:
+    """A kernel's statements for each order, and what each row of its output holds."""
+    parameters, rows = system.scope.parameters, {}
+    notes: dict[str, str] = {}
+    orders: list[list[tuple[str, sympy.Expr]]] = [[], [], []]
+    for entry, expression in entries.items():
+        parts = {(): expression}
+        for i, j, part in jet(expression, parameters if derivatives else []):
+            parts[tuple(parameters[index - 1].name for index in (j, i) if index)] = part
+        rows[entry] = sorted(parts, key=len)
+        for names in rows[entry]:
+            orders[len(names)].append((target := f"out[{len(notes)}, row]", parts[names]))
+            notes[target] = _note(entry, names)
+    printer, used = Printer(parameters + columns, _RESERVED), [part for order in orders for _, part in order]
     return {
-        "scale": [*system.scales, system.epsilon],
-        "drift": list(drift),
-        "slope": list(by_state * system.shape.applyfunc(differentiable)),
-        "volume": [system.shape.det(method="laplace")],
-        **({"lamperti": system.lamperti} if system.lamperti else {"inverse": list(system.inverse)}),
+        "rows": rows,
+        "parameters": printer.unpack(parameters, "theta[{}]", used),
+        "point": printer.unpack(columns, "points[row, {}]", used),
+        "orders": [
+            [line + notes.get(line.split(" = ")[0], "") for line in s] for s in printer.stages(*orders)
+        ],
     }
 
 
-def _table(system: FractionalSystem, expressions: Sequence[sympy.Expr]) -> dict[str, Any]:
-    """A kernel's statements, and what each row of its output holds. Derivatives that vanish take no row."""
+def _note(entry: Any, names: tuple[str, ...]) -> str:
+    name = entry if isinstance(entry, str) else f"[{', '.join(entry)}]"
+    return "  # " + " ".join([name, *(f"∂/∂{each}" for each in names)])
+
+
+def _velocity(system: FractionalSystem) -> dict[str, list[str]]:
     scope = system.scope
-    orders: list[list[tuple[tuple[int, ...], sympy.Expr]]] = [[], [], []]
-    for entry, expression in enumerate(expressions):
-        for i, j, part in jet(expression, scope.parameters):
-            if j or not i:
-                variables = tuple(index - 1 for index in (j, i) if index)
-                orders[len(variables)].append(((entry, *variables), part))
-    rows = [label for order in orders for label, _ in order]
-    printer = _printer(system)
-    parts = [part for order in orders for _, part in order]
-    stages = ([(f"out[{rows.index(label)}, row]", part) for label, part in order] for order in orders)
-    return {
-        "size": len(expressions),
-        "rows": tuple(rows),
-        "parameters": printer.unpack(scope.parameters, "theta[{}]", parts),
-        "point": printer.unpack(scope.states + scope.inputs, "points[row, {}]", parts),
-        "orders": printer.stages(*stages),
-    }
+    printer = Printer(scope.parameters + scope.states + scope.inputs, _RESERVED)
+    kicks = [sympy.Dummy() for _ in system.hurst]
+    printer.names |= {kick: f"kick[{j}]" for j, kick in enumerate(kicks)}
+
+    def statements(moves: sympy.Matrix) -> list[str]:
+        return [
+            *printer.unpack(scope.parameters, "theta[{}]", moves),
+            *printer.unpack(scope.states, "state[{}]", moves),
+            *printer.unpack(scope.inputs, "between(ends, {}, share)", moves),
+            *printer.stages([(f"_d{i}", move) for i, move in enumerate(moves)])[0],
+        ]
+
+    noise = system.epsilon * system.sigma * sympy.Matrix(len(kicks), 1, kicks)
+    return {"by_drift": statements(system.drift), "by_noise": statements(noise)}
 
 
-def _velocity(system: FractionalSystem) -> list[str]:
-    scope, printer = system.scope, _printer(system)
-    step, kicks = sympy.Dummy(), [sympy.Dummy() for _ in system.hurst]
-    printer.names |= {step: "step", **{kick: f"kick[{j}]" for j, kick in enumerate(kicks)}}
-    moves = system.drift * step + system.epsilon * system.sigma * sympy.Matrix(len(kicks), 1, kicks)
-    return [
-        *printer.unpack(scope.parameters, "theta[{}]", moves),
-        *printer.unpack(scope.states + scope.inputs, "point[{}]", moves),
-        *printer.stages([(f"out[row, {i}]", move) for i, move in enumerate(moves)])[0],
-    ]
-
-
-def _printer(system: FractionalSystem) -> Printer:
-    scope = system.scope
-    return Printer(scope.parameters + scope.states + scope.inputs, _RESERVED)
-
-
-def _facts(system: FractionalSystem, slope: list[sympy.Expr]) -> dict[str, Any]:
-    scope = system.scope
-    states, parameters = set(scope.states), scope.parameters
-    affine = not sympy.Matrix(slope).free_symbols & {*states, *scope.inputs}
+def _facts(system: FractionalSystem, slopes: Entries) -> dict[str, Any]:
+    scope, powers = system.scope, system.powers
+    states = set(scope.states)
+    affine = not any(slope.free_symbols & {*states, *scope.inputs} for slope in slopes.values())
     additive = not system.shape.free_symbols & states
 
     def entanglement(parameter: sympy.Symbol) -> tuple[int, ...]:
         sharing = sum(scale.has(parameter) for scale in system.scales)
         return parameter in powers, sharing, system.shape.has(parameter)
 
-    declared = scope.column([state.drift for state in scope.spec.states])
-    powers = {p: power for p in parameters if not system.shape.has(p) and (power := _power(declared, p))}
-    scalers = [sorted(filter(scale.has, parameters), key=entanglement) for scale in system.scales]
+    def names(expression: sympy.Basic) -> tuple[str, ...]:
+        return tuple(each.name for each in sorted(filter(expression.has, scope.parameters), key=entanglement))
+
     return {
         "AFFINE": affine,
         "GAUSSIAN": affine and additive,
         "NEEDS_LEVEL": not additive or bool(system.drift.free_symbols & states),
-        "POWERS": {parameters.index(parameter): power for parameter, power in powers.items()},
-        "SHAPERS": tuple(i for i, parameter in enumerate(parameters) if system.shape.has(parameter)),
-        "SCALERS": tuple(tuple(map(parameters.index, each)) for each in scalers),
+        "POWERS": {parameter.name: power for parameter, power in powers.items()},
+        "IN_SHAPE": names(system.shape),
+        "IN_SCALE": tuple(map(names, system.scales)),
     }
-
-
-def _power(drift: sympy.Matrix, parameter: sympy.Symbol) -> int | None:
-    """The power of the parameter in which the drift is linear, if there is one."""
-    if not drift.has(parameter) or any(f.has(parameter) for f in drift.atoms(sympy.Function)):
-        return None
-    slope = drift.diff(parameter)
-    bend = parameter * slope.diff(parameter)
-    return next((power for power in (1, -1, 2, -2) if all(map(agree, bend, (power - 1) * slope))), None)

@@ -1,16 +1,13 @@
 """What a user should be told about a fit of a fractional model."""
 
-import math
-
 import numpy as np
 
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients, hurst_parameters
-from symssm.fractional.covariance import autocovariance
+from symssm.fractional.density import log_density
 from symssm.fractional.likelihood import FractionalLikelihood
-from symssm.fractional.schur import factorise
-
-_HURSTS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+from symssm.fractional.magnitudes import roughness
+from symssm.fractional.toeplitz import Toeplitz
 
 
 def cautions(likelihood: FractionalLikelihood, theta: Floats) -> list[str]:
@@ -39,16 +36,16 @@ def _extreme_hurst(likelihood: FractionalLikelihood, at: Coefficients) -> str | 
 
 def _increments_as_levels(likelihood: FractionalLikelihood, at: Coefficients) -> str | None:
     """Increments taken for levels look very rough or revert within a step, and fit well as a noise."""
-    hursts, steps = [hurst.value for hurst in at.hursts()], likelihood.steps
+    hursts, steps = at.hursts(), likelihood.steps
     if all(likelihood.brownian) or any(likelihood.data.increments):
         return None
-    decay = -min(row[i].value.mean() for i, row in enumerate(at.slopes(steps.after))) * np.mean(steps.lengths)
-    if min(hursts) > 0.35 and decay < 0.3:
+    run = likelihood.on(steps.excerpts(4096, 1))
+    slopes = [slope.value.mean() for (i, j), slope in at.slopes(run.steps.after).items() if i == j]
+    if min(hursts) > 0.35 and -min(slopes) * np.mean(steps.lengths) < 0.3:
         return None
-    run = likelihood.on(steps.excerpts(8192, 1))
-    as_increments = sum(map(_stationary_fit, run.steps.after.T[: len(hursts)]))
     allowance = 2 * len(likelihood.parameters) - 3  # for a model's freedom to mimic the noise
-    if as_increments > run.evaluate(at.theta, 0).value - allowance:
+    as_levels = run.evaluate(at.theta, 0).value - allowance
+    if sum(map(_stationary_fit, run.steps.after.T[: len(hursts)])) > as_levels:
         return (
             "The data look like fractional noise itself, not like its running sum. The likely cause is that "
             "they are increments but were passed as levels: if so, give values='increment' (or 'rate')."
@@ -58,14 +55,16 @@ def _increments_as_levels(likelihood: FractionalLikelihood, at: Coefficients) ->
 
 def _stationary_fit(values: Floats) -> float:
     """About the highest log-likelihood of the values as fractional Gaussian noise around their mean."""
+    centred, counts = values - values.mean(), np.array([len(values)])
 
     def loglik(hurst: float) -> float:
-        variances, _, errors = factorise(autocovariance(len(values), hurst), values - values.mean())
-        spread = np.mean(errors**2 / variances)
-        return float(-(len(values) * (np.log(2 * math.pi * spread) + 1) + np.log(variances).sum()) / 2)
+        covariance = Toeplitz(counts, hurst)
+        return log_density(covariance, centred, np.log(np.mean(covariance.whiten(centred) ** 2)))
 
-    rough = max(_HURSTS, key=loglik)
-    return max(loglik(hurst) for hurst in rough + np.linspace(-0.045, 0.045, 10) if hurst < 1)
+    hurst = roughness(centred)
+    low, middle, high = (loglik(hurst + change) for change in (-0.04, 0, 0.04))
+    top = hurst + 0.02 * (high - low) / max(2 * middle - low - high, 1e-9)  # of the parabola through them
+    return max(low, middle, high, loglik(min(max(top, 0.01), 0.99)))
 
 
 def _assumed_start(likelihood: FractionalLikelihood, at: Coefficients) -> str | None:

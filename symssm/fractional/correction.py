@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.fractional.coefficients import Coefficients, hurst_values
+from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.copies import Copies
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
@@ -66,15 +66,13 @@ def possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[fl
     if at.module.AFFINE and len(at.spec.states) == 1:
         return 0.0, 0.0
     lengths, step = steps.lengths, float(np.mean(steps.lengths))
-    drifts = (
-        np.array([g.value for g in at.at("drift", steps.before)]) * lengths / at.noise_sizes(step)[:, None]
-    )
+    drifts = at.values("drift", steps.before) * lengths / at.noise_sizes(step)[:, None]
     slopes = at.balanced_slopes(steps.after, step)
     signal = math.sqrt(len(steps) * np.mean(abs(slopes).sum(axis=(0, 1)) * lengths) / 2)
     slopes -= np.diag(slopes.mean(axis=2).diagonal())[..., None]
     slopes *= 1 + np.eye(len(slopes))[..., None]
     squares = np.minimum(np.square(slopes).sum(axis=1).max(axis=0) * lengths**2, 1)
-    hurst = min(*hurst_values(at.spec, theta), 0.5)
+    hurst = min(*at.hursts(), 0.5)
     rough = 8 * (0.5 - hurst) ** 2 * np.mean(squares) ** (0.5 + hurst) * signal
     return float(np.linalg.norm(squares * drifts) / 24), float(
         np.sqrt(np.mean(squares**2) * len(steps)) / 24 + rough
@@ -85,12 +83,14 @@ def _along_the_flow(likelihood: FractionalLikelihood, peak: Peak) -> Estimate | 
     """The maximum once each step is rid of what the rule would leave of the noiseless flow from its start."""
     spec, steps, size = likelihood.spec, likelihood.steps, len(likelihood.spec.states)
     for attempt in range(12):
-        course = Course.over(spec, peak.theta, steps)
-        flowed = np.hstack([course.flows(steps.before[:, :size]), steps.after[:, size:]])
-        errors = likelihood.on(replace(steps, after=flowed)).residuals(Coefficients(spec, peak.theta)).noises
-        if not all(np.isfinite(error.value).all() for error in errors):
+        course = Course.over(spec, peak.theta, steps, steps.before[:, :size])
+        flowed = likelihood.on(replace(steps, after=np.hstack([course.noiseless(), steps.after[:, size:]])))
+        errors = np.column_stack(
+            [each.value for each in flowed.residuals(Coefficients(spec, peak.theta)).noises]
+        )
+        if not np.isfinite(errors).all():
             return None
-        mended = likelihood.on(replace(steps, offsets=np.column_stack([error.value for error in errors])))
+        mended = likelihood.on(replace(steps, offsets=errors))
         previous = peak
         peak = climb(mended, peak.theta) if attempt and peak.converged else mended.maximum({})
         shift = peak.theta - previous.theta
@@ -100,11 +100,11 @@ def _along_the_flow(likelihood: FractionalLikelihood, peak: Peak) -> Estimate | 
 
 
 def _by_copies(copies: Copies, plain: Estimate) -> Estimate | None:
-    drifts = copies.drifts(np.zeros(len(copies.root)))
-    if drifts is None:
+    pulls = copies.pulls(np.zeros(len(copies.root)))
+    if pulls is None:
         return None
-    biases = drifts @ copies.root.T / np.linalg.norm(copies.root, axis=1)
+    biases = pulls @ copies.root.T / np.linalg.norm(copies.root, axis=1)
     doubts = np.maximum(1, biases.std(axis=0)) / math.sqrt(len(biases))
     if np.all(abs(biases.mean(axis=0)) < np.maximum(_MATTERS, 3 * doubts)):
         return plain
-    return copies.matched(drifts.mean(axis=0))
+    return copies.matched(pulls)

@@ -6,79 +6,95 @@ from typing import NamedTuple
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.fractional.jets import Jet
+from symssm.fractional.covariance import step_factors
 from symssm.fractional.toeplitz import Toeplitz
 
 
+class Independent:
+    """The covariance of Brownian noise over steps of any lengths, with the methods of a Toeplitz one."""
+
+    def __init__(self, lengths: Floats | float, count: int, rate: float = 0.0) -> None:
+        h = np.atleast_1d(lengths)
+        variances, slopes, bends = step_factors(rate * h)[1] * [h, h * h, h * h * h]
+        self._count, self._spreads, self._derivatives = count, np.sqrt(variances), (slopes, bends)
+
+    def spreads(self) -> Floats:
+        return np.broadcast_to(self._spreads, self._count)
+
+    def whiten(self, rows: Floats) -> Floats:
+        return rows / self._spreads
+
+    solve = whiten
+
+    def products(self, values: Floats) -> tuple[tuple[float, Floats], Floats]:
+        value, slope, bend = (each * values for each in (self._spreads**2, *self._derivatives))
+        return (0.0, slope), _in_rate(value @ values, slope @ values, bend @ values)
+
+    def log_determinant(self, in_hurst: bool, in_rate: bool) -> Floats:
+        variances = self._spreads**2
+        slope, bend = (each / variances for each in self._derivatives)
+        sums = np.log(variances).sum(), slope.sum(), (bend - slope * slope).sum()
+        return _in_rate(*sums) * (self._count / len(variances))
+
+
+Covariance = Toeplitz | Independent
+
+
 class Density(NamedTuple):
-    log: Jet
+    log: Floats  # a jet, which takes the noise to be linear in the variables
     information: Floats  # positive semi-definite, and of the size of minus the Hessian
+    pull: Floats  # the derivative of the log-density in each of the noise's values
 
 
-def white_density(noise: Jet, log_variance: Jet, size: int) -> Density:
-    """Independent values that share a variance. `size` is the number of variables."""
-    variables = list(noise.first)
-    slopes = np.reshape([noise.first[a] for a in variables], (len(variables), len(noise.value)))
-    form = _Form(noise, noise.value, variables, slopes, slopes @ slopes.T)
-    return _scaled(form, form.jet(), Jet(0.0), log_variance, size)
-
-
-def stationary_density(noise: Jet, column: Jet, matrix: Toeplitz, log_variance: Jet, size: int) -> Density:
-    """Rows of values whose covariance is `matrix`, with the first column `column`, times a variance."""
-    weights = matrix.solve(noise.value)
-    variables, shaping = sorted({*noise.first, *column.first}), list(column.first)
-    slopes = np.zeros((len(variables), *weights.shape))
-    for a, part in noise.first.items():
-        slopes[variables.index(a)] = part
-    by_covariance, log_determinant = Jet(0.0), Jet(matrix.log_determinant)
-    if shaping:
-        moves = np.array([column.first[a] for a in shaping])
-        slopes[[variables.index(a) for a in shaping]] -= matrix.multiply(moves[:, None], weights)
-        products = matrix.lagged_products(weights)
-        by_covariance = Jet(np.zeros(matrix.n), column.first, column.second).map(
-            lambda part: -part @ products
-        )
-        log_determinant = _log_determinant(matrix, column, moves)
-    form = _Form(noise, weights, variables, slopes, matrix.gram(slopes) if variables else np.empty((0, 0)))
-    return _scaled(form, form.jet() + by_covariance, log_determinant * len(weights), log_variance, size)
-
-
-class _Form(NamedTuple):
-    """The pieces of r' T⁻¹ r."""
-
-    noise: Jet  # r
-    weights: Floats  # T⁻¹ r
-    variables: list[int]
-    slopes: Floats  # ∂r - ∂T weights, for each variable
-    gram: Floats  # their products through T⁻¹
-
-    def jet(self) -> Jet:
-        """The form, without the terms weights' ∂T weights."""
-        linear = self.noise.map(lambda part: 2 * float(np.vdot(part, self.weights)))
-        return linear + _bends(self.variables, 2 * self.gram) - linear.value / 2
-
-
-def _log_determinant(matrix: Toeplitz, column: Jet, moves: Floats) -> Jet:
-    sums, moved = matrix.inverse_diagonals(moves)
-    linear = column.map(lambda part: float(part @ sums))
-    return Jet(matrix.log_determinant, linear.first, linear.second) + _bends(
-        list(column.first), moves @ moved.T
+def log_density(covariance: Covariance, values: Floats, log_variance: float) -> float:
+    """Of values whose covariance is this one times a variance."""
+    white = covariance.whiten(values)
+    logs = covariance.log_determinant(False, False)[0, 0] + len(values) * (
+        log_variance + math.log(2 * math.pi)
     )
+    return float(-(white @ white * np.exp(-log_variance) + logs) / 2)
 
 
-def _bends(variables: list[int], matrix: Floats) -> Jet:
-    pairs = ((i, j, a, b) for i, a in enumerate(variables) for j, b in enumerate(variables) if a <= b)
-    return Jet(0.0, {}, {(a, b): float(matrix[i, j]) for i, j, a, b in pairs})
+def density(
+    covariance: Covariance, rows: Floats, links: Floats, shape: Floats, log_variance: Floats
+) -> Density:
+    """The same with derivatives, from the noise r and its first derivatives in `rows`, which it overwrites.
+
+    The rows of `links` say which variable each of those belongs to. The rows of `shape` are the
+    derivatives of 1, H and the decay in the variables, and `log_variance` is a value and its derivatives.
+    """
+    white = covariance.whiten(rows[0])
+    weights = covariance.solve(white)  # T⁻¹ r
+    plain, moving = rows @ weights, [bool(row.any()) for row in shape[1:]]
+    squares = np.zeros((len(log_variance),) * 2)
+    if any(moving):
+        moved, form = covariance.products(weights)
+        for which, row in zip(*(mixture := shape[1:] @ links.T).nonzero(), strict=True):
+            rows[row] -= mixture[which, row] * moved[which]
+        squares -= shape.T @ form @ shape
+    gram = _gram(white, covariance.whiten(rows[1:]))
+    bends = gram.copy()
+    bends[0] = bends[:, 0] = plain
+    squares += 2 * links.T @ bends @ links
+    squares[0, 0] = gram[0, 0]  # now the jet of r' T⁻¹ r
+
+    # A jet times exp(-log_variance) is a constant times scaling' jet scaling.
+    precision, scaling = np.exp(-log_variance[0]), np.eye(len(log_variance))
+    scaling[0, 1:] = -log_variance[1:]
+    log = precision * scaling.T @ squares @ scaling + shape.T @ covariance.log_determinant(*moving) @ shape
+    log[0] += len(white) * log_variance
+    log[:, 0] = log[0]
+    log[0, 0] += len(white) * math.log(2 * math.pi)
+    scaled = links @ scaling
+    return Density(log / -2, precision * scaled.T @ gram @ scaled, -precision * weights)
 
 
-def _scaled(form: _Form, squares: Jet, log_determinant: Jet, log_variance: Jet, size: int) -> Density:
-    count, precision = form.weights.size, (log_variance * -1.0).exp()
-    log = (squares * precision + log_determinant + (log_variance + math.log(2 * math.pi)) * count) * -0.5
-    # The information is the Gram matrix of slopes - r ∂log_variance, through the inverse covariance.
-    information, overlap, growth = np.zeros((size, size)), np.zeros(size), log_variance.dense(size)[0]
-    information[np.ix_(form.variables, form.variables)] = form.gram
-    overlap[form.variables] = [np.vdot(slope, form.weights) for slope in form.slopes]
-    mixed = np.outer(overlap, growth)
-    return Density(
-        log, precision.value * (information - mixed - mixed.T + squares.value * np.outer(growth, growth))
-    )
+def _gram(first: Floats, others: Floats) -> Floats:
+    gram = np.empty((len(others) + 1,) * 2)
+    gram[0, 0], gram[1:, 1:] = first @ first, others @ others.T
+    gram[0, 1:] = gram[1:, 0] = others @ first
+    return gram
+
+
+def _in_rate(value: float, slope: float, bend: float) -> Floats:
+    return np.array([[value, 0, slope], [0, 0, 0], [slope, 0, bend]])

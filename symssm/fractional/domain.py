@@ -7,6 +7,7 @@ import numpy as np
 from symssm.arrays import Floats, Integers
 from symssm.data.dataset import Dataset
 from symssm.errors import DataError
+from symssm.fractional.chords import chords
 from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.steps import Steps
 from symssm.spec.description import Spec
@@ -17,8 +18,8 @@ def require_domain(spec: Spec, data: Dataset, steps: Steps, trials: Iterable[Flo
     suspects, before, after, at = np.arange(len(steps)), steps.before, steps.after, None
     with np.errstate(all="ignore"):
         for theta in trials:
-            at = Coefficients(spec, theta)
-            failed = _failures(at, before, after)
+            at = at or Coefficients(spec, theta)  # the first is the plainest, so it does the explaining
+            failed = _failures(Coefficients(spec, theta), before, after)
             suspects, before, after = suspects[failed], before[failed], after[failed]
             if len(suspects) == 0:
                 return
@@ -28,11 +29,11 @@ def require_domain(spec: Spec, data: Dataset, steps: Steps, trials: Iterable[Flo
 
 
 def _failures(at: Coefficients, before: Floats, after: Floats) -> Integers:
-    start, end = (at.at("volume", points)[0].value for points in (before, after))
-    drifts = sum(entry.value for points in (before, after) for entry in at.at("drift", points))
+    start, end = (at.values("volume", points)[0] for points in (before, after))
+    drifts = sum(at.values("drift", points).sum(axis=0) for points in (before, after))
     sound = (np.sign(start) * np.sign(end) > 0) & np.isfinite(start + end + drifts)
-    if sound.all():
-        sound = np.isfinite(sum(chord.value for chord in at.chords(before, after)))
+    if sound.all() and "lamperti" not in at.module.ROWS:  # a zero of sigma need not change its sign
+        sound = np.isfinite(sum(chord.value for chord in chords(at, before, after)))
     return np.flatnonzero(~sound)
 
 
@@ -40,13 +41,13 @@ def _explanation(at: Coefficients, data: Dataset, row: int, before: Floats, afte
     names = [*(state.name for state in at.spec.states), *at.spec.inputs]
     for index, point in (row - 1, before), (row, after):
         values = ", ".join(f"{name} = {value:g}" for name, value in zip(names, point, strict=True))
-        volume = at.at("volume", point[None])[0].value[0]
+        volume = at.values("volume", point[None])[0, 0]
         if volume == 0:
             return (
                 f"sigma is singular in {data.place(index)} ({values}), so the data have no density there. "
                 "Drop the row, or use a model whose noise does not vanish there."
             )
-        if not np.isfinite(volume + sum(entry.value[0] for entry in at.at("drift", point[None]))):
+        if not np.isfinite(volume + at.values("drift", point[None]).sum()):
             return (
                 f"The data are outside the model's domain in {data.place(index)} ({values}): "
                 f"{'the drift' if np.isfinite(volume) else 'sigma'} is not a finite real number there. "

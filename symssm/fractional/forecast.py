@@ -1,43 +1,51 @@
 """Forecasts that condition on the whole past of a series, through the memory of its noises."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from symssm.arrays import Floats, Integers
 from symssm.errors import DataError, ModelError
 from symssm.fractional.coefficients import Coefficients
-from symssm.fractional.covariance import autocovariance, brownian_sd
+from symssm.fractional.density import Independent
 from symssm.fractional.likelihood import FractionalLikelihood
-from symssm.fractional.schur import factorise
-from symssm.fractional.simulation import Course, kick_factor
+from symssm.fractional.simulation import Course
+from symssm.fractional.square_root import square_root_law
 from symssm.fractional.steps import input_ends
+from symssm.fractional.toeplitz import Toeplitz
 
 _PAIRS = 2000  # of antithetic paths, where the future is not Gaussian
 _FURTHEST = 5000  # steps, since their joint covariance is dense
 
 
 def forecast(
-    likelihood: FractionalLikelihood, theta: Floats, times: Floats, inputs: Floats, series: int
+    likelihood: FractionalLikelihood, theta: Floats, times: Floats, inputs: Floats, series: int = 0
 ) -> tuple[Floats, Floats]:
-    """Exact for one state with a linear drift. For a nonlinear model, an average over seeded paths."""
+    """The mean and the sd of each state at later times, given the whole of one series.
+
+    They are exact for one state with a linear drift, and for a square-root diffusion. For a nonlinear
+    model they are averages over seeded paths.
+    """
     spec, data, at = likelihood.spec, likelihood.data, Coefficients(likelihood.spec, theta)
     first, stop = data.edges[series], data.edges[series + 1]
     complete = first + np.flatnonzero(np.isfinite(likelihood.levels[first:stop]).all(axis=1))
     if len(complete) == 0:
         raise DataError("The series has no complete row to forecast from.")
-    past = np.flatnonzero((first <= likelihood.steps.rows) & (likelihood.steps.rows < stop))
-    stamps, rows = np.r_[data.times[complete[-1]], times], np.vstack([data.inputs[complete[-1]], inputs])
-    wanted: Integers = np.arange(1, len(stamps))
+    last, past = (
+        complete[-1],
+        np.flatnonzero((first <= likelihood.steps.rows) & (likelihood.steps.rows < stop)),
+    )
+    if (law := square_root_law(spec, theta)) and law.inflow >= 0:
+        return law.moments(likelihood.levels[last], (times - data.times[last])[:, None])
+    stamps, rows = np.r_[data.times[last], times], np.vstack([data.inputs[last], inputs])
+    wanted: Integers = np.arange(len(times))
     if not all(likelihood.brownian):
         step = np.broadcast_to(likelihood.steps.lengths, len(likelihood.steps))[past[0] if len(past) else 0]
         stamps, rows, wanted = _on_grid(likelihood, stamps, rows, float(step))
     ends = input_ends(spec, rows[:-1], rows[1:], any(data.increments))
-    course = Course(spec, theta, likelihood.levels[complete[-1]], np.diff(stamps), ends)
+    course = Course(spec, theta, likelihood.levels[last][None], np.diff(stamps), ends)
     if all(likelihood.brownian) and not (at.module.GAUSSIAN and len(spec.states) == 1):
-        mean, sd = _moments(course.antithetic_paths(_PAIRS))
+        mean, sd = _moments(course.sample(np.random.default_rng(0), 2 * _PAIRS, antithetic=True))
     else:
         future = _Future(likelihood, course, past)
         mean, sd = future.gaussian_moments() if at.module.GAUSSIAN else _moments(future.paths())
@@ -52,72 +60,67 @@ class _Future:
         if len(lengths) > _FURTHEST:
             raise DataError(f"This model can be forecast at most {_FURTHEST:,} steps ahead.")
         found, self.course = likelihood.residuals(at), course
-        self.decays = np.outer(lengths, [rate.value for rate in found.rates])
-        self.parts = int(min(4 + abs(self.decays).max(), 4096))
-        self.means, self.roots = np.zeros(self.decays.shape), []
+        self.means, self.roots = np.zeros((len(lengths), len(found.noises))), []
         for i, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
+            rate, unit = found.rates[i][0, 0], lengths[0] ** hurst
             if likelihood.brownian[i]:
-                root = np.diag(brownian_sd(lengths, self.decays[:, i]))
-            else:
-                column = autocovariance(len(past) + len(lengths) + 1, hurst.value, self.decays[0, i])
-                history = found.noises[i].value[past] / scale.value
-                self.means[:, i], root = _continued(column * lengths[0] ** (2 * hurst.value), history)
-            self.roots.append(root)
-
-    def path(self, noises: Floats) -> Floats:
-        kicks = noises * kick_factor(self.decays / self.parts) / self.parts
-        return self.course.path(np.repeat(kicks[:, None], self.parts, axis=1))
+                self.roots.append(np.diag(Independent(lengths, len(lengths), rate).spreads()))
+                continue
+            covariance = Toeplitz(np.array([len(past) + len(lengths)]), hurst, rate * lengths[0])
+            self.means[:, i], root = covariance.continued(found.noises[i].value[past] / scale)
+            self.roots.append(root * unit)
 
     def gaussian_moments(self) -> tuple[Floats, Floats]:
-        mean = self.path(self.means)
-        variance = np.zeros_like(mean)
-        for root, unit in zip(self.roots, np.eye(len(self.roots)), strict=True):
-            for column in root.T:
-                variance += (self.path(self.means + np.outer(column, unit)) - mean) ** 2
-        return mean, np.sqrt(variance)
+        """Each step is linear in its start and its noises, so its responses to them carry the roots along."""
+        mean = self._followed(self.course, self.means[None])[0]
+        starts = np.vstack([self.course.starts, mean[:-1]])
+        kicks = np.array(
+            [
+                root.diagonal()[:, None] * unit
+                for root, unit in zip(self.roots, np.eye(len(self.roots)), strict=True)
+            ]
+        )
+        moves = (
+            self._followed(replace(self.course, starts=starts), self.means + kicks) - mean
+        )  # [noise, step, state]
+        onward = [
+            self._followed(replace(self.course, starts=starts + move), self.means[None])[0] for move in moves
+        ]
+        carry = np.linalg.solve(moves.swapaxes(0, 1), (onward - mean).swapaxes(0, 1))
+        loadings, variances = np.zeros((len(self.roots), len(mean), mean.shape[1])), np.empty(mean.shape)
+        for t in range(len(mean)):
+            shares = np.array([root[t, : t + 1] / root[t, t] for root in self.roots])
+            loadings[:, : t + 1] = loadings[:, : t + 1] @ carry[t] + shares[..., None] * moves[:, t, None]
+            variances[t] = np.square(loadings[:, : t + 1]).sum(axis=(0, 1))
+        return mean, np.sqrt(variances)
 
-    def paths(self) -> Iterator[Floats]:
+    def paths(self) -> Floats:
         normals = np.random.default_rng(0).standard_normal((self.means.size, _PAIRS))
-        if len(normals) < _PAIRS:  # with their covariance made exact, only the nonlinear part is sampled
-            normals = np.linalg.qr(normals.T).Q.T * np.sqrt(_PAIRS)
-        draws = np.array(self.roots) @ normals.reshape(len(self.roots), -1, _PAIRS)
-        paths = (self.path(self.means + sign * draw) for draw, sign in itertools.product(draws.T, (1, -1)))
-        return (path for path in paths if np.isfinite(path[-1]).all())
+        if len(normals) < _PAIRS / 2:  # with their covariance made exact, only the nonlinear part is sampled
+            normals = np.linalg.inv(np.linalg.cholesky(normals @ normals.T / _PAIRS)) @ normals
+        draws = (np.array(self.roots) @ normals.reshape(len(self.roots), -1, _PAIRS)).T
+        return self._followed(self.course, np.concatenate([self.means + draws, self.means - draws]))
+
+    @staticmethod
+    def _followed(course: Course, noises: Floats) -> Floats:
+        """A step's noise has unit area, so under a linear drift it acts as if it came in evenly."""
+        return course.follow(noises[:, :, None], together=True)
 
 
-def _continued(column: Floats, history: Floats) -> tuple[Floats, Floats]:
-    """The conditional mean of the next values and a root of their covariance, by Durbin's recursion."""
-    n, count = len(history), len(column) - len(history) - 1
-    variances, predictor, _ = factorise(column[: n + 1])
-    variance, weights = variances[-1], np.zeros((count, count))
-    known, spreads = np.empty(count), np.empty(count)
-    for j in range(count):
-        weights[j, : j + 1] = predictor[j::-1]
-        known[j], spreads[j] = predictor[:j:-1] @ history, np.sqrt(variance)
-        reflection = -(predictor @ column[n + j + 1 : 0 : -1]) / variance
-        predictor = np.r_[predictor, 0] + reflection * np.r_[0, predictor[::-1]]
-        variance *= 1 - reflection**2
-    solved = solve_triangular(weights, np.column_stack([-known, np.diag(spreads)]), lower=True)
-    return solved[:, 0], solved[:, 1:]
-
-
-def _moments(paths: Iterable[Floats]) -> tuple[Floats, Floats]:
-    count, mean, squares = 0, np.zeros(1), np.zeros(1)
-    for count, path in enumerate(paths, 1):
-        change = path - mean
-        mean = mean + change / count
-        squares = squares + change * (path - mean)
-    if count < 1.98 * _PAIRS:
+def _moments(paths: Floats) -> tuple[Floats, Floats]:
+    kept = np.isfinite(paths[:, -1]).all(axis=1)
+    if kept.mean() < 0.99:
         raise ModelError(
             "Over 1% of the future paths explode or leave the model's domain. Forecast less far."
         )
-    return mean, np.sqrt(squares / count)
+    paths = paths if kept.all() else paths[kept]
+    return paths.mean(axis=0), paths.std(axis=0)
 
 
 def _on_grid(
     likelihood: FractionalLikelihood, times: Floats, inputs: Floats, step: float
 ) -> tuple[Floats, Floats, Integers]:
-    """Every step up to the last time, its inputs, and the places of the times asked for."""
+    """Every step up to the last time, its inputs, and the steps that end at the times asked for."""
     spec, counts = likelihood.spec, (times - times[0]) / step
     places = np.rint(counts).astype(int)
     if abs(counts - places).max() > 1e-3 or not 1 <= places[-1] <= _FURTHEST:
@@ -131,4 +134,4 @@ def _on_grid(
     for i, name in enumerate(spec.inputs):
         if name == "t" or (spec.hold == "linear" and not covering):
             rows[:, i] = np.interp(grid, places, inputs[:, i])
-    return grid * step, rows, places[1:]
+    return grid * step, rows, places[1:] - 1

@@ -1,7 +1,7 @@
 """Start values from the data alone, in any units.
 
-Hurst indices and scales come from the residuals' roughness and size, and parameters in which the
-drift is linear from weighted regression. Only the others are drawn, near the data's own magnitudes.
+Most parameters are settled by regression. Frequencies come from periodograms, and only the others
+are drawn, near the data's own magnitudes.
 """
 
 from __future__ import annotations
@@ -10,193 +10,152 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from symssm.arrays import Floats
-from symssm.fractional.coefficients import Coefficients, fittable_module, hurst_parameters, hurst_values
-from symssm.fractional.covariance import autocovariance
-from symssm.fractional.jets import Jet
-from symssm.fractional.magnitudes import magnitudes, roughness
+from symssm.fractional.coefficients import Coefficients
+from symssm.fractional.magnitudes import inside, magnitudes
+from symssm.fractional.periodogram import strongest_frequencies
+from symssm.fractional.settling import Settler
+from symssm.spec.description import Spec
 
 if TYPE_CHECKING:
     from symssm.fractional.likelihood import FractionalLikelihood
 
 _DRAWS = 24  # for each parameter that must be searched for
-_LONGEST = 8192  # steps to regress on
+_LONGEST = 4096  # steps to regress on
+_PHASES = [math.pi * quarters / 4 for quarters in (-3, -1, 1, 3)]
 
 
 def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
-    if len(likelihood.steps) > _LONGEST:
-        likelihood = likelihood.on(likelihood.steps.excerpts(_LONGEST // 8, 8))
+    """The most promising first."""
+    draws, steps = _Draws(likelihood, known), likelihood.steps
+    sample = likelihood.on(steps.excerpts(_LONGEST // 8, 8)) if len(steps) > _LONGEST else likelihood
     with np.errstate(all="ignore"):
-        return iter(_Guesser(likelihood, known).ranked())
+        search = _Search(sample, draws)
+        waves = _waves(likelihood.spec, search.settler.unsettled)
+        others = [i for i in search.settler.unsettled if not any(i in wave[1:] for wave in waves)]
+        search.scatter(others)
+        if waves:
+            best, search = search.best(), _Search(likelihood, draws)
+            search.add(best)
+            for wave in waves * min(len(waves), 2):
+                search.tune(wave)
+        if len(others) + len(waves) > 1:
+            search.vary(others)
+    return iter(search.ranked())
 
 
 def trials(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
     """Varied values of the parameters, unfitted."""
-    return itertools.islice(_Guesser(likelihood, known).draws(range(len(likelihood.free))), 100)
+    return itertools.islice(_Draws(likelihood, known).varying(range(len(likelihood.free))), 100)
 
 
-class _Guesser:
+class _Draws:
     def __init__(self, likelihood: FractionalLikelihood, known: Mapping[str, float]) -> None:
-        self.likelihood, self.spec, self.steps = likelihood, likelihood.spec, likelihood.steps
-        self.lower, self.upper, module = likelihood.lower, likelihood.upper, fittable_module(self.spec)
-        self.known = {self.spec.names.index(name): value for name, value in known.items()}
-        self.hursts = [None if i in self.known else i for i in hurst_parameters(self.spec)]
-        taken, self.scalers = {*self.known, *self.hursts}, []
-        for candidates in module.SCALERS:
-            self.scalers.append(next((i for i in candidates if i not in taken), None))
-            taken.add(self.scalers[-1])
-        self.powers = {i: power for i, power in module.POWERS.items() if i not in taken}
-        self.searched = [i for i in range(len(self.lower)) if i not in taken and i not in self.powers]
-        self._size = fft.next_fast_len(len(self.steps), real=True)
-        self._weights: dict[float, Floats] = {}
+        self.likelihood, self.bounds = likelihood, list(zip(likelihood.lower, likelihood.upper, strict=True))
+        self.known = {likelihood.spec.names.index(name): value for name, value in known.items()}
 
-    def ranked(self) -> list[Floats]:
-        """Fresh draws and then changes to one parameter of the best so far, the most promising first."""
-        count = _DRAWS * min(len(self.searched), 4) or 1
-        found = [self.settled(theta) for theta in itertools.islice(self.draws(self.searched), count)]
-        for i in self.searched * (_DRAWS // 2) if len(self.searched) > 1 else []:
-            theta = max(found, key=lambda each: each[0])[1].copy()
-            theta[i] = self._drawn(i)
-            found.append(self.settled(theta))
-        return [theta for _, theta in sorted(found, key=lambda each: -each[0])]
-
-    def draws(self, varied: Iterable[int]) -> Iterator[Floats]:
-        theta = np.array([self._inside(i, 0.7 + 0.01 * i) for i in range(len(self.lower))])
+    def varying(self, varied: Iterable[int]) -> Iterator[Floats]:
+        """Values near 1, and then without end those with some of them drawn."""
+        theta = np.array([inside(0.7 + 0.01 * i, *pair) for i, pair in enumerate(self.bounds)])
         theta[list(self.known)] = list(self.known.values())
         while True:
             yield theta.copy()
             for i in sorted({*varied} - {*self.known}):
-                theta[i] = self._drawn(i)
+                theta[i] = self.one(i)
 
-    def settled(self, theta: Floats) -> tuple[float, Floats]:
-        """A draw with the other parameters fitted to it, and about its log-likelihood."""
-        if Coefficients(self.spec, theta).shaping:  # scales can enter the shape, so bring them near first
-            self._match_noise(theta, list((self.steps.after - self.steps.before).T))
-        self._match_noise(theta, [chord.value for chord in self._geometry(theta)[0]])
-        for _ in range(2):
-            self._regress(theta)
-            value = self._match_noise(theta, self._residuals(theta))
-        value -= self._geometry(theta)[1].value
-        return (value if math.isfinite(value) else -math.inf), theta
-
-    def _geometry(self, theta: Floats) -> tuple[list[Jet], Jet]:
-        return self.likelihood.geometry(Coefficients(self.spec, theta))
-
-    def _residuals(self, theta: Floats) -> list[Floats]:
-        drifts = Coefficients(self.spec, theta).at("drift", self.steps.before)
-        return [
-            c.value - g.value * self.steps.lengths
-            for c, g in zip(self._geometry(theta)[0], drifts, strict=True)
-        ]
-
-    def _match_noise(self, theta: Floats, noises: list[Floats]) -> float:
-        value = 0.0
-        for j, (index, scaler) in enumerate(zip(self.hursts, self.scalers, strict=True)):
-            if index is not None:
-                theta[index] = self._inside(index, roughness(noises[j] / np.sqrt(self.steps.lengths)))
-            hurst = hurst_values(self.spec, theta)[j]
-            size = math.sqrt(np.mean(self._whitened(noises[j], hurst) ** 2))
-            if scaler is not None and 0 < size < math.inf:
-                self._match_scale(theta, j, scaler, size)
-            scale = abs(Coefficients(self.spec, theta).scales()[j].value)
-            value -= np.log(scale) + (size / scale) ** 2 / 2 + hurst * np.mean(np.log(self.steps.lengths))
-            value += np.log(self._spectral_weights(hurst)).mean()
-        return value * len(self.steps)
-
-    def _match_scale(self, theta: Floats, noise: int, index: int, target: float) -> None:
-        """Newton's method, with whichever does better of a power law and an exponential."""
-
-        def miss(value: float) -> tuple[float, float, float]:
-            theta[index] = self._inside(index, value)
-            log = Coefficients(self.spec, theta, 1).scales()[noise].log()
-            return np.nan_to_num(math.log(target) - log.value, nan=np.inf), log.first[index], theta[index]
-
-        gap, slope, value = miss(theta[index])
-        for _ in range(8):
-            if not 1e-3 < abs(gap) < np.inf:
-                break
-            moves = (value * np.exp(gap / (slope * value)), value + gap / slope)
-            gap, slope, value = min(map(miss, moves), key=lambda found: abs(found[0]))
-        theta[index] = value
-
-    def _regress(self, theta: Floats) -> None:
-        """Gauss-Newton steps in the drift's linear powers. One that ends out of bounds is held."""
-        moving = list(self.powers)
-        while moving:
-            trial = theta.copy()
-            for _ in range(6):
-                if self._improve(trial, moving) < 1:
-                    break
-            outside = [i for i in moving if not self.lower[i] < trial[i] < self.upper[i]]
-            if not outside:
-                theta[:] = trial
-                return
-            if np.isfinite(trial[outside[0]]):
-                theta[outside[0]] = self._inside(outside[0], trial[outside[0]])
-            moving.remove(outside[0])
-
-    def _improve(self, theta: Floats, moving: list[int]) -> float:
-        """One step, and the fall in the sum of squares that it promised, in units of their mean."""
-        at, blocks = Coefficients(self.spec, theta, 1), []
-        parts = self._residuals(theta), at.at("drift", self.steps.before), at.hursts(), at.scales()
-        for residual, drift, hurst, scale in zip(*parts, strict=True):
-            columns = [drift.first.get(i, 0 * residual) * self.steps.lengths for i in moving]
-            blocks.append(self._whitened(np.array([*columns, residual]), hurst.value) / scale.value)
-        table = np.hstack(blocks)
-        sizes = np.sqrt((table * table).sum(axis=1))
-        if not np.isfinite(sizes).all() or sizes[-1] == 0:
-            return 0.0
-        sizes[sizes == 0] = 1
-        table /= sizes[:, None]
-        step = np.linalg.lstsq(table[:-1].T, table[-1], rcond=1e-13)[0]
-        for i, change in zip(moving, step * sizes[-1] / sizes[:-1], strict=True):
-            theta[i] = _moved(theta[i], change, self.powers[i])
-        return float(np.sum((step @ table[:-1]) ** 2)) * table.shape[1]
-
-    def _whitened(self, values: Floats, hurst: float) -> Floats:
-        values = values / self.steps.lengths**hurst
-        if hurst == 0.5:
-            return values
-        spectrum = fft.rfft(values, self._size) * self._spectral_weights(hurst)
-        return fft.irfft(spectrum, self._size)[..., : len(self.steps)]
-
-    def _spectral_weights(self, hurst: float) -> Floats:
-        """From the circulant nearest to the noise's covariance."""
-        if hurst not in self._weights:
-            tapered = autocovariance(self._size, hurst) * (1 - np.arange(self._size) / self._size)
-            self._weights[hurst] = (2 * fft.rfft(tapered).real - 1) ** -0.5
-        return self._weights[hurst]
+    def one(self, i: int) -> float:
+        rng = self.rng
+        if math.isfinite(sum(self.bounds[i])) and rng.random() < 0.7:
+            return rng.uniform(*self.bounds[i])
+        centre, spread = self._magnitudes[rng.integers(len(self._magnitudes))]
+        sign = -1 if rng.random() < 0.25 else 1
+        return inside(sign * centre * math.exp(spread * rng.standard_normal()), *self.bounds[i])
 
     @cached_property
-    def _rng(self) -> np.random.Generator:
+    def rng(self) -> np.random.Generator:
         return np.random.default_rng(0)
-
-    def _drawn(self, i: int) -> float:
-        rng = self._rng
-        if math.isfinite(self.lower[i] + self.upper[i]) and rng.random() < 0.7:
-            return rng.uniform(self.lower[i], self.upper[i])
-        centre, spread = self._magnitudes[rng.integers(len(self._magnitudes))]
-        return self._inside(i, centre * math.exp(spread * rng.standard_normal()) * rng.choice([1, 1, 1, -1]))
 
     @cached_property
     def _magnitudes(self) -> list[tuple[float, float]]:
-        return magnitudes(self.spec, self.likelihood.all_steps)
-
-    def _inside(self, i: int, value: float) -> float:
-        """The value, or its mirror image in the bound that it passed, or else the middle of the range."""
-        lower, upper = self.lower[i], self.upper[i]
-        candidates = value, 2 * lower - value, 2 * upper - value, (lower + upper) / 2, lower + 1, upper - 1
-        return float(next((x for x in candidates if lower < x < upper), lower))
+        return magnitudes(self.likelihood.all_steps)
 
 
-def _moved(value: float, change: float, power: int) -> float:
-    """value + change to first order, with the step taken in value^power. A square stays positive."""
-    if power == 1:
-        return value + change
-    ratio = 1 + power * change / value
-    return value * np.sign(ratio) ** (power % 2) * abs(ratio) ** (1 / power)
+class _Search:
+    """Settled draws on one sample of the steps."""
+
+    def __init__(self, likelihood: FractionalLikelihood, draws: _Draws) -> None:
+        self.likelihood, self.draws, self.settler = likelihood, draws, Settler(likelihood, draws.known)
+        self._found: list[tuple[float, Floats]] = []
+
+    def add(self, theta: Floats, afresh: bool = True) -> None:
+        self._found.append((self.settler.settle(theta, afresh), theta))
+
+    def ranked(self) -> list[Floats]:
+        return [theta for _, theta in sorted(self._found, key=lambda each: -each[0])]
+
+    def best(self) -> Floats:
+        return max(self._found, key=lambda each: each[0])[1].copy()
+
+    def scatter(self, searched: list[int]) -> None:
+        for theta in itertools.islice(self.draws.varying(searched), _DRAWS * min(len(searched), 4) or 1):
+            self.add(theta)
+
+    def vary(self, searched: list[int]) -> None:
+        """Change one parameter of the best so far at a time."""
+        for i in searched * (_DRAWS // 2):
+            theta = self.best()
+            theta[i] = self.draws.one(i)
+            self.add(theta, False)
+
+    def tune(self, wave: _Wave) -> None:
+        """Give a wave of the best so far each likely frequency, with each of four phases."""
+        start, settler, spec = self.best(), self.settler, self.likelihood.spec
+        table = Coefficients(spec, start).values("wave", self.likelihood.steps.before)
+        coordinate, *envelopes = np.split(table, len(table) // (len(spec.states) + 1))[wave.number]
+        centre = coordinate.mean()
+        for frequency in self._frequencies(start, coordinate, np.array(envelopes)):
+            for phase in _PHASES if wave.phase is not None or abs(centre) > np.ptp(coordinate) else [0.0]:
+                theta = start.copy()
+                shift = (
+                    phase / centre if phase and wave.phase is None else 0
+                )  # far from 0, that sets the phase
+                settler.solve(theta, wave.frequency, "frequency", wave.number, frequency + shift)
+                if wave.phase is not None:
+                    self._set_phase(theta, wave.phase, wave.number, phase)
+                self.add(theta)
+
+    def _frequencies(self, theta: Floats, coordinate: Floats, envelopes: Floats) -> list[float]:
+        """The rest of the drift can mimic a strong wave, so the bare steps are looked at too."""
+        at, found = Coefficients(self.likelihood.spec, theta), []
+        for noises, most in (self.settler.residuals(theta), 4), (self.settler.chords(theta), 1):
+            white = np.array([self.likelihood.whitened(j, noises[j], h) for j, h in enumerate(at.hursts())])
+            rows = white / white.std(axis=1, keepdims=True) * envelopes / at.scales()[:, None]
+            found += strongest_frequencies(coordinate, rows, most).tolist()
+        return found + [each / 2 for each in found[:1]]  # a wave may be squared
+
+    def _set_phase(self, theta: Floats, index: int, number: int, target: float) -> None:
+        phase = Coefficients(self.likelihood.spec, theta, 1).at("phase")[number]
+        values = (
+            theta[index] + (target + math.tau * np.array([0, 1, -1]) - phase.value) / phase.slopes([index])[0]
+        )
+        theta[index] = next((x for x in values if self.settler.inside(index, x) == x), theta[index])
+
+
+class _Wave(NamedTuple):
+    number: int
+    frequency: int  # the parameter that sets it
+    phase: int | None
+
+
+def _waves(spec: Spec, searched: list[int]) -> list[_Wave]:
+    at, found = Coefficients(spec, np.ones(len(spec.names)), 1), []
+    if "wave" in at.module.ROWS:
+        for number, (frequency, phase) in enumerate(zip(at.at("frequency"), at.at("phase"), strict=True)):
+            setters = [i for i in searched if i + 1 in frequency.variables]
+            shifters = [i for i in searched if i + 1 in phase.variables and i not in setters]
+            found += [_Wave(number, i, next(iter(shifters), None)) for i in setters[:1]]
+    return found

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ from symssm import design
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.errors import ModelError
-from symssm.fractional.coefficients import Coefficients, hurst_parameters, hurst_values
-from symssm.fractional.covariance import autocovariance
-from symssm.fractional.likelihood import FractionalLikelihood, chosen_method
+from symssm.fractional.coefficients import Coefficients, hurst_parameters, places
+from symssm.fractional.methods import chosen_method, likelihood
 from symssm.fractional.simulation import Course, planned, require_finite
 from symssm.fractional.toeplitz import Toeplitz
 from symssm.spec.description import Spec
@@ -29,13 +29,13 @@ def information(
 
     Gamma_H knows only the drift, so parameters of the noise keep their information from the paths.
     """
-    method, at = chosen_method(spec, method), Coefficients(spec, theta, 1)
+    method, at = chosen_method(spec, method), Coefficients(spec, theta)
     if method != "girsanov":
         return _expected(spec, theta, n, dt, x0, method, inputs)
     limit = small_noise_information(spec, theta, n, dt, x0, inputs=inputs)
-    noisy = {*at.shaping, *(i for each in at.module.SCALERS for i in each), *hurst_parameters(spec)}
-    if places := [i for i in noisy if i is not None]:
-        block = np.ix_(places, places)
+    noisy = {*places(at.module, sum(at.module.IN_SCALE, at.module.IN_SHAPE)), *hurst_parameters(spec)}
+    if chosen := [i for i in noisy if i is not None]:
+        block = np.ix_(chosen, chosen)
         limit[block] = _expected(spec, theta, n, dt, x0, method, inputs)[block]
     return limit
 
@@ -47,8 +47,7 @@ def small_noise_information(
     at = Coefficients(spec, theta, 1)
 
     def slopes(points: Floats) -> Floats:
-        zero = np.zeros(len(points))
-        return np.array([[g.first.get(i, zero) for i in range(len(theta))] for g in at.at("drift", points)])
+        return np.array([g.slopes(range(len(theta))) for g in at.at("drift", points)])
 
     return _energy(at, slopes, n, dt, x0, on_grid, inputs)
 
@@ -60,10 +59,9 @@ def limit_contrast(
     at, other = Coefficients(spec, truth), Coefficients(spec, theta)
 
     def gaps(points: Floats) -> Floats:
-        pairs = zip(other.at("drift", points), at.at("drift", points), strict=True)
-        return np.array([[g.value - true.value] for g, true in pairs])
+        return (other.values("drift", points) - at.values("drift", points))[:, None]
 
-    epsilon = at.at("scale", np.empty((1, 0)))[-1].value[0]
+    epsilon = at.values("scale")[-1, 0]
     return float(-(epsilon**2) * _energy(at, gaps, n, dt, x0, False, inputs)[0, 0] / 2)
 
 
@@ -73,21 +71,21 @@ def _energy(
     """The products of signals added to the drift, once each noise is whitened."""
 
     def along(times: Floats, noise: int) -> Floats:
-        stamps, places = np.unique(np.r_[0, times.ravel()], return_inverse=True)
+        stamps, order = np.unique(np.r_[0, times.ravel()], return_inverse=True)
         course, inputs = _course(
             at.spec, at.theta, stamps, None, x0, _between_rows(at.spec, given, n, dt, stamps)
         )
-        require_finite(at.spec, path := course.path(), stamps)
-        return signals(np.hstack([path, inputs]))[noise][:, places[1:]].reshape(-1, *times.shape)
+        require_finite(at.spec, path := np.vstack([course.starts, course.noiseless()]), stamps)
+        return signals(np.hstack([path, inputs]))[noise][:, order[1:]].reshape(-1, *times.shape)
 
     terms = []
-    for j, (hurst, scale) in enumerate(zip(hurst_values(at.spec, at.theta), at.scales(), strict=True)):
+    for j, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
         if on_grid or hurst > 0.5:
-            means = along((np.arange(n) + 0.5) * dt, j)
-            energy = Toeplitz(autocovariance(n, hurst)).gram(means) * dt ** (2 - 2 * hurst)
+            white = Toeplitz(np.array([n]), hurst).whiten(along((np.arange(n) + 0.5) * dt, j))
+            energy = white @ white.T * dt ** (2 - 2 * hurst)
         else:
-            energy = _continuous_energy(lambda times, j=j: along(times, j), hurst, n * dt)  # type: ignore[misc]
-        terms.append(energy / scale.value**2)
+            energy = _continuous_energy(partial(along, noise=j), hurst, n * dt)
+        terms.append(energy / scale**2)
     return np.sum(terms, axis=0)
 
 
@@ -122,13 +120,15 @@ def _expected(
 ) -> Floats:
     times = np.linspace(0, n * dt, n + 1)
     course, inputs = _course(spec, theta, times, dt, x0, given)
-    paths = list(course.antithetic_paths(min(max(_SIMULATED // (2 * n), 1 if n > _SIMULATED else 8), 500)))
-    if not paths:
+    pairs = min(max(_SIMULATED // (2 * n), 1 if n > _SIMULATED else 8), 500)
+    paths = course.sample(np.random.default_rng(0), 2 * pairs, antithetic=True)
+    paths = paths[np.isfinite(paths[:, -1]).all(axis=1)]
+    if len(paths) == 0:
         raise ModelError("Every simulated path explodes or leaves the model's domain. Check x0 and `at`.")
-    values = np.concatenate(paths)
+    values = np.insert(paths, 0, course.starts[0], axis=1).reshape(-1, len(spec.states))
     edges, levels = np.arange(len(paths) + 1) * (n + 1), (False,) * len(spec.states)
     data = Dataset(values, levels, np.tile(inputs, (len(paths), 1)), edges, dt, complete=True)
-    found = FractionalLikelihood(spec, data, method, {}).evaluate(theta, 2)
+    found = likelihood(spec, data, method, {}).evaluate(theta, 2)
     if found.value == -np.inf:
         raise ModelError("The likelihood is zero at these parameters, so they have no information.")
     return found.curvature / len(paths)

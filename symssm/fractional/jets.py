@@ -1,142 +1,182 @@
-"""Numbers and arrays that carry their first and second derivatives, keeping only those that exist."""
+"""Long arrays that carry derivatives, keeping a row only for each one that exists.
+
+Variables count from 1. The jet of a single number is a symmetric matrix: [0, 0] is its value, [0, a] its
+derivative in variable a, and [a, b] a second derivative. No long array of second derivatives is ever
+worked out beyond the model's own, since the likelihood needs only their weighted totals.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
+from symssm.arrays import Floats, Integers
+from symssm.compiled.kernel import helper, kernel
+
+ONE = np.array([[1.0], [0.0], [0.0]])  # as a factor of a Sum
+_REORDER = {"contract", "reassoc"}  # lets sums vectorise
 
 
-@dataclass(slots=True)
-class Jet:
-    """A value with its derivatives by the index of a variable, or by a sorted pair of indices."""
+class Jets(NamedTuple):
+    """One of the model's expressions at many points."""
 
-    value: Any
-    first: dict[int, Any] = field(default_factory=dict)
-    second: dict[tuple[int, int], Any] = field(default_factory=dict)
+    rows: Floats  # the first is the value
+    labels: Integers  # (row, a, b) for each row in use, with b = 0 for a first derivative
+    variables: tuple[int, ...]  # those with a first derivative
 
-    __array_ufunc__ = None  # so that array * jet comes here
+    @property
+    def value(self) -> Floats:
+        return self.rows[0]
 
-    def __add__(self, other: Any) -> Jet:
-        if not isinstance(other, Jet):
-            return Jet(self.value + other, self.first, self.second)
-        return Jet(
-            self.value + other.value,
-            _gather(self.first.items(), other.first.items()),
-            _gather(self.second.items(), other.second.items()),
-        )
+    def slopes(self, parameters: Iterable[int]) -> Floats:
+        """A row of derivatives for each of some places in theta."""
+        return Sum([(self, ONE)]).rows([i + 1 for i in parameters])
 
-    def __sub__(self, other: Any) -> Jet:
-        return self + other * -1.0
-
-    def __mul__(self, other: Any) -> Jet:
-        if not isinstance(other, Jet):
-            return self.map(lambda part: part * other)
-        left, right = self * other.value, Jet(0.0, other.first, other.second) * self.value
-        crossed = (
-            ((min(a, b), max(a, b)), 2 * x * y if a == b else x * y)
-            for a, x in self.first.items()
-            for b, y in other.first.items()
-        )
-        return Jet(
-            left.value,
-            _gather(left.first.items(), right.first.items()),
-            _gather(left.second.items(), right.second.items(), crossed),
-        )
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __getitem__(self, index: Any) -> Jet:
-        return self.map(lambda part: part[index] if np.ndim(part) else part)
-
-    def parts(self) -> list[Any]:
-        return [self.value, *self.first.values(), *self.second.values()]
-
-    def map(self, linear: Callable[[Any], Any]) -> Jet:
-        """The image under a linear function."""
-        return Jet(
-            linear(self.value),
-            {a: linear(part) for a, part in self.first.items()},
-            {pair: linear(part) for pair, part in self.second.items()},
-        )
-
-    def through(self, value: Any, slope: Any, bend: Any) -> Jet:
-        """The image under a function with this value and these derivatives at `self.value`."""
-        bent = {a: bend * part for a, part in self.first.items()}
-        outer = (((a, b), bent[a] * y) for a in bent for b, y in self.first.items() if a <= b)
-        return Jet(
-            value,
-            {a: slope * part for a, part in self.first.items()},
-            _gather(((pair, slope * part) for pair, part in self.second.items()), outer),
-        )
-
-    def log(self) -> Jet:
-        """The logarithm of the absolute value."""
-        slope = 1 / self.value
-        return self.through(np.log(np.abs(self.value)), slope, -slope * slope)
-
-    def exp(self) -> Jet:
-        value = np.exp(self.value)
-        return self.through(value, value, value)
-
-    def dense(self, size: int) -> tuple[Floats, Floats]:
-        """The gradient and the Hessian of a number."""
-        gradient, hessian = np.zeros(size), np.zeros((size, size))
-        for a, part in self.first.items():
-            gradient[a] = part
-        for (a, b), part in self.second.items():
-            hessian[a, b] = hessian[b, a] = part
-        return gradient, hessian
+    def mean(self, size: int) -> Floats:
+        """The jet of its mean over the points."""
+        count = self.rows.shape[1]
+        return Sum([(self, ONE / count)]).total(np.ones(count), np.zeros((size, size)))
 
 
-def compose(table: Floats, x: Jet, y: Jet) -> Jet:
-    """f(x, y) for two numbers, from the rows f, f_x, f_xx, f_y, f_yy and f_xy."""
-    value, by_x, by_xx, by_y, by_yy, by_xy = table
-    crossed = (x - x.value) * (y - y.value)
-    mixed = Jet(0.0, {}, {pair: part * by_xy for pair, part in crossed.second.items() if part})
-    return x.through(value, by_x, by_xx) + y.through(0.0, by_y, by_yy) + mixed
+class Sum(NamedTuple):
+    """Jets times factors, added up. The factors may depend on one more variable.
+
+    A factor's rows are its value and two derivatives. It has a column for each point, or one for all.
+    """
+
+    terms: list[tuple[Jets, Floats]]
+    variable: int = 0
+
+    @property
+    def value(self) -> Floats:
+        return self.rows([0])[0]
+
+    @property
+    def variables(self) -> list[int]:
+        """0 for the value, and then those with a first derivative."""
+        return sorted({0, self.variable}.union(*(jets.variables for jets, _ in self.terms)))
+
+    def rows(self, variables: Sequence[int]) -> Floats:
+        """The first derivative in each of some variables, or for 0 the value."""
+        out, wanted = np.zeros((len(variables), self.terms[0][0].rows.shape[1])), np.array(variables)
+        for jets, factor in self.terms:
+            _add_rows(jets.rows, jets.labels, factor, self.variable, wanted, out)
+        return out
+
+    def total(self, weights: Floats, jet: Floats) -> Floats:
+        """Add to a jet that of the weighted sum over the points."""
+        for jets, factor in self.terms:
+            _add_total(jets.rows, jets.labels, factor, self.variable, weights, jet)
+        return jet
 
 
-def mean_log_determinant(matrix: list[list[Jet]]) -> Jet:
-    """The mean of log|det| over a matrix of arrays."""
-    entries = [(i, j, entry) for i, row in enumerate(matrix) for j, entry in enumerate(row)]
-    values = np.array(np.broadcast_arrays(*(entry.value for *_, entry in entries)))
-    values = values.reshape(len(matrix), len(matrix), -1)
-    if len(matrix) == 1:
-        logs, inverse = np.log(np.abs(values[0, 0])), 1 / values
-    else:
-        logs = np.linalg.slogdet(values.T).logabsdet
-        if not np.isfinite(logs).all():
-            return Jet(-np.inf)
-        inverse = np.linalg.inv(values.T).T.copy()
-
-    def mean(x: Floats, y: Any) -> float:
-        return float((x * y).sum()) / len(logs)
-
-    slopes = [(i, j, a, part) for i, j, entry in entries for a, part in entry.first.items()]
-    bends = [(i, j, pair, part) for i, j, entry in entries for pair, part in entry.second.items()]
-    return Jet(
-        float(logs.mean()),
-        _gather((a, mean(inverse[j, i], part)) for i, j, a, part in slopes),
-        _gather(
-            ((pair, mean(inverse[j, i], part)) for i, j, pair, part in bends),
-            (
-                ((a, b), -mean(inverse[j, k] * x, inverse[m, i] * y))
-                for i, j, a, x in slopes
-                for k, m, b, y in slopes
-                if a <= b
-            ),
-        ),
-    )
+def log_determinants(
+    entries: dict[tuple[int, int], Sum], diagonal: float, size: int
+) -> tuple[Floats, Floats]:
+    """log|det| at each point, of a matrix with a constant added to its diagonal, and the jet of their sum."""
+    rows = {place: entry.rows(entry.variables) for place, entry in entries.items()}
+    side, count = max(entries)[0] + 1, rows[0, 0].shape[1]
+    matrix, determinants, jet = np.zeros((side, side, count)), np.ones(count), np.zeros((size, size))
+    for (i, j), each in rows.items():
+        np.add(each[0], diagonal * (i == j), out=matrix[i, j])
+    _invert(matrix, determinants)
+    if labels := [(i, j, a) for (i, j), entry in entries.items() for a in entry.variables[1:]]:
+        for (i, j), entry in entries.items():
+            entry.total(matrix[j, i], jet)
+        _subtract_traces(np.concatenate([each[1:] for each in rows.values()]), np.array(labels), matrix, jet)
+    logs = np.log(np.abs(determinants, out=determinants), out=determinants)
+    jet[0, 0] = logs.sum()
+    return logs, jet
 
 
-def _gather(*groups: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    found: dict[Any, Any] = {}
-    for group in groups:
-        for key, part in group:
-            found[key] = found[key] + part if key in found else part
+def logarithm(jet: Floats) -> Floats:
+    """Of a number's absolute value."""
+    found = jet / jet[0, 0]
+    found[1:, 1:] -= found[0, 1:, None] * found[0, 1:]
+    found[0, 0] = np.log(abs(jet[0, 0]))
     return found
+
+
+@helper(_nrt=False)
+def _add_product(values: Floats, factor: Floats, out: Floats) -> None:
+    if len(factor) == 1:
+        constant = factor[0]
+        for t in range(len(out)):
+            out[t] += constant * values[t]
+    else:
+        for t in range(len(out)):
+            out[t] += factor[t] * values[t]
+
+
+@kernel(_nrt=False)
+def _add_rows(
+    rows: Floats, labels: Integers, factor: Floats, variable: int, wanted: Integers, out: Floats
+) -> None:
+    for k in range(len(wanted)):
+        for label in range(len(labels)):
+            if labels[label, 1] == wanted[k] and labels[label, 2] == 0:
+                _add_product(rows[labels[label, 0]], factor[0], out[k])
+        if wanted[k] == variable != 0:
+            _add_product(rows[0], factor[1], out[k])
+
+
+@helper(_nrt=False, fastmath=_REORDER)
+def _add_dot(values: Floats, factor: Floats, weights: Floats, jet: Floats, a: int, b: int) -> None:
+    total = 0.0
+    if len(factor) == 1:
+        for t in range(len(values)):
+            total += values[t] * weights[t]
+        total *= factor[0]
+    else:
+        for t in range(len(values)):
+            total += values[t] * weights[t] * factor[t]
+    jet[a, b] = jet[b, a] = jet[a, b] + total
+
+
+@kernel(_nrt=False)
+def _add_total(
+    rows: Floats, labels: Integers, factor: Floats, variable: int, weights: Floats, jet: Floats
+) -> None:
+    for label in range(len(labels)):
+        values, a, b = rows[labels[label, 0]], labels[label, 1], labels[label, 2]
+        _add_dot(values, factor[0], weights, jet, a, b)
+        if variable and b == 0:
+            _add_dot(values, factor[1], weights, jet, a, variable)
+    if variable:
+        _add_dot(rows[0], factor[2], weights, jet, variable, variable)
+
+
+@kernel(_nrt=False)
+def _invert(matrix: Floats, determinants: Floats) -> None:
+    """Gauss-Jordan in place, at each point. Rows are not exchanged, since their units may differ."""
+    for k in range(len(matrix)):
+        pivot = matrix[k, k]
+        for t in range(len(pivot)):
+            determinants[t] *= pivot[t]
+            pivot[t] = 1 / pivot[t]
+        for i in range(len(matrix)):
+            if i != k:
+                for t in range(len(pivot)):
+                    matrix[i, k, t] *= -pivot[t]
+                for j in range(len(matrix)):
+                    if j != k:
+                        _add_product(matrix[k, j], matrix[i, k], matrix[i, j])
+        for j in range(len(matrix)):
+            if j != k:
+                for t in range(len(pivot)):
+                    matrix[k, j, t] *= pivot[t]
+
+
+@kernel(_nrt=False, fastmath=_REORDER)
+def _subtract_traces(slopes: Floats, labels: Integers, inverse: Floats, jet: Floats) -> None:
+    """The terms tr(M⁻¹ ∂M M⁻¹ ∂M), from a row of `slopes` for each (i, j, variable) in `labels`."""
+    for x in range(len(labels)):
+        for y in range(x + 1):
+            one, other = inverse[labels[x, 1], labels[y, 0]], inverse[labels[y, 1], labels[x, 0]]
+            total = 0.0
+            for t in range(len(one)):
+                total += slopes[x, t] * slopes[y, t] * one[t] * other[t]
+            jet[labels[x, 2], labels[y, 2]] -= total
+            jet[labels[y, 2], labels[x, 2]] -= total * (x != y)

@@ -4,36 +4,49 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
-from symssm.errors import ModelError, suggestion
 from symssm.fractional import guesses
-from symssm.fractional.coefficients import Coefficients, fittable_module, hurst_values
-from symssm.fractional.covariance import autocovariance, autocovariance_table, brownian_sd, step_factors
-from symssm.fractional.density import Density, stationary_density, white_density
+from symssm.fractional.chords import chords
+from symssm.fractional.coefficients import (
+    Coefficients,
+    fittable_module,
+    hurst_parameters,
+    hurst_values,
+    places,
+)
+from symssm.fractional.density import Covariance, Independent, density, log_density
 from symssm.fractional.domain import require_domain
-from symssm.fractional.jets import Jet, compose
-from symssm.fractional.residuals import METHODS, Residuals, residuals
-from symssm.fractional.schur import whiten
-from symssm.fractional.steps import Block, Steps, levels_of, steps_of
+from symssm.fractional.jets import ONE, Jets, Sum, log_determinants, logarithm
+from symssm.fractional.residuals import Residuals
+from symssm.fractional.steps import Steps, levels_of, steps_of
 from symssm.fractional.toeplitz import Toeplitz
 from symssm.inference.climb import Peak
 from symssm.inference.likelihood import INVALID, Estimate, Evaluation, Likelihood
 from symssm.spec.description import Spec
 
-_EXCERPT, _EXCERPTS = 512, 16  # the length and least number of the runs on which to search
+T = TypeVar("T")
+
+_EXCERPT, _EXCERPTS = 512, 8  # the length and least number of the runs on which to search
+
+
+class Part(NamedTuple):
+    """Steps of one noise that share a covariance, which is for a unit scale and time in units of `step`."""
+
+    span: slice
+    covariance: Covariance
+    step: float
 
 
 class FractionalLikelihood(Likelihood):
-    def __init__(self, spec: Spec, data: Dataset, method: str | None, fixed: Mapping[str, float]) -> None:
+    def __init__(self, spec: Spec, data: Dataset, method: str, fixed: Mapping[str, float]) -> None:
         super().__init__(spec, data, fixed)
-        self.method = chosen_method(spec, method)
+        self.method = method
         held = np.array([fixed.get(name, np.nan) for name in spec.names])
         self.brownian = [hurst == 0.5 for hurst in hurst_values(spec, held)]
         self.levels = levels_of(spec, data, self.fixed, fittable_module(spec).NEEDS_LEVEL)
@@ -55,10 +68,20 @@ class FractionalLikelihood(Likelihood):
         return other
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
-        # Second derivatives add little to the cost of the first, so orders 1 and 2 share one evaluation.
-        key = (theta.tobytes(), order > 0)
-        found, information = self._remembered("evaluation", key, lambda: self._evaluate(theta, order > 0))
-        if order == 1 and found.value > -np.inf and dpotrf(found.curvature[self.free][:, self.free])[1]:
+        with np.errstate(all="ignore"):
+            if order == 0:
+                return self._value(Coefficients(self.spec, theta))
+            # Second derivatives add little to the cost of the first, so orders 1 and 2 share one evaluation.
+            found, information = self._remembered(
+                "derivatives",
+                (theta.tobytes(), self.free.tobytes()),
+                lambda: self._derivatives(Coefficients(self.spec, theta, 2, self.free)),
+            )
+        if (
+            order == 1
+            and found.value > -np.inf
+            and not _is_positive(found.curvature[self.free][:, self.free])
+        ):
             return found._replace(curvature=information)
         return found
 
@@ -66,7 +89,8 @@ class FractionalLikelihood(Likelihood):
         return guesses.guesses(self, known)
 
     def pilots(self) -> Iterator[Likelihood]:
-        if len(self.steps) > _EXCERPT * (2 * _EXCERPTS if all(self.brownian) else 4):
+        # A faint wave stands out from the peaks of chance only in all of the data.
+        if len(self.steps) > 3 * _EXCERPT * _EXCERPTS and "wave" not in fittable_module(self.spec).ROWS:
             yield self.on(self.steps.excerpts(_EXCERPT, max(_EXCERPTS, len(self.steps) // (16 * _EXCERPT))))
 
     def cautions(self, theta: Floats) -> list[str]:
@@ -80,98 +104,100 @@ class FractionalLikelihood(Likelihood):
         plain = super().estimate(peak)
         return corrected(self, peak, plain) if self.method == "linearised" else plain
 
-    def forecast(
-        self, theta: Floats, times: Floats, inputs: Floats, series: int = 0
-    ) -> tuple[Floats, Floats]:
-        """The mean and the sd of each state at later times, given the whole of one series."""
-        from symssm.fractional.forecast import forecast
-
-        return forecast(self, theta, times, inputs, series)
-
     def innovations(self, theta: Floats) -> Floats:
-        """Standardised one-step errors, by row and output. NaN where a row is conditioned on or unused."""
+        """Standardised errors of prediction, by noise and step."""
         at = Coefficients(self.spec, theta)
-        found, table = self.residuals(at), np.full(self.data.values.shape, np.nan)
-        for i, scale in enumerate(at.scales()):
-            white = self.whitened(i, found.noises[i].value, at.hursts()[i].value, found.rates[i].value)
-            table[self.steps.rows, i] = white / abs(scale.value)
-        return table
+        found = self.residuals(at)
+        each = enumerate(zip(found.noises, at.hursts(), found.rates, abs(at.scales()), strict=True))
+        return np.array([self.whitened(i, r.value, hurst, k[0, 0]) / s for i, (r, hurst, k, s) in each])
 
-    def whitened(self, noise: int, values: Floats, hurst: float, rate: float = 0.0) -> Floats:
-        """One value for each step, decorrelated in time as if it were that noise at a unit scale."""
-        lengths = self.steps.lengths
-        if self.brownian[noise]:
-            return values / brownian_sd(lengths, rate * lengths)
-        pieces = (
-            whiten(autocovariance(block.n, hurst, rate * block.step), block.of(values)).ravel()
-            / block.step**hurst
-            for block in self.steps.blocks
-        )
-        return np.concatenate(list(pieces))
+    def terms(self, theta: Floats) -> Floats:
+        """Each step's share of the log-likelihood, without the constant of a normal density."""
+        at = Coefficients(self.spec, theta)
+        found = self.residuals(at)
+        logs = found.log_jacobians()[0] - np.log(abs(at.values("volume", self.steps.after)[0]))
+        for i, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
+            for span, covariance, step in self.parts(i, hurst, found.rates[i][0, 0]):
+                logs[span] -= np.log(abs(scale) * step**hurst * covariance.spreads())
+        return logs - np.square(self.innovations(theta)).sum(axis=0) / 2
 
     def residuals(self, at: Coefficients) -> Residuals:
-        return residuals(at, self.steps, self.method, *self.geometry(at))
+        return Residuals(at, self.steps, self.method, self.geometry(at)[0])
 
-    def geometry(self, at: Coefficients) -> tuple[list[Jet], Jet]:
+    def geometry(self, at: Coefficients) -> tuple[list[Jets], Floats]:
         """The steps in Lamperti coordinates and the log volume of sigma's shape, which seldom change."""
 
-        def compute() -> tuple[list[Jet], Jet]:
-            (volume,) = at.at("volume", self.steps.after)
-            chords = at.chords(self.steps.before, self.steps.after)
+        def compute() -> tuple[list[Jets], Floats]:
+            found = chords(at, self.steps.before, self.steps.after)
             if self.steps.offsets is not None:
-                chords = [chord - offset for chord, offset in zip(chords, self.steps.offsets.T, strict=True)]
-            return chords, volume.log().map(lambda x: float(x.sum()))
+                for chord, offset in zip(found, self.steps.offsets.T, strict=True):
+                    chord.rows[0] -= offset
+            volume = Sum([(at.at("volume", self.steps.after)[0], ONE)])
+            return found, log_determinants({(0, 0): volume}, 0.0, at.size)[1]
 
-        shaping = at.shaping
-        key = (at.theta[shaping].tobytes(), at.order * at.free[shaping].any())
-        return self._remembered("geometry", key, compute)
+        shaping = places(at.module, at.module.IN_SHAPE)
+        key = at.theta[shaping].tobytes(), [at.order * at.free[i] for i in shaping]
+        found, volume = self._remembered("geometry", key, compute)
+        if len(volume) != at.size:  # it has no derivatives
+            volume = np.diag([volume[0, 0]] + [0.0] * (at.size - 1))
+        return found, volume
 
-    def _evaluate(self, theta: Floats, derivatives: bool) -> tuple[Evaluation, Floats]:
-        at = Coefficients(self.spec, theta, 2 * derivatives, self.free)
-        invalid, size = (INVALID, INVALID.curvature), len(theta) + len(self.spec.states)
-        with np.errstate(all="ignore"):
-            hursts, scales = at.hursts(), at.scales()
-            if not all(0 < hurst.value < 1 for hurst in hursts):
-                return invalid
-            found = self.residuals(at)
-            if not math.isfinite(found.log_jacobian.value + sum(noise.value.sum() for noise in found.noises)):
-                return invalid
-            densities = [
-                density
-                for i, (noise, rate) in enumerate(zip(found.noises, found.rates, strict=True))
-                for density in self._densities(i, noise, hursts[i], rate, scales[i].log() * 2.0, size)
-            ]
-            total = sum((density.log for density in densities), found.log_jacobian)
-            if not math.isfinite(total.value):
-                return invalid
-            if not derivatives:
-                return Evaluation(float(total.value)), INVALID.curvature
-            information = np.sum([density.information for density in densities], axis=0)
-            return _in_parameters(total, information, found.stand_ins, len(theta))
+    def parts(self, noise: int, hurst: float, rate: float = 0.0) -> list[Part]:
+        def compute() -> list[Part]:
+            if self.brownian[noise]:
+                return [Part(slice(None), Independent(self.steps.lengths, len(self.steps), rate), 1.0)]
+            return [Part(span, Toeplitz(counts, hurst, rate * h), h) for span, counts, h in self.steps.blocks]
 
-    def _densities(
-        self, i: int, noise: Jet, hurst: Jet, rate: Jet, log_variance: Jet, size: int
-    ) -> Iterator[Density]:
-        if self.brownian[i]:
-            decay = rate * self.steps.lengths
-            spread = decay.through(*step_factors(decay.value)[1]) + np.log(self.steps.lengths)
-            density = white_density(noise * (spread * -0.5).exp(), log_variance, size)
-            yield density._replace(log=density.log + spread.map(np.mean) * (-len(self.steps) / 2))
-            return
-        for block in self.steps.blocks:
-            column, matrix = self._covariance(i, block, hurst, rate * block.step)
-            log_spread = log_variance + hurst * (2 * math.log(block.step))
-            yield stationary_density(noise.map(block.of), column, matrix, log_spread, size)
+        return self._remembered(noise, (hurst, rate), compute)
 
-    def _covariance(self, i: int, block: Block, hurst: Jet, decay: Jet) -> tuple[Jet, Toeplitz]:
-        def compute() -> tuple[Floats, Toeplitz]:
-            table = autocovariance_table(block.n, hurst.value, decay.value)
-            return table, Toeplitz(table[0])
+    def whitened(self, noise: int, rows: Floats, hurst: float, rate: float = 0.0) -> Floats:
+        """Values for each step, decorrelated in time as if they were that noise at a unit scale."""
+        parts = self.parts(noise, hurst, rate)
+        return np.concatenate([each.whiten(rows[..., span]) / h**hurst for span, each, h in parts], axis=-1)
 
-        table, matrix = self._remembered((i, block), (hurst.value, decay.value), compute)
-        return compose(table, hurst, decay), matrix
+    def _value(self, at: Coefficients) -> Evaluation:
+        if not all(0 < hurst < 1 for hurst in at.hursts()):
+            return INVALID
+        found = self.residuals(at)
+        total = found.log_jacobians()[1][0, 0] - self.geometry(at)[1][0, 0]
+        for i, (hurst, log_scale) in enumerate(zip(at.hursts(), np.log(abs(at.scales())), strict=True)):
+            values = found.noises[i].value
+            for span, covariance, step in self.parts(i, hurst, found.rates[i][0, 0]):
+                total += log_density(covariance, values[span], 2 * (log_scale + hurst * math.log(step)))
+        return Evaluation(float(total)) if math.isfinite(total) else INVALID
 
-    def _remembered(self, slot: Any, key: Any, compute: Any) -> Any:
+    def _derivatives(self, at: Coefficients) -> tuple[Evaluation, Floats]:
+        """The evaluation of order 2, and a positive stand-in for its curvature."""
+        if not all(0 < hurst < 1 for hurst in at.hursts()):
+            return INVALID, INVALID.curvature
+        found, scales = self.residuals(at), at.at("scale")
+        total, information = found.log_jacobians()[1] - self.geometry(at)[1], np.zeros((at.size, at.size))
+        meanings = []
+        for i, (rate, hurst) in enumerate(zip(found.rates, _hurst_jets(at), strict=True)):
+            meanings += [rate, hurst, logarithm(scales[i].mean(at.size))]
+            self._add_noise(at, i, found.noises[i], meanings[-3:], total, information)
+        return in_parameters(total, information, np.array(meanings))
+
+    def _add_noise(
+        self, at: Coefficients, i: int, noise: Sum, meanings: list[Floats], total: Floats, information: Floats
+    ) -> None:
+        """Add one noise's log-density and information, in the parameters and the stand-ins."""
+        (rate, hurst, log_scale), unit = (jet[0, 0] for jet in meanings), np.eye(at.size)
+        by_rate, by_hurst, by_scale = unit[at.stand_ins(i)]
+        hurst_moves = bool(meanings[1][0, 1:].any())
+        variables = noise.variables + [at.stand_ins(i)[1]] * hurst_moves
+        rows, pull, bends = noise.rows(variables), np.empty(len(self.steps)), np.zeros_like(total)
+        for span, covariance, step in self.parts(i, hurst, rate):
+            shape = np.array([unit[0], by_hurst * hurst_moves, by_rate * (step if noise.variable else 0)])
+            log_variance = 2 * (by_scale + math.log(step) * by_hurst)
+            log_variance[0] = 2 * (log_scale + hurst * math.log(step))
+            part = density(covariance, rows[:, span], unit[variables], shape, log_variance)
+            total += part.log
+            information += part.information
+            pull[span] = part.pull
+        total[1:, 1:] += noise.total(pull, bends)[1:, 1:]
+
+    def _remembered(self, slot: Any, key: Any, compute: Callable[[], T]) -> T:
         """The latest result in a slot, computed anew when its key changes."""
         kept = self._kept.get(slot)
         if kept is None or kept[0] != key:
@@ -179,28 +205,30 @@ class FractionalLikelihood(Likelihood):
         return kept[1]
 
 
-def chosen_method(spec: Spec, method: str | None) -> str:
-    exact = fittable_module(spec).GAUSSIAN and len(spec.states) == 1
-    if method is None:
-        return "exact" if exact else "linearised"
-    if method not in METHODS:
-        raise ModelError(f"A fractional model has no method {method!r}. {suggestion(str(method), METHODS)}")
-    if method == "exact" and not exact:
-        raise ModelError(
-            "method='exact' needs one state, a drift linear in it with a constant slope, and constant noise. "
-            "Leave method out to get 'linearised', which is nearest to it."
-        )
-    return method
+def _hurst_jets(at: Coefficients) -> Floats:
+    jets = np.zeros((len(at.spec.noises), at.size, at.size))
+    jets[:, 0, 0] = at.hursts()
+    for jet, place in zip(jets, hurst_parameters(at.spec), strict=True):
+        if place is not None:
+            jet[0, place + 1] = jet[place + 1, 0] = at.free[place]
+    return jets
 
 
-def _in_parameters(
-    total: Jet, information: Floats, stand_ins: dict[int, Jet], count: int
-) -> tuple[Evaluation, Floats]:
-    """The chain rule, for the variables that stood in for functions of the parameters."""
-    gradient, hessian = total.dense(len(information))
-    jacobian, bends = np.eye(len(information), count), np.zeros((count, count))
-    for variable, meaning in stand_ins.items():
-        jacobian[variable], bend = meaning.dense(count)
-        bends += gradient[variable] * bend
-    found = Evaluation(float(total.value), gradient @ jacobian, -(jacobian.T @ hessian @ jacobian + bends))
-    return found, jacobian.T @ information @ jacobian
+def in_parameters(total: Floats, information: Floats, meanings: Floats) -> tuple[Evaluation, Floats]:
+    """The chain rule, given the jet of what each stand-in stands for."""
+    if not math.isfinite(total[0, 0]):
+        return INVALID, INVALID.curvature
+    count = len(total) - len(meanings) - 1
+    own = slice(1, count + 1)
+    jacobian = np.eye(len(total), count, -1)
+    jacobian[count + 1 :] = meanings[:, 0, own]
+    hessian = jacobian.T @ total @ jacobian + meanings[:, own, own].T @ total[0, count + 1 :]
+    return Evaluation(float(total[0, 0]), total[0] @ jacobian, -hessian), jacobian.T @ information @ jacobian
+
+
+def _is_positive(matrix: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True

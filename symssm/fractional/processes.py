@@ -20,14 +20,12 @@ def processes(likelihood: Likelihood, theta: Floats) -> pd.DataFrame:
         raise ModelError("The processes Y, Z and Q belong to fractional and nonlinear models only.")
     spec, data, steps = likelihood.spec, likelihood.data, likelihood.steps
     at, root = Coefficients(spec, theta), np.sqrt(steps.lengths)
-    parts = likelihood.geometry(at)[0], at.at("drift", steps.before), at.hursts(), at.scales()
+    parts = likelihood.geometry(at)[0], at.values("drift", steps.before), at.hursts(), at.scales()
     y, z, q = np.full((3, *data.values.shape), np.nan)
     for i, (chord, drift, hurst, scale) in enumerate(zip(*parts, strict=True)):
-        y[steps.rows, i] = chord.value / scale.value
-        z[steps.rows, i] = likelihood.whitened(i, y[steps.rows, i], hurst.value) * root
-        q[steps.rows - 1, i] = (
-            likelihood.whitened(i, drift.value * steps.lengths / scale.value, hurst.value) / root
-        )
+        y[steps.rows, i] = chord.value / scale
+        z[steps.rows, i] = likelihood.whitened(i, y[steps.rows, i], hurst) * root
+        q[steps.rows - 1, i] = likelihood.whitened(i, drift * steps.lengths / scale, hurst) / root
     for series in np.split(y, data.edges[1:-1]) + np.split(z, data.edges[1:-1]):
         series[:] = np.nancumsum(series, axis=0)
     return pd.DataFrame(

@@ -5,63 +5,83 @@ w = 0 and the trapezoid's w = 1/2, both with fractional Gaussian noise. The othe
 noise's covariance from the drift's mean rate of decay, which is exact if the drift is linear.
 """
 
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
+from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.covariance import step_factors
-from symssm.fractional.jets import Jet, mean_log_determinant
+from symssm.fractional.jets import ONE, Jets, Sum, log_determinants
 from symssm.fractional.steps import Steps
 
 PLAIN_WEIGHTS = {"girsanov": 0.0, "trapezoid": 0.5}
 METHODS = ("exact", "linearised", *PLAIN_WEIGHTS)
 
 
-class Residuals(NamedTuple):
-    noises: list[Jet]  # before their scales are divided out
-    rates: list[Jet]  # of decay, for each noise
-    log_jacobian: Jet  # of the map from the data to the noises
-    stand_ins: dict[int, Jet]  # variables beyond the parameters, as functions of these
-    change: list[list[Jet]]  # each step's noises differentiated in its end; empty if that is the identity
+class Residuals:
+    def __init__(self, at: Coefficients, steps: Steps, method: str, chords: list[Jets]) -> None:
+        self.at, self.steps, self.method, self._chords = at, steps, method, chords
+        self._lengths = np.atleast_1d(steps.lengths)
 
+    @cached_property
+    def rates(self) -> list[Floats]:
+        """The jet of each noise's rate of decay."""
+        size, noises = self.at.size, range(len(self._chords))
+        if self.method in PLAIN_WEIGHTS:
+            return [np.zeros((size, size)) for _ in noises]
+        return [-self._slopes[i, i].mean(size) for i in noises]
 
-def residuals(at: Coefficients, steps: Steps, method: str, chords: list[Jet], log_volume: Jet) -> Residuals:
-    lengths, size = steps.lengths, len(chords)
-    stand_ins: dict[int, Jet] = {}
-    rates, drifts = [Jet(0.0)] * size, at.at("drift", steps.before)
-    log_jacobian = log_volume * -1.0
-    change: list[list[Jet]] = []
-    if method != "girsanov":
-        slopes, ends = at.slopes(steps.after), at.at("drift", steps.after)
-        weights = [Jet(0.5)] * size
-        if method != "trapezoid":
-            rates, stand_ins = _rates(slopes, len(at.theta))
-            weights = [decay.through(*step_factors(decay.value)[0]) for decay in (k * lengths for k in rates)]
-        drifts = [g + (end - g) * w for g, end, w in zip(drifts, ends, weights, strict=True)]
-        if method != "trapezoid" and "t" in at.spec.inputs:
-            drifts = [g + bend for g, bend in zip(drifts, _time_bends(at, steps), strict=True)]
-        factors = [weight * -lengths for weight in weights]
-        change = [[slopes[i][j] * factors[i] + float(i == j) for j in range(size)] for i in range(size)]
-        log_jacobian += mean_log_determinant(change) * len(steps)
-    noises = [chord + drift * -lengths for chord, drift in zip(chords, drifts, strict=True)]
-    return Residuals(noises, rates, log_jacobian, stand_ins, change)
+    @cached_property
+    def noises(self) -> list[Sum]:
+        """Before their scales are divided out."""
+        whole, noises = ONE * self._lengths, []
+        for chord, start, share in zip(
+            self._chords, self._drifts(self.steps.before), self._shares, strict=True
+        ):
+            noises.append([(chord, ONE), (start, share - whole)])
+        if self.method != "girsanov":
+            for terms, end, share in zip(noises, self._drifts(self.steps.after), self._shares, strict=True):
+                terms.append((end, -share))
+        if self.method not in PLAIN_WEIGHTS and "t" in self.at.spec.inputs:
+            for terms, middle, end in zip(noises, *self._later_drifts(), strict=True):
+                terms += [(terms[1][0], whole / 3), (middle, whole * (-2 / 3)), (end, whole / 3)]
+        return [Sum(terms, self._variable(i)) for i, terms in enumerate(noises)]
 
+    def log_jacobians(self) -> tuple[Floats, Floats]:
+        """Of the map from a step's end to its noise, for each step or one for all, and their sum's jet."""
+        if self.method == "girsanov":
+            return np.zeros(1), np.zeros((self.at.size, self.at.size))
+        entries = {
+            (i, j): Sum([(slope, -self._shares[i])], self._variable(i))
+            for (i, j), slope in self._slopes.items()
+        }
+        logs, jet = log_determinants(entries, 1.0, self.at.size)
+        return logs, jet * (len(self.steps) / len(logs))
 
-def _rates(slopes: list[list[Jet]], parameters: int) -> tuple[list[Jet], dict[int, Jet]]:
-    """A rate of several parameters becomes a variable itself, so that long arrays have one slope in it."""
-    rates, stand_ins = [], {}
-    for i, row in enumerate(slopes):
-        rate = row[i].map(lambda part: -float(part.mean()))
-        if len(rate.first) > 1:
-            stand_ins[parameters + i], rate = rate, Jet(rate.value, {parameters + i: 1.0})
-        rates.append(rate)
-    return rates, stand_ins
+    @cached_property
+    def _slopes(self) -> dict[tuple[int, int], Jets]:
+        alike = self.at.module.AFFINE and len(self._lengths) == 1
+        return self.at.slopes(self.steps.after[:1] if alike else self.steps.after)
 
+    @cached_property
+    def _shares(self) -> list[Floats]:
+        """h w for each noise, as a factor that depends on its rate."""
+        if self.method in PLAIN_WEIGHTS:
+            return [ONE * (PLAIN_WEIGHTS[self.method] * self._lengths)] * len(self._chords)
+        h = self._lengths
+        powers = np.array([h, h * h, h * h * h])
+        return [step_factors(rate[0, 0] * h)[0] * powers for rate in self.rates]
 
-def _time_bends(at: Coefficients, steps: Steps) -> list[Jet]:
-    """What turns the trapezoid rule into Simpson's, for the drift's own dependence on time."""
-    size = len(at.spec.states)
-    later = np.hstack([steps.before[:, :size], steps.after[:, size:]])
-    drifts = (at.at("drift", points) for points in (steps.before, (steps.before + later) / 2, later))
-    return [(middle * 2.0 - start - end) * (1 / 3) for start, middle, end in zip(*drifts, strict=True)]
+    def _variable(self, noise: int) -> int:
+        moves = self.method not in PLAIN_WEIGHTS and self._slopes[noise, noise].variables
+        return self.at.stand_ins(noise)[0] if moves else 0
+
+    def _drifts(self, points: Floats) -> list[Jets]:
+        return self.at.at("drift", points)
+
+    def _later_drifts(self) -> tuple[list[Jets], list[Jets]]:
+        """From a step's first state, at its middle and its end. They make the rule Simpson's in time."""
+        size, before = len(self._chords), self.steps.before
+        later = np.hstack([before[:, :size], self.steps.after[:, size:]])
+        return self._drifts((before + later) / 2), self._drifts(later)

@@ -5,8 +5,8 @@ noise. The noise is shaped for the drift's typical rate of decay, so a linear dr
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from symssm import cache
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
 from symssm.fractional.coefficients import Coefficients, hurst_values
-from symssm.fractional.covariance import brownian_sd
+from symssm.fractional.density import Independent
 from symssm.fractional.noise import stationary_noise
+from symssm.fractional.square_root import square_root_law
 from symssm.fractional.steps import Steps, declared_start, input_ends
 from symssm.spec.description import Spec
 
@@ -27,43 +28,73 @@ _MOST_UNEVEN = 4096  # points, since fractional noise at uneven times needs a de
 
 @dataclass(frozen=True)
 class Course:
-    """A model at one theta, from a start over given steps."""
+    """A model at one theta, over given steps."""
 
     spec: Spec
     theta: Floats
-    start: Floats
+    starts: Floats  # a row for the first step, and for any later one that does not go on from the last
     lengths: Floats
     ends: Floats  # the inputs at both ends of each step
 
     @staticmethod
-    def over(spec: Spec, theta: Floats, steps: Steps, run: slice = slice(None)) -> "Course":
-        """The course of a run of the data's own steps."""
-        size, before = len(spec.states), steps.before[run]
-        ends = np.stack([before[:, size:], steps.after[run, size:]], axis=1)
-        return Course(spec, theta, before[0, :size], np.broadcast_to(steps.lengths, len(steps))[run], ends)
+    def over(spec: Spec, theta: Floats, steps: Steps, starts: Floats) -> "Course":
+        """The course of the data's own steps."""
+        size = len(spec.states)
+        ends = np.stack([steps.before[:, size:], steps.after[:, size:]], axis=1)
+        return Course(spec, theta, starts, np.broadcast_to(steps.lengths, len(steps)), ends)
 
-    def path(self, kicks: Floats | None = None) -> Floats:
-        """The states under noise that moves by kicks[step, part, noise]. NaN once they leave the domain."""
-        out = np.empty((len(self.lengths) + 1, len(self.start)))
-        out[0] = self.start
-        self._integrate(kicks, out[:-1], out[1:])
+    def follow(self, kicks: Floats, together: bool = False) -> Floats:
+        """The states at each step's end, under kicks[path, step, part, noise]. NaN outside the domain."""
+        out = np.empty((len(kicks), len(self.lengths), len(self.spec.states)))
+        given = (
+            np.require(x, float, ["C", "W"])
+            for x in (self.theta, self.lengths, self.ends, self.starts, kicks)
+        )
+        cache.module(self.spec).integrate(*given, together, out)
         return out
 
-    def flows(self, starts: Floats) -> Floats:
-        """Where each step would end without noise, from a start of its own."""
-        out = np.empty(starts.shape)
-        self._integrate(None, starts.copy(), out)
-        return out
+    def noiseless(self) -> Floats:
+        return self.follow(np.zeros((1, len(self.lengths), 1, len(self.spec.noises))))[0]
 
-    def grid(self) -> tuple[int, Floats]:
+    def sample(self, rng: np.random.Generator, paths: int = 1, antithetic: bool = False) -> Floats:
+        """Random paths, as (path, step, state). With `antithetic` an even number, in mirrored pairs."""
+        law = square_root_law(self.spec, self.theta)
+        if law and law.inflow > 0 and self.starts[0, 0] >= 0:
+            return law.sample(self.starts[0, 0], self.lengths, paths, rng)[..., None]
+        parts, rates = self._grid
+        batch, found = max(1, 2**20 // (parts * len(self.lengths))), []
+        for count in np.diff([*range(0, paths // (1 + antithetic), batch), paths // (1 + antithetic)]):
+            kicks = self.kicks(count, parts, rates, rng)
+            found += [self.follow(kicks), self.follow(-kicks)] if antithetic else [self.follow(kicks)]
+        return np.concatenate(found)
+
+    def kicks(self, paths: int, parts: int, rates: Floats, rng: np.random.Generator) -> Floats:
+        """The noise in each part, as the kick at its middle with the same effect at these rates."""
+        count, step = len(self.lengths) * parts, self.lengths[0] / parts
+        lengths = step if self._even else np.repeat(self.lengths / parts, parts)
+        kicks = np.empty((paths, count, len(rates)))
+        for j, (hurst, rate) in enumerate(zip(hurst_values(self.spec, self.theta), rates, strict=True)):
+            if hurst == 0.5:
+                noise = rng.standard_normal((paths, count)) * Independent(lengths, count, rate).spreads()
+            elif self._even:
+                noise = stationary_noise(count, hurst, step, paths, rng, rate * step)
+            else:
+                noise = _uneven_noise(lengths, hurst, paths, rng)
+            half = np.where(rate * lengths == 0, 1e-20, rate * lengths / 2)
+            np.multiply(noise, np.sinh(half) / half, out=kicks[..., j])
+        return kicks.reshape(paths, len(self.lengths), parts, len(rates))
+
+    @cached_property
+    def _grid(self) -> tuple[int, Floats]:
         """Into how many parts to cut each step, and the rate of decay for which to shape each noise."""
-        rates, limit = np.zeros(len(self.spec.noises)), self.most_parts
+        rates, points = np.zeros(len(self.spec.noises)), _MOST_UNEVEN if self._dense else _MOST_POINTS
+        limit = max(1, min(_MOST_PARTS, points // len(self.lengths)))
         if cache.module(self.spec).OBSTACLE:
             return limit, rates
-        slopes, step = self._slopes(), float(np.quantile(self.lengths, 0.9))
+        slopes, step = self._slopes(), _quantile(self.lengths[:: 1 + len(self.lengths) // 4096], 0.9)
         if not self._dense:
-            rates = -np.median(slopes, axis=2).diagonal()
-        departure = np.quantile(np.linalg.norm(slopes + np.diag(rates)[..., None], axis=(0, 1)), 0.95)
+            rates = -_quantile(slopes.diagonal(), 0.5)
+        departure = _quantile(np.linalg.norm(slopes + np.diag(rates)[..., None], axis=(0, 1)), 0.95)
         wanted = departure * step / _ERROR ** (1 / (1 + 2 * min(hurst_values(self.spec, self.theta))))
         needed = abs(rates).max() * self.lengths.max() / 2
         if needed > 1 and needed * len(self.lengths) > 4 * _MOST_POINTS:
@@ -73,32 +104,7 @@ class Course:
             )
         return max(1, math.ceil(needed), min(math.ceil(wanted), limit)), rates
 
-    def kicks(self, parts: int, rates: Floats, rng: np.random.Generator) -> Floats:
-        lengths = np.repeat(self.lengths / parts, parts)
-        noises = np.empty((len(lengths), len(rates)))
-        for j, (hurst, rate) in enumerate(zip(hurst_values(self.spec, self.theta), rates, strict=True)):
-            decay = rate * (lengths[0] if self._even else lengths)
-            if hurst == 0.5:
-                noise = rng.standard_normal(len(lengths)) * brownian_sd(lengths, decay)
-            elif self._even:
-                noise = stationary_noise(len(lengths), hurst, lengths[0], 1, rng, decay)[0]
-            else:
-                noise = _uneven_noise(lengths, hurst, rng)
-            noises[:, j] = noise * kick_factor(decay)
-        return noises.reshape(len(self.lengths), parts, len(rates))
-
-    def antithetic_paths(self, pairs: int) -> Iterator[Floats]:
-        """Paths for averaging over, the same every time. Those that leave the domain are left out."""
-        rng, grid = np.random.default_rng(0), self.grid()
-        draws = (self.kicks(*grid, rng) for _ in range(pairs))
-        paths = (self.path(sign * kicks) for kicks in draws for sign in (1, -1))
-        return (path for path in paths if np.isfinite(path[-1]).all())
-
-    @property
-    def most_parts(self) -> int:
-        return max(1, min(_MOST_PARTS, (_MOST_UNEVEN if self._dense else _MOST_POINTS) // len(self.lengths)))
-
-    @property
+    @cached_property
     def _even(self) -> bool:
         return bool(np.ptp(self.lengths) <= 1e-6 * self.lengths[0])
 
@@ -106,23 +112,16 @@ class Course:
     def _dense(self) -> bool:
         return not self._even and set(hurst_values(self.spec, self.theta)) != {0.5}
 
-    def _integrate(self, kicks: Floats | None, starts: Floats, out: Floats) -> None:
-        size, noises = len(self.start), len(self.spec.noises)
-        kicks = np.zeros((len(out), 1, noises)) if kicks is None else kicks
-        work, stages = np.zeros((3, size + self.ends.shape[2] + noises)), np.empty((7, size))
-        given = (np.require(x, float, ["C", "W"]) for x in (self.theta, self.lengths, kicks, self.ends))
-        out[cache.module(self.spec).integrate(*given, starts, out, work, stages) :] = np.nan
-
     def _slopes(self) -> Floats:
         """The drift's Jacobian along a rough trial path, as (state, state, point)."""
         at, n = Coefficients(self.spec, self.theta), min(len(self.lengths), 1024 if self._dense else 2**16)
-        trial = Course(self.spec, self.theta, self.start, self.lengths[:n], self.ends[:n])
-        states = self.start[None]
+        trial = Course(self.spec, self.theta, self.starts, self.lengths[:n], self.ends[:n])
+        points = np.hstack([self.starts[:1], self.ends[:1, 0]])
         if not at.module.AFFINE:
             parts = 1 if self._dense else -(-256 // n)
-            states = trial.path(trial.kicks(parts, np.zeros(len(self.start)), np.random.default_rng(0)))
-        inputs = np.vstack([trial.ends[:, 0], trial.ends[-1:, 1]])[: len(states)]
-        slopes = at.balanced_slopes(np.hstack([states, inputs]), float(self.lengths.mean()))
+            kicks = trial.kicks(1, parts, np.zeros(len(self.spec.noises)), np.random.default_rng(0))
+            points = np.vstack([points, np.hstack([trial.follow(kicks)[0], trial.ends[:, 1]])])
+        slopes = at.balanced_slopes(points, float(trial.lengths.mean()))
         finite = np.isfinite(slopes).all(axis=(0, 1))
         return slopes[:, :, finite] if finite.any() else np.zeros_like(slopes)
 
@@ -137,7 +136,7 @@ def simulate(
     rng: np.random.Generator,
 ) -> dict[str, Floats]:
     course = planned(spec, theta, times, step, x0, inputs)
-    path = course.path(course.kicks(*course.grid(), rng)) if len(times) > 1 else course.start[None]
+    path = np.vstack([course.starts, course.sample(rng)[0]]) if len(times) > 1 else course.starts
     require_finite(spec, path, times)
     return {state.name: column for state, column in zip(spec.states, path.T, strict=True)}
 
@@ -152,7 +151,7 @@ def planned(
     for i in np.flatnonzero(np.isnan(start)):
         start[i] = declared_start(spec, spec.states[i].name, dict(zip(spec.names, theta, strict=True)))
     lengths = np.diff(times) if step is None else np.full(len(times) - 1, step)
-    return Course(spec, theta, start, lengths, input_ends(spec, inputs[:-1], inputs[1:]))
+    return Course(spec, theta, start[None], lengths, input_ends(spec, inputs[:-1], inputs[1:]))
 
 
 def require_finite(spec: Spec, path: Floats, times: Floats) -> None:
@@ -165,19 +164,19 @@ def require_finite(spec: Spec, path: Floats, times: Floats) -> None:
         )
 
 
-def kick_factor(decay: Floats | float) -> Floats:
-    """From a step's noise to the kick at its middle that has the same effect."""
-    half = np.where(decay == 0, 1e-20, decay / 2)
-    return np.sinh(half) / half
+def _quantile(values: Floats, share: float) -> Floats:
+    """Along the first axis, without interpolation, which takes numpy ten times as long."""
+    rank = int(share * len(values))
+    return np.partition(values, rank, axis=0)[rank]
 
 
-def _uneven_noise(lengths: Floats, hurst: float, rng: np.random.Generator) -> Floats:
+def _uneven_noise(lengths: Floats, hurst: float, paths: int, rng: np.random.Generator) -> Floats:
     if len(lengths) > _MOST_UNEVEN:
         raise DataError(
             f"Fractional noise can be simulated over at most {_MOST_UNEVEN:,} uneven steps. Give n= and dt=."
         )
-    moving, noise = lengths > 0, np.zeros(len(lengths))
+    moving, noise = lengths > 0, np.zeros((paths, len(lengths)))
     times = np.r_[0, np.cumsum(lengths[moving])]
     covariance = -np.diff(np.diff(abs(times - times[:, None]) ** (2 * hurst), axis=0), axis=1) / 2
-    noise[moving] = np.linalg.cholesky(covariance) @ rng.standard_normal(len(covariance))
+    noise[:, moving] = rng.standard_normal((paths, len(covariance))) @ np.linalg.cholesky(covariance).T
     return noise

@@ -4,29 +4,22 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.errors import DataError
-from symssm.fractional.coefficients import Coefficients
-from symssm.fractional.covariance import autocovariance
+from symssm.fractional.forecast import forecast
 from symssm.fractional.likelihood import FractionalLikelihood
-from symssm.fractional.schur import factorise
 from symssm.times import Laws, Times
 
 
 def innovations(likelihood: FractionalLikelihood, theta: Floats) -> Floats:
-    return likelihood.innovations(theta)
+    """Standardised one-step errors, by row and output. NaN where a row is conditioned on or unused."""
+    table = np.full(likelihood.data.values.shape, np.nan)
+    table[likelihood.steps.rows] = likelihood.innovations(theta).T
+    return table
 
 
 def terms(likelihood: FractionalLikelihood, theta: Floats) -> Floats:
-    """Each row's share of the log-likelihood, without its constant."""
-    at, steps = Coefficients(likelihood.spec, theta), likelihood.steps
-    found, (volume,) = likelihood.residuals(at), at.at("volume", steps.after)
-    logs = np.zeros(len(steps)) - np.log(abs(volume.value))
-    if found.change:
-        entries = [[np.broadcast_to(entry.value, len(steps)) for entry in row] for row in found.change]
-        logs += np.linalg.slogdet(np.array(entries).T).logabsdet
-    for i, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
-        logs -= np.log(abs(scale.value) * _spreads(likelihood, i, hurst.value, found.rates[i].value))
-    shares = -np.nansum(likelihood.innovations(theta) ** 2, axis=1) / 2
-    shares[steps.rows] += logs
+    """Each row's share of the log-likelihood, without the constant of a normal density."""
+    shares = np.zeros(len(likelihood.data.values))
+    shares[likelihood.steps.rows] = likelihood.terms(theta)
     return shares
 
 
@@ -47,18 +40,7 @@ def laws(likelihood: FractionalLikelihood, theta: Floats, wanted: Times | None, 
         covs[later] = np.nan
         for series in np.unique(wanted.series[later]):
             own = np.flatnonzero(later & (wanted.series == series))
-            means[own], sd = likelihood.forecast(theta, wanted.times[own], wanted.inputs[own], series)
+            means[own], sd = forecast(likelihood, theta, wanted.times[own], wanted.inputs[own], series)
             covs[own[:, None], np.arange(size), np.arange(size)] = sd**2
     offsets = np.zeros(size), np.empty((len(means), 0)), np.empty((size, 0))
     return Laws(means.copy(), covs, np.eye(size), offsets, np.zeros((1, size, size)))
-
-
-def _spreads(likelihood: FractionalLikelihood, noise: int, hurst: float, rate: float) -> Floats:
-    """The sd of each step of a noise of unit scale, given the steps before it."""
-    if likelihood.brownian[noise]:
-        return 1 / likelihood.whitened(noise, np.ones(len(likelihood.steps)), hurst, rate)
-    pieces = []
-    for block in likelihood.steps.blocks:
-        variances = factorise(autocovariance(block.n, hurst, rate * block.step)).variances
-        pieces.append(np.tile(np.sqrt(variances) * block.step**hurst, block.series))
-    return np.concatenate(pieces)

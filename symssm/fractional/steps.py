@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,15 +19,11 @@ from symssm.spec.grammar import parse
 
 
 class Block(NamedTuple):
-    """Series with equally many steps of one length, which share a covariance."""
+    """Series whose steps have one length, so that they share a covariance."""
 
-    start: int
-    series: int
-    n: int
+    span: slice
+    counts: Integers  # of each series' steps, the most first
     step: float
-
-    def of(self, values: Floats) -> Floats:
-        return values[self.start : self.start + self.series * self.n].reshape(self.series, self.n)
 
 
 @dataclass(frozen=True)
@@ -47,30 +44,30 @@ class Steps:
         return Steps(self.before[chosen], self.after[chosen], lengths, self.rows[chosen], blocks, offsets)
 
     def excerpts(self, n: int, most: int) -> Steps:
-        """Up to `most` runs of n steps or fewer, spread evenly over the data, as separate series."""
-        runs = [
-            (block.start + series * block.n + offset, min(n, block.n), block.step)
-            for block in self.blocks
-            for series in range(block.series)
-            for offset in np.linspace(0, max(block.n - n, 0), -(-block.n // n)).astype(int)
-        ]
-        wanted = min(len(runs), -(-most * n * len(runs) // sum(size for _, size, _ in runs)))
-        kept = np.array(runs)[np.linspace(0, len(runs) - 1, wanted).astype(int)]
-        return self.grouped(kept[:, 0].astype(int), kept[:, 1].astype(int), kept[:, 2])
+        """Runs of n steps or fewer as separate series, spread over the data: about `most` * n steps."""
+        counts = np.concatenate([block.counts for block in self.blocks])
+        lengths = np.concatenate([np.full(len(block.counts), block.step) for block in self.blocks])
+        runs = -(-counts // n)  # to cover each series
+        wanted = min(runs.sum(), math.ceil(most * n * runs.sum() / (runs @ np.minimum(counts, n))))
+        kept = np.linspace(0, runs.sum() - 1, wanted).astype(int)
+        series = np.searchsorted(runs.cumsum(), kept, side="right")
+        place, sizes = kept - (runs.cumsum() - runs)[series], np.minimum(counts[series], n)
+        offsets = (counts[series] - sizes) * place // np.maximum(runs[series] - 1, 1)
+        return self.grouped((counts.cumsum() - counts)[series] + offsets, sizes, lengths[series])
 
     def grouped(self, starts: Integers, counts: Integers, lengths: Floats) -> Steps:
         """Runs of steps as series, with those that share a covariance side by side."""
-        order = np.lexsort((lengths, counts))
-        starts, counts, lengths = starts[order], counts[order], lengths[order]
-        offsets = np.cumsum(counts) - counts
-        firsts = np.flatnonzero(np.r_[True, (np.diff(counts) != 0) | (np.diff(lengths) != 0)])
+        kinds = np.rint(np.log(lengths / lengths[0]) * 1e10)  # lengths may differ by rounding
+        order = np.lexsort((-counts, kinds))
+        starts, counts, kinds, lengths = starts[order], counts[order], kinds[order], lengths[order]
+        edges = np.append(0, counts.cumsum())
+        firsts = [0, *(np.flatnonzero(kinds[1:] != kinds[:-1]) + 1), len(order)]
         blocks = tuple(
-            Block(int(offsets[i]), int(series), int(counts[i]), float(lengths[i]))
-            for i, series in zip(firsts, np.diff(firsts, append=len(order)), strict=True)
+            Block(slice(edges[i], edges[j]), counts[i:j], float(lengths[i])) for i, j in pairwise(firsts)
         )
-        if np.array_equal(starts, offsets) and counts.sum() == len(self):
+        if np.array_equal(starts, edges[:-1]) and edges[-1] == len(self):
             return replace(self, blocks=blocks)
-        return self.take(np.repeat(starts - offsets, counts) + np.arange(counts.sum()), blocks)
+        return self.take(np.repeat(starts - edges[:-1], counts) + np.arange(edges[-1]), blocks)
 
 
 def steps_of(spec: Spec, data: Dataset, levels: Floats, brownian: bool) -> Steps:

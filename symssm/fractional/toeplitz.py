@@ -1,73 +1,105 @@
-"""Solves, quadratic forms and the log-determinant of a Toeplitz covariance, with exact derivatives.
+"""The algebra of a noise's Toeplitz covariance T, in linear time.
 
-With x the first column of the inverse and y = (0, x[n-1], ..., x[1]), the Gohberg-Semencul formula is
-T⁻¹ = (L(x) L(x)' - L(y) L(y)') / x[0], where L(x) is the lower triangular Toeplitz matrix of x.
+Its column is a sum of some fifty exponentials, so the past enters a prediction only through one
+running sum for each: a Kalman filter. Schur's recursion gives that filter's gains. Its two sequences
+stay sums of the same exponentials, so each of its steps costs as little as one of the filter's.
 """
 
-import numpy as np
-from scipy import fft
+import math
 
-from symssm.arrays import Floats
-from symssm.fractional.schur import factorise
+import numpy as np
+
+from symssm.arrays import Floats, Integers
+from symssm.fractional.covariance import exponentials
+from symssm.fractional.recursions import BATCH, CHUNK, differentiate, factorise, fill_gains, multiply, sweep
+
+_SQUARE = np.array([[0, 1, 3], [1, 2, 5], [3, 5, 4]])  # the rows of a table of derivatives, as a jet
 
 
 class Toeplitz:
-    """The covariance with a given first column. Series lie along the last axis of every argument."""
+    """The covariance of independent series of `counts` unit steps, laid end to end, the longest first.
 
-    def __init__(self, column: Floats) -> None:
-        self.n = len(column)
-        self._size = 2 * fft.next_fast_len(self.n, real=True)
-        variances, predictor, _ = factorise(column)
-        self.log_determinant = float(np.log(variances).sum())  # NaN unless positive definite
-        self._variance = variances[-1]
-        self._predictor = predictor
-        self._generators = self._spectrum(np.stack([predictor, np.r_[0, predictor[:0:-1]]]))
+    Its jets are in H and the decay, in that order.
+    """
 
-    def solve(self, values: Floats) -> Floats:
-        plus, minus = self._spectrum(self._halves(values))
-        return self._series(self._generators[0] * plus - self._generators[1] * minus) / self._variance
+    def __init__(self, counts: Integers, hurst: float, decay: float = 0.0) -> None:
+        self._series, n = np.array([counts.cumsum() - counts, counts]).T.copy(), int(counts[0])
+        poles, table = exponentials(n, hurst, decay)
+        self._poles, self._diagonal, self._weights = poles[None], table[:, 0], table[:, 1:]
+        self._marks, self._steps = _aligned(-(-n // CHUNK) + 1, 2, len(poles)), np.empty((2, n))
+        self._marks[-1] = self._weights[0]
+        factorise(self._poles, self._diagonal[0], self._marks, self._steps)
+        self._repeats = len(counts) - np.bincount(counts, minlength=n)[:n].cumsum(dtype=float)
+        self._log_determinants: dict[tuple[bool, bool], Floats] = {}
 
-    def gram(self, values: Floats) -> Floats:
-        """The matrix of the forms values[i]' T⁻¹ values[j], each summed over its series."""
-        plus, minus = self._halves(values).reshape(2, len(values), -1)
-        return (plus @ plus.T - minus @ minus.T) / self._variance
+    def spreads(self) -> Floats:
+        """The sd of each value given those before it. NaN if rounding has left T indefinite."""
+        return np.sqrt(np.concatenate([self._steps[1, :count] for count in self._series[:, 1]]))
 
-    def multiply(self, column: Floats, values: Floats) -> Floats:
-        """The product with another symmetric Toeplitz matrix of this size."""
-        return self._series((2 * self._spectrum(column).real - column[..., :1]) * self._spectrum(values))
+    def whiten(self, rows: Floats) -> Floats:
+        """Each value's standardised error of prediction from its own series' past."""
+        return self._swept(rows, self._series, False)[0]
 
-    def lagged_products(self, values: Floats) -> Floats:
-        """The sums along each pair of diagonals of values values', over all series."""
-        spectrum = np.atleast_2d(self._spectrum(values))
-        return _both_sides(self._series((spectrum.real**2 + spectrum.imag**2).sum(axis=0)))
+    def solve(self, white: Floats) -> Floats:
+        """T⁻¹ values, from the whitened values."""
+        return self._swept(white, self._series, True)[0]
 
-    def inverse_diagonals(self, slopes: Floats) -> tuple[Floats, Floats]:
-        """The sums along the diagonals of T⁻¹, and their derivatives as the column moves by each slope.
+    def products(self, values: Floats) -> tuple[Floats, Floats]:
+        """Each first derivative of T times the values, and the jet of values' T values."""
+        moved, work = self._diagonal[1:4:2, None] * values, _aligned(2, self._poles.size)
+        work[0] = 0
+        multiply(self._poles, self._weights[1:4:2].copy(), self._series, values, moved, work)
+        return moved, (self._diagonal * (values @ values) + self._weights @ work[0])[_SQUARE]
 
-        The derivative of the log-determinant is the product of those sums with the column's.
-        """
-        x = self._predictor
-        moves = -self.solve(self.multiply(slopes, x))
-        ramp = self.n / 2 - np.arange(self.n)
-        vectors = np.vstack([x, moves])
-        plain, ramped = self._spectrum(np.stack([vectors, vectors * ramp]))
-        # Diagonal k of the inverse sums to Σ (n - k - 2j) x[j] x[j + k], over the last variance.
-        sums = _both_sides(self._series(ramped[0].conj() * plain + plain[0].conj() * ramped))
-        mirrored = _both_sides(self._series(ramped[1:].conj() * plain[0] + plain[1:].conj() * ramped[0]))
-        return sums[0] / self._variance, (sums[1:] + mirrored - moves[:, :1] * sums[0]) / self._variance
+    def log_determinant(self, in_hurst: bool, in_decay: bool) -> Floats:
+        """Its jet, with only the derivatives that are asked for."""
+        if (in_hurst, in_decay) not in self._log_determinants:
+            found = np.zeros(6)
+            found[0] = self._repeats @ np.log(self._steps[1])
+            if in_hurst:
+                found[1:3] = self._along(1, 0)
+            if in_decay:
+                found[3:5] = self._along(0, 1)
+            if in_hurst and in_decay:
+                found[5] = (self._along(1, 1)[1] - found[2] - found[4]) / 2
+            self._log_determinants[in_hurst, in_decay] = found[_SQUARE]
+        return self._log_determinants[in_hurst, in_decay]
 
-    def _halves(self, values: Floats) -> Floats:
-        """L(x)' values and L(y)' values, for x scaled to start with 1."""
-        generators = self._generators.conj().reshape(2, *(1,) * (values.ndim - 1), -1)
-        return self._series(generators * self._spectrum(values))
+    def continued(self, history: Floats) -> tuple[Floats, Floats]:
+        """The mean of the rest of a single series given its first values, and a root of the covariance."""
+        known, spreads = len(history), np.sqrt(self._steps[1, len(history) :])
+        memory = self._swept(history, np.array([[0, known]]), False)[1]
+        reflections = self._steps[0, known - known % CHUNK :]
+        gains = np.empty((len(reflections) + 1, self._poles.size))
+        fill_gains(self._poles, self._marks[known // CHUNK], reflections, gains)
+        powers, root = self._poles ** np.arange(len(spreads))[:, None], np.diag(spreads)
+        for j, gain in enumerate(gains[known % CHUNK : -1] / spreads[:, None]):
+            root[j + 1 :, j] = powers[: len(root) - j - 1] @ gain
+        return powers @ memory, root
 
-    def _spectrum(self, values: Floats) -> np.ndarray:
-        return fft.rfft(values, self._size)
+    def _along(self, h: float, z: float) -> tuple[float, float]:
+        """Two derivatives of the log-determinant in one direction."""
+        mixture = np.array(
+            [[1, 0, 0, 0, 0, 0], [0, h, 0, z, 0, 0], [0, 0, h * h, 0, z * z, 2 * h * z]], float
+        )
+        pairs = _aligned(6, self._poles.size)
+        pairs[:3] = pairs[3:] = mixture @ self._weights
+        return differentiate(self._poles, mixture @ self._diagonal, pairs, self._repeats)
 
-    def _series(self, spectrum: np.ndarray) -> Floats:
-        return fft.irfft(spectrum, self._size)[..., : self.n]
+    def _swept(self, rows: Floats, series: Integers, backwards: bool) -> tuple[Floats, Floats]:
+        """The filter's output for each row, and its running sums at the end of a lone series."""
+        out, work = np.array(rows, order="C"), _aligned(CHUNK + 1 + BATCH, self._poles.size)
+        if out.ndim > 1:
+            series = series.repeat(len(out), axis=0)
+            series.reshape(len(self._series), len(out), 2)[..., 0] += np.arange(len(out)) * out.shape[1]
+        room = work[BATCH:], work[:BATCH], np.empty(BATCH)
+        sweep(self._poles, self._marks, self._steps, series, out.ravel(), backwards, room)
+        return out, work[0]
 
 
-def _both_sides(sums: Floats) -> Floats:
-    sums[..., 1:] *= 2
-    return sums
+def _aligned(*shape: int) -> Floats:
+    """An empty array whose vectors do not straddle cache lines."""
+    size = math.prod(shape)
+    room = np.empty(size + 8)
+    start = -room.__array_interface__["data"][0] // 8 % 8
+    return room[start : start + size].reshape(shape)

@@ -5,11 +5,21 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import sympy
 
 from symssm.spec.description import Spec
 from symssm.symbolic.expressions import Scope
+
+
+class Wave(NamedTuple):
+    """A sine or cosine in the drift, of an unknown frequency times a coordinate, plus a phase."""
+
+    frequency: sympy.Expr
+    coordinate: sympy.Expr
+    phase: sympy.Expr
+    envelopes: list[sympy.Expr]  # how much it moves each entry of the drift in Lamperti coordinates
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,38 @@ class FractionalSystem:
         found = [_potential(row, self.scope.states) for row in self.inverse.tolist()]
         return None if None in found else found
 
+    @cached_property
+    def powers(self) -> dict[sympy.Symbol, int]:
+        """The parameters outside the shape in some power of which the drift, as declared, is linear."""
+        declared = self.scope.column([state.drift for state in self.scope.spec.states])
+        outside = (each for each in self.scope.parameters if not self.shape.has(each))
+        return {each: power for each in outside if (power := _linear_power(declared, each))}
+
+    @cached_property
+    def waves(self) -> list[Wave]:
+        varying, height = self.scope.states + self.scope.inputs, sympy.Dummy(real=True)
+        found: dict[sympy.Expr, Wave] = {}
+        for call in sorted(self.drift.atoms(sympy.sin, sympy.cos), key=sympy.default_sort_key):
+            for coordinate in filter(call.has, varying):
+                frequency = call.args[0].diff(coordinate)
+                if frequency.free_symbols and not frequency.has(*varying):
+                    drift = self.lamperti_drift.subs(call, height)
+                    envelopes = drift.subs(height, sympy.S.Half) - drift.subs(height, 0)
+                    phase = call.args[0].subs(dict.fromkeys(varying, 0))
+                    found.setdefault(call.args[0], Wave(frequency, coordinate, phase, list(envelopes)))
+        return list(found.values())
+
+    @cached_property
+    def square_root(self) -> dict[str, sympy.Expr]:
+        """The coefficients of dX = (inflow - rate X) dt + sqrt(variance X) dW, if that is the model."""
+        if self.hurst != (sympy.S.Half,) or self.scope.inputs or self.shape.shape != (1, 1):
+            return {}
+        (x,), variance = self.scope.states, self.scales[0] ** 2
+        rate = -self.drift[0].diff(x)
+        if self.shape[0] != sympy.sqrt(x) or rate.has(x):
+            return {}
+        return {"inflow": self.drift[0].subs(x, 0) + variance / 4, "rate": rate, "variance": variance}
+
 
 def fractional_system(spec: Spec, fixed: Mapping[str, float] | None = None) -> FractionalSystem:
     scope = Scope(spec, fixed)
@@ -113,6 +155,14 @@ def agree(left: sympy.Expr, right: sympy.Expr) -> bool:
     pairs = (_at(sympy.Matrix([left, right]), point) for point in range(4))
     finite = ((a, b) for a, b in pairs if a.is_finite and b.is_finite)
     return all(abs(a - b) <= 1e-13 * (abs(a) + abs(b)) + 1e-150 for a, b in finite)
+
+
+def _linear_power(drift: sympy.Matrix, parameter: sympy.Symbol) -> int | None:
+    if not drift.has(parameter) or any(f.has(parameter) for f in drift.atoms(sympy.Function)):
+        return None
+    slope = drift.diff(parameter)
+    bend = parameter * slope.diff(parameter)
+    return next((power for power in (1, -1, 2, -2) if all(map(agree, bend, (power - 1) * slope))), None)
 
 
 def _at(matrix: sympy.Matrix, point: int) -> sympy.Matrix:
@@ -139,6 +189,11 @@ def _split(expression: sympy.Expr, states: list[sympy.Symbol]) -> tuple[sympy.Ex
     if expression == 0:
         return expression, expression
     constant, varying = sympy.factor_terms(expression).as_independent(*states, as_Add=False)
+    base, exponent = varying.as_base_exp()
+    if exponent == sympy.S.Half and base.is_Mul:  # sqrt(q*x) is meant for a positive q
+        inner, rest = base.as_independent(*states, as_Add=False)
+        if not inner.could_extract_minus_sign():
+            return constant * sympy.sqrt(inner), sympy.sqrt(rest)
     return constant, varying
 
 

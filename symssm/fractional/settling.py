@@ -1,0 +1,150 @@
+"""Fits to a draw of the parameters those that need no search.
+
+Hurst indices and scales come from the residuals' roughness and size, and parameters in which the
+drift is linear from weighted regression.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.fractional.coefficients import (
+    Coefficients,
+    fittable_module,
+    hurst_parameters,
+    hurst_values,
+    places,
+)
+from symssm.fractional.magnitudes import inside, roughness
+
+if TYPE_CHECKING:
+    from symssm.fractional.likelihood import FractionalLikelihood
+
+
+class Settler:
+    def __init__(self, likelihood: FractionalLikelihood, known: Collection[int]) -> None:
+        self.likelihood, self.spec, self.steps = likelihood, likelihood.spec, likelihood.steps
+        module = fittable_module(self.spec)
+        self.hursts = [None if i in known else i for i in hurst_parameters(self.spec)]
+        taken, self.scalers = {*known, *self.hursts}, []
+        for names in module.IN_SCALE:
+            self.scalers.append(next((i for i in places(module, names) if i not in taken), None))
+            taken.add(self.scalers[-1])
+        powers = zip(places(module, module.POWERS), module.POWERS.values(), strict=True)
+        self.powers = {i: power for i, power in powers if i not in taken}
+        self.unsettled = [i for i in range(len(self.spec.names)) if i not in taken and i not in self.powers]
+
+    def settle(self, theta: Floats, afresh: bool = True) -> float:
+        """Fit them in place, and return about the log-likelihood. Unless `afresh`, H is near already."""
+        if afresh:
+            if fittable_module(self.spec).IN_SHAPE:  # scales can enter the shape, so bring them near first
+                self._match_noise(theta, (self.steps.after - self.steps.before).T, True)
+            self._match_noise(theta, self.chords(theta), True)
+            self._regress(theta)
+            self._match_noise(theta, self.residuals(theta), True)
+        self._regress(theta)
+        value = self._match_noise(theta, self.residuals(theta), False)
+        value -= self.likelihood.geometry(Coefficients(self.spec, theta))[1][0, 0]
+        return value if math.isfinite(value) else -math.inf
+
+    def chords(self, theta: Floats) -> Floats:
+        return np.array(
+            [chord.value for chord in self.likelihood.geometry(Coefficients(self.spec, theta))[0]]
+        )
+
+    def residuals(self, theta: Floats) -> Floats:
+        drifts = Coefficients(self.spec, theta).values("drift", self.steps.before)
+        return self.chords(theta) - drifts * self.steps.lengths
+
+    def solve(self, theta: Floats, index: int, kernel: str, entry: int, target: float) -> None:
+        """Move one parameter until an entry of a kernel has a given size.
+
+        It is Newton's method, with whichever does better of a power law and an exponential.
+        """
+
+        def miss(value: float) -> tuple[float, float, float]:
+            theta[index] = self.inside(index, value)
+            found = Coefficients(self.spec, theta, 1).at(kernel)[entry]
+            gap = np.log(target / abs(found.value[0]))
+            return gap if gap == gap else math.inf, found.slopes([index])[0, 0] / found.value[0], theta[index]
+
+        gap, slope, value = miss(theta[index])
+        for _ in range(12):
+            if not 1e-9 < abs(gap) < np.inf:
+                break
+            by_power = miss(value * np.exp(gap / (slope * value)))
+            moves = [by_power] if abs(by_power[0]) < 1e-9 else [by_power, miss(value + gap / slope)]
+            gap, slope, value = min(moves, key=lambda found: abs(found[0]))
+        theta[index] = value
+
+    def inside(self, index: int, value: float) -> float:
+        return inside(value, self.likelihood.lower[index], self.likelihood.upper[index])
+
+    def _match_noise(self, theta: Floats, noises: Floats, with_hurst: bool) -> float:
+        """Fit the scales to these noises, and return their log-density."""
+        value = 0.0
+        for j, (index, scaler) in enumerate(zip(self.hursts, self.scalers, strict=True)):
+            if index is not None and with_hurst:
+                theta[index] = self.inside(index, roughness(noises[j] / np.sqrt(self.steps.lengths)))
+            hurst = hurst_values(self.spec, theta)[j]
+            white = self.likelihood.whitened(j, noises[j], hurst)
+            size = np.float64(np.sqrt(white @ white / len(white)))
+            if scaler is not None and 0 < size < math.inf:
+                self.solve(theta, scaler, "scale", j, size)
+            scale = abs(Coefficients(self.spec, theta).scales()[j])
+            value -= len(white) * (np.log(scale) + (size / scale) ** 2 / 2)
+            for span, covariance, step in self.likelihood.parts(j, hurst):
+                value -= covariance.log_determinant(False, False)[0, 0] / 2
+                value -= len(white[span]) * hurst * math.log(step)
+        return value
+
+    def _regress(self, theta: Floats) -> None:
+        """Gauss-Newton steps in the drift's linear powers. One that ends out of bounds is held."""
+        moving, lower, upper = list(self.powers), self.likelihood.lower, self.likelihood.upper
+        while moving:
+            trial = theta.copy()
+            for _ in range(6):
+                if self._improve(trial, moving):
+                    break
+            outside = [i for i in moving if not lower[i] < trial[i] < upper[i]]
+            if not outside:
+                theta[:] = trial
+                return
+            if np.isfinite(trial[outside[0]]):
+                theta[outside[0]] = self.inside(outside[0], trial[outside[0]])
+            moving.remove(outside[0])
+
+    def _improve(self, theta: Floats, moving: list[int]) -> bool:
+        """Take one step, and say whether another would be of no use."""
+        at, blocks = Coefficients(self.spec, theta, 1), []
+        parts = self.chords(theta), at.at("drift", self.steps.before), at.hursts(), at.scales()
+        for j, (chord, drift, hurst, scale) in enumerate(zip(*parts, strict=True)):
+            own = [k for k, i in enumerate(moving) if i + 1 in drift.variables]
+            rows = drift.slopes([*(moving[k] for k in own), -1]) * self.steps.lengths
+            rows[-1] = chord - rows[-1]
+            white = self.likelihood.whitened(j, rows, hurst) / scale
+            blocks.append(np.zeros((len(moving) + 1, len(own) + 1)))
+            blocks[-1][[*own, -1]] = np.transpose(np.linalg.qr(white.T, "r"))
+        table = np.hstack(blocks)
+        sizes = np.sqrt((table * table).sum(axis=1))
+        if not np.isfinite(sizes).all() or sizes[-1] == 0:
+            return True
+        sizes[sizes == 0] = 1
+        table /= sizes[:, None]
+        step = np.linalg.lstsq(table[:-1].T, table[-1], rcond=1e-13)[0]
+        for i, change in zip(moving, step * sizes[-1] / sizes[:-1], strict=True):
+            theta[i] = _moved(theta[i], change, self.powers[i])
+        return bool(np.sum((step @ table[:-1]) ** 2) * self.likelihood.nobs < 1)
+
+
+def _moved(value: float, change: float, power: int) -> float:
+    """value + change to first order, with the step taken in value^power. A square stays positive."""
+    if power == 1:
+        return value + change
+    ratio = 1 + power * change / value
+    return value * np.sign(ratio) ** (power % 2) * abs(ratio) ** (1 / power)
