@@ -9,7 +9,7 @@ from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError, suggestion
 from symssm.spec.description import Spec
 
-MOST_VALUES = 2 * 10**9  # in one simulated table: 16 GB
+MOST_VALUES = 10**9  # in one simulated table: 8 GB
 MOST_STEPS = 10**18  # in a design that is not simulated
 
 
@@ -83,11 +83,21 @@ def input_rows(spec: Spec, inputs: Any, times: Floats) -> Floats:
         if name != "t" and not (hasattr(inputs, "keys") and name in inputs):
             raise DataError(f"The model needs the input {name!r}. Give inputs={{{name!r}: values}}.")
         given = times if name == "t" else inputs[name]
-        values = _numbers(given(times) if callable(given) else given, f"The input {name!r}")
+        values = _numbers(evaluated(given, times), f"The input {name!r}")
         if values.shape not in ((), times.shape):
             raise DataError(f"The input {name!r} has {values.size} values, but there are {len(times)} times.")
         rows[:, column] = values
     return rows
+
+
+def evaluated(given: Any, times: Floats) -> Any:
+    """An input's values, if it is a function of all the times at once or of one at a time."""
+    if not callable(given):
+        return given
+    try:
+        return given(times)
+    except (TypeError, ValueError):
+        return [given(time) for time in times.tolist()]
 
 
 def _numbers(given: Any, label: str) -> Floats:

@@ -229,6 +229,22 @@ def test_dates_come_back_exactly():
     assert (timed(dates.as_unit("ns"), time_unit="year").index() == dates).all()
 
 
+def test_centuries_of_nanoseconds_do_not_overflow():
+    dates = pd.DatetimeIndex(["1700-01-01", "1701-01-01", "2100-01-01"]).as_unit("ns")
+    data = timed(dates, time_unit="D")
+    assert_array_equal(data.times, [0, 365, 146_097])
+    assert (data.index() == dates).all()
+
+
+def test_stacked_series_without_their_labels_are_pointed_out():
+    stacked = pd.DataFrame(
+        {"t": np.tile(T, 3), "y": np.arange(12), "site": "x", "id": np.repeat([7, 8, 9], 4)}
+    )
+    (note,) = prepare(OU, stacked).notes
+    assert "series='id'" in note
+    assert not prepare(OU, stacked, series="id").notes and not prepare(OU, stacked.drop(columns="id")).notes
+
+
 def test_durations_and_periods_are_times():
     assert_array_equal(timed(pd.to_timedelta([30, 60, 150], unit="s"), time_unit="min").times, [0.5, 1, 2.5])
     assert_array_equal(

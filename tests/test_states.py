@@ -179,6 +179,11 @@ def test_inputs_held_over_each_step():
     fit = held(example("building"), values, table.dropna())
     assert_laws(fit.smooth(t, inputs=table), *dense.smooth())
 
+    listed, stepwise = ({"outdoor": 1, "heating": x} for x in ([0, 2, 2], lambda time: 2 if time > 50 else 0))
+    assert fit.forecast(times=[49, 51, 52], inputs=listed).mean.equals(
+        fit.forecast(times=[49, 51, 52], inputs=stepwise).mean
+    )
+
     with pytest.raises(symssm.DataError, match="'outdoor' has no value in row 1 of the forecast"):
         fit.forecast(3)
     with pytest.raises(symssm.DataError, match="'heating' has no value in row 2 of the forecast"):

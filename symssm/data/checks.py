@@ -1,12 +1,19 @@
-"""Data that are well formed, but that a model cannot be fitted to."""
+"""Data that are well formed, but that do not suit the model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from symssm.data.columns import Roles
 from symssm.data.dataset import Dataset
+from symssm.data.table import Table
+from symssm.data.timeline import Timeline
 from symssm.errors import DataError
 from symssm.spec.description import Spec
+from symssm.spec.grammar import parse
 
 EXTREME = 1e150  # its square is near the end of the floats
 
@@ -48,3 +55,55 @@ def require_variation(spec: Spec, data: Dataset) -> None:
                 f"The largest value of {output.name} has size {size:.3g}, which is too extreme to compute "
                 "variances with. Change its unit."
             )
+
+
+def without_blank_inputs(spec: Spec, data: Dataset, roles: Roles) -> Dataset:
+    """Refuses a missing input, but for one such as the error bar of a missing value, which is never used."""
+    blanks = np.isnan(data.inputs)
+    if not blanks.any():
+        return data
+    inputs = data.inputs.copy()
+    for number in np.flatnonzero(blanks.any(axis=0)):
+        name, blank = spec.inputs[number], blanks[:, number]
+        if np.any(needed := blank & _rows_using(spec, data, name)) or blank.all():
+            raise DataError(
+                f"Column {roles.columns[name]!r} is blank at {data.place(int(np.argmax(needed)))}, but the "
+                f"input {name} must be known in every row. Fill it in, or remove the row."
+            )
+        inputs[blank, number] = inputs[~blank, number][0]
+    return replace(data, inputs=inputs)
+
+
+def _rows_using(spec: Spec, data: Dataset, name: str) -> Any:
+    """Which rows need an input: all, unless it stands only in outputs, which may be missing."""
+    names = {name}
+
+    def uses(*expressions: str) -> bool:
+        return any(not names.isdisjoint(parse(text).names()) for text in expressions)
+
+    for defined, expression in spec.definitions:
+        if uses(expression):
+            names.add(defined)
+    in_states = any(uses(state.drift, *dict(state.noise).values()) for state in spec.states)
+    if in_states or any(uses(start.mean, start.sd) for start in spec.starts):
+        return True
+    readers = [uses(output.mean, *dict(output.noise).values()) for output in spec.outputs]
+    return ~np.isnan(data.values[:, readers]).all(axis=1)
+
+
+def stacking_notes(table: Table, roles: Roles, line: Timeline) -> tuple[str, ...]:
+    """Series set one below another are sorted into one if series= is forgotten."""
+    if line.labels is not None or line.order is None or len(line.order) < table.rows:
+        return ()
+    ranks = np.empty_like(line.order)
+    ranks[line.order] = np.arange(table.rows)
+    restarts = np.diff(ranks) < 0
+    for key in table.columns if 0 < 2 * restarts.sum() < table.rows else ():
+        if key not in (roles.time, *roles.columns.values()) and np.shape(table.columns[key]) == ranks.shape:
+            changes = np.diff(pd.factorize(pd.Series(table.columns[key]).astype(str))[0]) != 0
+            if changes[restarts].all() and changes.sum() < min(2 * restarts.sum() + 2, table.rows / 2):
+                return (
+                    f"The times start again where column {key!r} changes, but the rows were sorted into one "
+                    f"series. If they are separate series, give series={key!r}.",
+                )
+    return ()

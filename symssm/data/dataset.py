@@ -36,7 +36,7 @@ class Dataset:
     clock: Clock | None = None  # set when the times were dates
     source: Source = Source()
     order: Integers | None = None  # the user's row for each row, unless they came in order
-    notes: tuple[str, ...] = ()  # what was left out in reading, for the user to see
+    notes: tuple[str, ...] = ()  # what was left out or doubted in reading, for the user to see
 
     @cached_property
     def times(self) -> Floats:
@@ -69,7 +69,8 @@ class Dataset:
         index = pd.Index(times if self.clock is None else self.clock.dates(times, series), name="t")
         if self.labels is None:
             return index
-        return pd.MultiIndex.from_arrays([pd.Index(self.labels)[series], index], names=["series", "t"])
+        labels = pd.Index(self.labels, tupleize_cols=False)
+        return pd.MultiIndex.from_arrays([labels[series], index], names=["series", "t"])
 
     def place(self, row: int) -> str:
         """Where a row stands in the user's own data, for a message."""

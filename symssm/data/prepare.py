@@ -3,7 +3,6 @@
 import io
 import math
 import os
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 
 from symssm.arrays import Floats, Integers
 from symssm.data.cells import numbers
-from symssm.data.checks import require_distinct_times
+from symssm.data.checks import require_distinct_times, stacking_notes, without_blank_inputs
 from symssm.data.clock import is_duration, step_length, unit_seconds
 from symssm.data.columns import Roles, assign, is_key
 from symssm.data.dataset import Dataset
@@ -23,7 +22,6 @@ from symssm.data.table import Table, as_table
 from symssm.data.timeline import Timeline, grouped, set_times
 from symssm.errors import DataError
 from symssm.spec.description import Spec
-from symssm.spec.grammar import parse
 
 
 def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
@@ -50,11 +48,11 @@ def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
         complete=complete or not any(np.isnan(columns[name]).any() for name in outputs),
         rates=tuple(kind == "rate" for kind in kinds),
         source=table.source,
-        notes=table.notes,
+        notes=table.notes + stacking_notes(table, roles, line),
         **vars(line),
     )
     if not complete:
-        dataset = _without_blank_inputs(spec, dataset, roles)
+        dataset = without_blank_inputs(spec, dataset, roles)
     if kinds.count("level") < len(kinds):
         dataset = with_starts(dataset, kinds)
     if "t" in spec.inputs:
@@ -148,37 +146,3 @@ def _stacked(columns: list[Any], rows: int) -> Floats:
     for number, column in enumerate(columns):
         stacked[:, number] = 0 if column is None else column
     return stacked
-
-
-def _without_blank_inputs(spec: Spec, data: Dataset, roles: Roles) -> Dataset:
-    """Refuses a missing input, but for one such as the error bar of a missing value, which is never used."""
-    blanks = np.isnan(data.inputs)
-    if not blanks.any():
-        return data
-    inputs = data.inputs.copy()
-    for number in np.flatnonzero(blanks.any(axis=0)):
-        name, blank = spec.inputs[number], blanks[:, number]
-        if np.any(needed := blank & _rows_using(spec, data, name)) or blank.all():
-            raise DataError(
-                f"Column {roles.columns[name]!r} is blank at {data.place(int(np.argmax(needed)))}, but the "
-                f"input {name} must be known in every row. Fill it in, or remove the row."
-            )
-        inputs[blank, number] = inputs[~blank, number][0]
-    return replace(data, inputs=inputs)
-
-
-def _rows_using(spec: Spec, data: Dataset, name: str) -> Any:
-    """Which rows need an input: all, unless it stands only in outputs, which may be missing."""
-    names = {name}
-
-    def uses(*expressions: str) -> bool:
-        return any(not names.isdisjoint(parse(text).names()) for text in expressions)
-
-    for defined, expression in spec.definitions:
-        if uses(expression):
-            names.add(defined)
-    in_states = any(uses(state.drift, *dict(state.noise).values()) for state in spec.states)
-    if in_states or any(uses(start.mean, start.sd) for start in spec.starts):
-        return True
-    readers = [uses(output.mean, *dict(output.noise).values()) for output in spec.outputs]
-    return ~np.isnan(data.values[:, readers]).all(axis=1)

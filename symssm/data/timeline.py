@@ -13,6 +13,8 @@ from symssm.data.options import Options
 from symssm.data.table import Source
 from symssm.errors import DataError
 
+LONGEST = 2**62  # nanoseconds, or 146 years: twice that overflows a difference of dates
+
 
 @dataclass
 class Timeline:
@@ -44,6 +46,8 @@ def set_times(line: Timeline, column: Any, options: Options) -> None:
     """Sorts each series by the times in a column, which has none missing, and finds its steps."""
     dated = isinstance(column, pd.Index)
     unit = unit_seconds(options.time_unit) if dated else 1.0
+    if dated and column.unit == "ns" and column.max().value - column.min().value > LONGEST:
+        column = column.as_unit("us")
     ticks = column.asi8 if dated else np.ascontiguousarray(column, dtype=float)
     ticks = ticks if line.order is None else ticks[line.order]
     steps = _differences(ticks, line.edges)

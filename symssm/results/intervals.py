@@ -11,7 +11,7 @@ import pandas as pd
 from symssm import progress
 from symssm.arrays import Flags, Floats
 from symssm.design import whole_number
-from symssm.errors import DataError, ModelError, suggestion
+from symssm.errors import DataError, ModelError, listed, suggestion
 from symssm.inference.crossings import curve, interval, quantile
 from symssm.inference.findings import open_ended
 from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from symssm.fit import Fit
 
 METHODS = ("wald", "profile", "sandwich", "bootstrap")
+BOOTSTRAP_OPTIONS = ("replications", "seed", "executor")
 Ends = tuple[float, float]
 
 
@@ -29,6 +30,10 @@ def conf_int(fit: Fit, level: float, method: str, names: Any, options: dict[str,
     quantile(level)  # refuses a bad level
     if method not in METHODS:
         raise ModelError(f"There is no kind of interval {method!r}. {suggestion(str(method), METHODS)}")
+    for option in options:
+        if option not in BOOTSTRAP_OPTIONS:
+            known = listed(("level", "method", "names", *BOOTSTRAP_OPTIONS))
+            raise ModelError(f"There is no option {option!r} here. The options are {known}.")
     if options and method != "bootstrap":
         raise ModelError(f"{' and '.join(options)} can be given only with method='bootstrap'.")
     names = chosen(fit, names)

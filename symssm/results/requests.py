@@ -11,7 +11,7 @@ import pandas as pd
 from symssm.arrays import Floats, Integers
 from symssm.data.clock import step_length
 from symssm.data.dataset import Dataset
-from symssm.design import whole_number
+from symssm.design import evaluated, whole_number
 from symssm.errors import DataError, suggestion
 from symssm.times import Times
 
@@ -158,8 +158,9 @@ def _column(data: Dataset, request: Request, name: str, given: Any) -> Floats:
         dates = pd.DatetimeIndex(data.index(*request).get_level_values("t"))
         if given.index.is_unique:
             given = given.reindex(dates.tz_localize(None) if given.index.tz is None else dates)
+    given = evaluated(given, request.times)
     try:
-        values = np.asarray(given(request.times) if callable(given) else given, dtype=float)
+        values = np.asarray(given, dtype=float)
     except (TypeError, ValueError):
         raise DataError(f"The input {name!r} must hold numbers only.") from None
     if values.shape not in ((), (count,), (count / series,)):

@@ -18,7 +18,7 @@ _KEYS = ("equations", "observed", "inputs", "hold", "hurst", "parameters")
 
 def read_model(path: str | os.PathLike[str]) -> Spec:
     try:
-        with open(path, encoding="utf-8") as file:
+        with open(os.path.expanduser(path), encoding="utf-8") as file:
             text = file.read(limits.CHARACTERS + 1)
     except OSError as error:
         raise ModelError(f"The model file {os.fspath(path)} cannot be read: {error.strerror}.") from None

@@ -26,5 +26,7 @@ def fit_each(model: Model, data: Any, series: Any, executor: Any, options: dict[
     outcomes: dict[int, Outcome] = {}
     job = functools.partial(attempt, model, options=fitting)
     run(job, enumerate(dataset.split()), len(dataset.labels), executor, outcomes.update)
-    index = pd.Index(dataset.labels, name=series if isinstance(series, str) else "series")
+    index = pd.Index(
+        dataset.labels, name=series if isinstance(series, str) else "series", tupleize_cols=False
+    )
     return outcome_table(model, [outcomes[number] for number in range(len(index))], index)

@@ -14,7 +14,7 @@ import pandas as pd
 from symssm import design
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
-from symssm.errors import DataError
+from symssm.errors import DataError, ModelError
 from symssm.spec.storage import to_json
 from symssm.spec.values import bounded_theta
 from symssm.studies.checkpoint import Checkpoint
@@ -78,6 +78,8 @@ def study(
     Results depend on the seed alone. The executor is all local cores by default, or a number of
     processes, a concurrent.futures executor or a Dask client. A checkpoint file keeps finished work.
     """
+    if not getattr(model, "parameters", None):
+        raise ModelError("A study needs a model with a free parameter, as from symssm.load(path).")
     total = design.whole_number(replications, "replications", MOST_REPLICATIONS)
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     seed = root_seed(saved.design.get("seed") if saved and seed is None else seed)
