@@ -175,7 +175,7 @@ def test_data_that_cannot_be_fitted(path, text, message):
         *(f"{SIMULATE} --out old.{ending}" for ending in ("csv", "csv.gz", "xlsx", "parquet")),
         *(
             f"fit noisy_ou.toml data.csv {flag}"
-            for flag in ("-o old.json", "--states old.csv", "--plot old.png")
+            for flag in ("-o old.json", "--states old.csv", "--plot old.pdf")
         ),
         "generate noisy_ou.toml .",
     ],

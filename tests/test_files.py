@@ -133,7 +133,7 @@ def test_floats_are_written_exactly(tmp_path):
     )
     table.iloc[-1] = np.nan, np.inf
     write_table(table, tmp_path / "a.tsv")
-    assert_array_equal(pd.read_csv(tmp_path / "a.tsv", sep="\t", float_precision="round_trip"), table)
+    assert_array_equal(np.genfromtxt(tmp_path / "a.tsv", delimiter="\t", skip_header=1), table)
 
 
 def test_labels_are_never_written_as_formulas(tmp_path):
@@ -158,6 +158,14 @@ def test_a_workbook_is_searched_for_the_header(tmp_path):
     with pytest.raises(DataError, match="first, second .* sheet="):
         prepare(OU, path)
     assert prepare(OU, path, sheet="second", time_unit="h").step == 24
+
+
+def test_a_formulas_error_is_no_missing_value(tmp_path):
+    FRAME.to_excel(tmp_path / "a.xlsx", index=False, na_rep="#N/A")
+    assert_clean(prepare(OU, tmp_path / "a.xlsx"))
+    FRAME.to_excel(tmp_path / "a.xlsx", index=False, na_rep="#DIV/0!")
+    with pytest.raises(DataError, match="'#DIV/0!' at row 4"):
+        prepare(OU, tmp_path / "a.xlsx")
 
 
 @pytest.mark.parametrize(

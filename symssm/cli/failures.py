@@ -74,7 +74,8 @@ def with_flags(message: str) -> str:
 
 
 def _abandon_unwritable_output() -> None:
-    """Otherwise Python would try again as it exits, and complain."""
+    """Otherwise Python would try again to write what is pending as it exits, and complain."""
+    sys.unraisablehook = lambda _: None
     try:
         sys.stdout.flush()
     except OSError:

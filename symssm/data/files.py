@@ -14,16 +14,15 @@ import numpy as np
 import pandas as pd
 
 from symssm.data.columns import is_key, variables
-from symssm.data.layout import find_layout
 from symssm.data.options import Options
-from symssm.data.records import labelled
 from symssm.data.table import TIME_NAMES, Source, Table, as_table, frame_table
 from symssm.data.text import text_table, tidy_table
-from symssm.errors import DataError, suggestion
+from symssm.data.workbooks import workbook_table
+from symssm.errors import DataError
 from symssm.spec.description import Spec
 
 OPENERS: dict[str, Any] = {".gz": partial(gzip.open, compresslevel=1), ".bz2": bz2.open, ".xz": lzma.open}
-WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
+OTHER_SHEETS, PARQUET = (".xls", ".ods", ".numbers"), (".parquet", ".pq")
 DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -40,8 +39,10 @@ def read_columns(file: Any, names: list[str], options: Options) -> Table:
     path = Path("the input") if isinstance(file, io.IOBase) else Path(file).expanduser()
     suffix, width = path.suffix.lower(), len(names) + len(keys)
     try:
-        if suffix in WORKBOOKS:
-            return _workbook(path, wanted, options)
+        if suffix in OTHER_SHEETS:
+            raise DataError(f"A {suffix} file cannot be read. Save {path.name} as xlsx or CSV.")
+        if suffix in (".xlsx", ".xlsm"):
+            return workbook_table(path, wanted, options)
         if suffix in PARQUET:
             frame = pd.read_parquet(path)
             return frame_table(frame, Source(path.name, "row", range(1, len(frame) + 1)))
@@ -56,10 +57,7 @@ def read_columns(file: Any, names: list[str], options: Options) -> Table:
         raise
     except ImportError as error:
         extra = "parquet" if suffix in PARQUET else "excel"
-        remedy = (
-            "Save it as xlsx or CSV." if suffix in (".xls", ".ods") else f"Run: pip install 'symssm[{extra}]'"
-        )
-        raise DataError(f"Reading {path.name} needs a package that is not installed. {remedy}") from error
+        raise DataError(f"Reading {path.name} needs an extra. Run: pip install 'symssm[{extra}]'") from error
     except DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged, or not what its ending says ({error})"
         raise DataError(f"Cannot read {path}: {cause}.") from None
@@ -76,34 +74,3 @@ def _content(path: Path) -> bytes:
             return archive.read(files[0])
     with OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
         return stream.read()
-
-
-def _workbook(path: Path, wanted: list[str], options: Options) -> Table:
-    with pd.ExcelFile(path, engine="openpyxl" if path.suffix.lower() in (".xlsx", ".xlsm") else None) as book:
-        names = [str(name) for name in book.sheet_names]
-        if options.sheet is not None and options.sheet not in names:
-            raise DataError(
-                f"{path.name} has no sheet {options.sheet!r}. {suggestion(str(options.sheet), names)}"
-            )
-        chosen = names if options.sheet is None else [options.sheet]
-        sheets = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
-    layouts = {}
-    for name, cells in sheets.items():
-        rows = [[str(cell) for cell in row] for row in cells.head(500).itertuples(index=False)]
-        layouts[name] = find_layout(
-            rows, [bool(row) and row[0].startswith("# ") for row in rows], wanted, "", 0
-        )
-    best = max(merit[:2] for merit, _ in layouts.values())
-    rivals = [name for name, (merit, layout) in layouts.items() if merit[:2] == best and layout.sample]
-    if len(rivals) > 1:
-        raise DataError(
-            f"The sheets {', '.join(rivals)} of {path.name} could each be the data. Choose with sheet=."
-        )
-    if not rivals:
-        raise DataError(f"{path.name} has no rows.")
-    layout = layouts[rivals[0]][1]
-    cells = sheets[rivals[0]].iloc[layout.first :]
-    cells = pd.DataFrame(np.where(cells == "", np.nan, cells), cells.index)
-    cells = cells.dropna(axis=1, how="all") if layout.header is None else cells
-    source = Source(path.name, "row", cells.index.to_numpy() + 1)
-    return labelled(cells.infer_objects(), layout, source, options)

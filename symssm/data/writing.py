@@ -1,7 +1,6 @@
 """Tables of results as files."""
 
 import importlib.util
-import io
 import os
 import sys
 from collections.abc import Iterator
@@ -12,7 +11,8 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from symssm.data.files import OPENERS, PARQUET, WORKBOOKS
+from symssm.data.files import OPENERS, OTHER_SHEETS, PARQUET
+from symssm.data.workbooks import workbook_bytes
 from symssm.errors import DataError
 from symssm.files import replacing
 
@@ -21,7 +21,7 @@ BLOCK = 20_000  # rows turned into text at once
 
 def require_table_format(path: Path) -> None:
     ending = path.suffix.lower()
-    if ending in (*WORKBOOKS, ".npy", ".zip", ".json") and ending != ".xlsx":
+    if ending in (*OTHER_SHEETS, ".xlsm", ".npy", ".zip", ".json"):
         raise DataError(f"A table cannot be written as {ending}. Use .csv, .tsv, .csv.gz, .xlsx or .parquet.")
     package, extra = ("openpyxl", "excel") if ending == ".xlsx" else ("pyarrow", "parquet")
     if ending in (".xlsx", *PARQUET) and importlib.util.find_spec(package) is None:
@@ -40,7 +40,7 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> Non
         if endings[-1] in PARQUET:
             frame.to_parquet(scratch, index=False)
         elif endings[-1] == ".xlsx":
-            scratch.write_bytes(_workbook(frame))
+            scratch.write_bytes(workbook_bytes(frame))
         else:
             with OPENERS.get(endings[-1], open)(scratch, "wt", encoding="utf-8", newline="") as file:
                 file.writelines(_text(frame, "\t" if ".tsv" in endings else ","))
@@ -72,17 +72,3 @@ def _inert(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {as_text(name): texts.get(name, column) for name, column in frame.items()}, copy=False
     )
-
-
-def _workbook(frame: pd.DataFrame) -> bytes:
-    if len(frame) >= 2**20:
-        raise DataError(f"A sheet cannot hold {len(frame):,} rows. Write CSV or parquet.")
-    zoned = {name: str for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.DatetimeTZDtype)}
-    content = io.BytesIO()
-    with pd.ExcelWriter(content, engine="openpyxl") as book:
-        frame.astype(zoned).to_excel(book, index=False)
-        for row in book.book.active.iter_rows():
-            for cell in row:
-                if cell.data_type == "f":
-                    cell.data_type = "s"
-    return content.getvalue()

@@ -1,6 +1,7 @@
 """matplotlib is an extra: whether it is there, and which files it can write."""
 
 import importlib.util
+import io
 from pathlib import Path
 from typing import Any
 
@@ -29,5 +30,7 @@ def require_picture_format(path: Path) -> None:
 
 
 def write_picture(figure: Any, path: Path) -> None:
+    content = io.BytesIO()  # matplotlib's PDF writer would hide a full disk behind an error of its own
+    figure.savefig(content, format=path.suffix[1:], dpi=120)
     with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=120)
+        scratch.write_bytes(content.getvalue())
