@@ -1,5 +1,8 @@
 """The symssm command. Each subcommand imports what it needs when it runs, so that help is instant."""
 
+import atexit
+import gc
+
 import click
 
 from symssm import __version__
@@ -20,3 +23,4 @@ def main() -> None:
 
     The exit status is 0 on success, 1 for a failed check or a fit that did not converge, and 2 for bad input.
     """
+    atexit.register(gc.freeze)  # collecting the libraries' objects at exit is a fifth of a short run
