@@ -204,6 +204,16 @@ def test_a_model_beyond_the_limits_is_refused(lines):
         linear_system(model(lines))
 
 
+@pytest.mark.parametrize(
+    "rest",
+    ["a." * 90_000 + "a = 1", '"a" . ' * 30_000 + "a = 1", "a = " + "[" * 9000, "hold = 0x" + "f" * 9000],
+    ids=lambda rest: rest[:12],
+)
+def test_toml_beyond_reason_is_refused(rest):
+    with pytest.raises(ModelError, match="nested more than|not valid TOML|hold must be"):
+        model(OU, rest)
+
+
 def test_a_long_decimal_exponent_is_not_worked_out_in_integers():
     (forcing,) = linear_system(model("dX = 12^0.123456789012*dt")).forcing
     assert float(forcing) == pytest.approx(12**0.123456789012, rel=1e-15)

@@ -55,7 +55,10 @@ def checked_name(name: object) -> str:
 
 def quoted(value: object) -> str:
     """Users' text for a message: short, and with nothing that a terminal would act on."""
-    text = str(value)
+    try:
+        text = str(value)
+    except (ValueError, RecursionError):  # an integer or a table beyond what Python will print
+        text = "..."
     return repr(text if len(text) <= 120 else text[:117] + "...")
 
 

@@ -1,6 +1,7 @@
 """Model files: TOML around a block of equations."""
 
 import os
+import re
 import tomllib
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,8 @@ from symssm.spec.parameters import declared_parameter, number
 from symssm.spec.validation import validated
 
 _KEYS = ("equations", "observed", "inputs", "hold", "hurst", "parameters")
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{limits.NESTING}}}")
 
 
 def read_model(path: str | os.PathLike[str]) -> Spec:
@@ -54,6 +57,8 @@ def _document(text: str) -> dict[str, Any]:
         raise ModelError(f"A model's text must be a string, not {type(text).__name__}.")
     if len(text) > limits.CHARACTERS:
         raise ModelError(f"A model file may have at most {limits.CHARACTERS:,} characters.")
+    if _DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of a dotted key's length
+        raise ModelError(f"A dotted key is nested more than {limits.NESTING} deep.")
     try:
         document = tomllib.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
