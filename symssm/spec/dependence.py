@@ -91,4 +91,6 @@ def _constant(node: Node, values: list[float]) -> float:
         value = math.nan
     if not math.isfinite(value):
         raise ModelError(f"{quoted(node)} is not a finite real number.")
+    if node.kind == "power" and value == 0 and values[0] != 0:
+        raise ModelError(f"{quoted(node)} is outside the range of floating point.")
     return value
