@@ -20,7 +20,7 @@ import symssm
 MODELS = {
     "forced": ("dx = (A*sin(w*t) - a*x)*dt + s*dB", "A +1 X/T, w 3 1/T, a 1 1/T, s 0.6 X/B"),
     "period and phase": (
-        "dx = a*(m + A*cos(2*pi*t/P + f) - x)*dt + s*dW",
+        "dx = a*(m + A*cos(2*pi*t/P + f) - x)*dt + s*dB",
         "a 1 1/T, m +5 X, A 1 X, P 2 T, f +1.5 1, s 0.6 X/B",
     ),
     "two waves": (

@@ -28,6 +28,7 @@ NEEDS_LEVEL = True  # whether the coefficients depend on the state
 POWERS = {'kappa': 1, 'theta': 1}  # the drift is linear in these powers of these parameters
 IN_SHAPE = ()  # the parameters in the shape
 IN_SCALE = (('sigma',),)  # the parameters in each noise's scale
+ROUNDED = False  # whether g has a kink at an unknown place, rounded over the widths that follow theta
 
 # Each kernel below fills rows of `out`, up to an order, with a column for each point. For each of its
 # entries they hold the value, (), and the derivatives in the parameters named. The others are zero.

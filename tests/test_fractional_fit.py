@@ -5,16 +5,28 @@ from pathlib import Path
 
 import dense_fractional as dense
 import numpy as np
+import pandas as pd
 import pytest
-from fractional_models import CIR, CKLS, CURVED, CURVED_TRUTH, FOU, NO_DRIFT, WELLS, model, standardised
+from fractional_models import (
+    CKLS,
+    CURVED,
+    CURVED_TRUTH,
+    FOU,
+    FOU_TRUTH,
+    NO_DRIFT,
+    TURNING,
+    WELLS,
+    assert_exact_derivatives,
+    model,
+    standardised,
+)
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg, optimize, stats
+from scipy import linalg
 
 import symssm
 from symssm.fractional.forecast import forecast
 
 STUDIES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "fractional_coverage.py"))
-FOU_TRUTH = {"a": 1.5, "mu": 3, "eps": 0.7, "H": 0.2}
 
 
 @pytest.mark.parametrize(("length", "time", "offset"), [(1e-8, 3e7, 0), (1e8, 1e-3, 0), (1, 1, 1e7)])
@@ -28,45 +40,42 @@ def test_a_fit_does_not_depend_on_units(length, time, offset):
     )
 
 
+def assert_finds_the_maximum(each, truth, data):
+    fit = each.fit(data)
+    assert fit.converged
+    assert fit.loglik >= fit.likelihood.maximum(truth, restarts=False).value - 1e-5
+    return fit
+
+
 @pytest.mark.parametrize(
     ("equation", "truth", "x0", "dt"),
     [
         ("dX = r*X*(1 - X/K)*dt + s*X*dB", {"r": 2e-3, "K": 4e6, "s": 2e-3, "H": 0.7}, 1e5, 10),
-        (
-            "dX = (A*sin(w*t) - X/tau)*dt + s*dB",
-            {"A": 3e-3, "w": 250, "tau": 0.01, "s": 3e-5, "H": 0.3},
-            0,
-            2e-4,
-        ),
+        ("dX = (X - X^3/K^2)/tau*dt + s*dB", {"K": 2e7, "tau": 5e-4, "s": 9e7, "H": 0.3}, 2e7, 1e-5),
+        ("dX = -a*X*dt + exp(b + X/L)*dW", {"a": 0.05, "b": -10, "L": 2e-3}, 0, 1),
     ],
 )
 def test_no_start_values_are_needed(equation, truth, x0, dt):
     each = model(equation)
-    data = each.simulate(truth, 1500, dt, x0=x0, seed=0)
-    fit = each.fit(data)
-    assert fit.converged
-    assert fit.loglik >= each.fit(data, start=truth, restarts=False).loglik - 1e-5
+    assert_finds_the_maximum(each, truth, each.simulate(truth, 1500, dt, x0=x0, seed=0))
 
 
-def test_cir_at_uneven_times_agrees_with_its_exact_likelihood():
-    rng = np.random.default_rng(0)
-    steps, x = rng.uniform(0.02, 0.15, 1500), [0.05]
+@pytest.mark.parametrize("origin", [0, 40])
+def test_unknown_frequencies_are_found(origin):
+    """One has a phase of its own. The other's follows from its frequency, finely if time starts late."""
+    forced = model("dX = (A*sin(w*t) + C*cos(2*pi*t/P + f) - X/tau)*dt + s*dB")
+    truth = {"A": 3e-3, "w": 250, "C": 4e-3, "P": 0.004, "f": 2, "tau": 0.01, "s": 3e-5, "H": 0.3}
+    assert_finds_the_maximum(
+        forced, truth, forced.simulate(truth, times=origin + 2e-4 * np.arange(1500), seed=0)
+    )
 
-    def law(theta, before, h):
-        scale = theta[2] ** 2 * -np.expm1(-theta[0] * h) / (4 * theta[0])
-        return 4 * theta[0] * theta[1] / theta[2] ** 2, before * np.exp(-theta[0] * h) / scale, scale
 
-    def minus_loglik(logs):
-        degrees, shift, scale = law(np.exp(logs), np.array(x[:-1]), steps)
-        return -stats.ncx2.logpdf(x[1:], degrees, shift, scale=scale).sum()
-
-    for h in steps:
-        degrees, shift, scale = law([0.8, 0.05, 0.12], x[-1], h)
-        x.append(scale * rng.noncentral_chisquare(degrees, shift))
-    fit = CIR.fit(np.array(x), time=np.r_[0, np.cumsum(steps)])
-    exact = optimize.minimize(minus_loglik, np.log([0.8, 0.05, 0.12]))
-    assert np.all(abs(fit.params - np.exp(exact.x)) < 0.1 * fit.stderr)
-    assert fit.loglik == pytest.approx(-exact.fun, abs=0.5)
+def test_an_unknown_threshold_is_estimated():
+    kinked = model("dX = (f - a*X - c*max(X - d, 0))*dt + s*dW")
+    truth = {"f": 0.5, "a": 0.7, "c": 4, "d": 0.4, "s": 1}
+    data = kinked.simulate(truth, 3000, 0.05, seed=0)
+    assert abs(standardised(assert_finds_the_maximum(kinked, truth, data), truth)).max() < 3
+    assert_exact_derivatives(kinked.likelihood(data[:300]), truth)
 
 
 def test_the_power_in_sigma_is_estimated():
@@ -119,16 +128,23 @@ def test_the_papers_theorem_holds_for_two_states():
 
 
 def test_coupled_states_at_a_coarse_step_are_corrected_by_simulation():
-    turning = model("dx = (b*y - a*x)*dt + s*dB1", "dy = (-b*x - a*y)*dt + s*dB2")
     truth = {"a": 1, "b": 2, "s": 0.5, "H": 0.1}
-    data = turning.simulate(truth, 1000, 0.1, seed=0)
-    fit = turning.fit(data, fixed={"H": 0.1})
+    data = TURNING.simulate(truth, 1000, 0.1, seed=0)
+    fit = TURNING.fit(data, fixed={"H": 0.1})
     b = fit.likelihood.parameters.index("b")
     assert fit.maximum["b"] < 2 - 3 * np.sqrt(np.linalg.inv(-fit.likelihood.hessian(fit.maximum))[b, b])
     assert abs(standardised(fit, truth)).max() < 2.5
     assert fit.loglik == fit.likelihood.loglik(fit.maximum) > fit.likelihood.loglik(fit.params)
     assert any(f"b = {fit.maximum['b']:.6g}" in text for text in fit.warnings)
-    assert_array_equal(fit.params, turning.fit(data, fixed={"H": 0.1}).params)
+    assert_array_equal(fit.params, TURNING.fit(data, fixed={"H": 0.1}).params)
+
+
+def test_a_panel_of_unequal_series_is_corrected_too():
+    truth = {"a": 1, "b": 2, "s": 0.5, "H": 0.1}
+    series = (TURNING.simulate(truth, 20 + 9 * i, 0.1, seed=i).assign(id=i) for i in range(16))
+    fit = TURNING.fit(pd.concat(series), series="id", fixed={"H": 0.1})
+    assert fit.maximum["b"] < fit.params["b"] - 2 * fit.stderr["b"]
+    assert abs(standardised(fit, truth)).max() < 2.5
 
 
 def test_small_noise_at_a_coarse_step_is_corrected_along_the_flow():
@@ -184,9 +200,19 @@ def test_innovations_and_forecasts_equal_dense_conditioning(rate, hurst):
     assert_allclose(sd[:, 0], np.linalg.norm(root[n:, n:], axis=1)[wanted], rtol=1e-6)
 
 
+def test_a_forecast_of_coupled_states_has_the_known_moments():
+    """At H = 1/2 but not fixed there, the forecast is that of a Markov process by the fractional route."""
+    truth, h = {"a": 1, "b": 2, "s": 0.5, "H": 0.5}, 0.02
+    likelihood, t = TURNING.likelihood({"x": [0.3, 1.0], "y": [0.2, -1.0]}, dt=h), h * np.array([1, 10, 80])
+    mean, sd = forecast(likelihood, likelihood.complete(truth), h + t, np.empty((3, 0)))
+    assert_allclose(mean @ [1, 1j], (1 - 1j) * np.exp(-(1 + 2j) * t), rtol=1e-6)
+    assert_allclose(sd.T, [0.5 * np.sqrt(-np.expm1(-2 * t) / 2)] * 2, rtol=1e-3)
+
+
 def test_a_nonlinear_forecast_has_the_known_moments():
-    likelihood, t = CIR.likelihood(np.array([0.05, 0.08, 0.1]), dt=0.1), np.array([0.1, 1.0, 5.0])
-    mean, sd = forecast(likelihood, np.array([0.8, 0.05, 0.12]), 0.2 + t, np.empty((3, 0)))
+    """With a power of 1/2 the model is a square-root diffusion, but is not known to be."""
+    likelihood, t = CKLS.likelihood(np.array([0.05, 0.08, 0.1]), dt=0.1), np.array([0.1, 1.0, 5.0])
+    mean, sd = forecast(likelihood, np.array([0.8, 0.05, 0.12, 0.5]), 0.2 + t, np.empty((3, 0)))
     decay = np.exp(-0.8 * t)
     assert_allclose(mean[:, 0], 0.05 + 0.05 * decay, rtol=0.01)
     assert_allclose(

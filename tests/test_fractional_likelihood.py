@@ -13,9 +13,12 @@ from fractional_models import (
     CURVED_TRUTH,
     FORCED,
     FOU,
+    FOU_TRUTH,
     NO_DRIFT,
     PAIR,
     PAIR_TRUTH,
+    WELLS,
+    assert_exact_derivatives,
     curved_drift,
     curved_sigma,
     model,
@@ -28,20 +31,9 @@ from scipy import stats
 from symssm import DataError, ModelError
 
 RULES = [("girsanov", 0), ("trapezoid", 0.5)]
-FOU_TRUTH = {"a": 1.5, "mu": 3, "eps": 0.7, "H": 0.2}
 FORCED_TRUTH = {"p": 0.7, "c": 0.5, "a": 1.2, "s": 0.3, "H": 0.3}
 CKLS_TRUTH = {"k": 1, "m": 1, "s": 0.4, "g": 0.8}
 SWITCH = np.arange(151) % 2 * np.linspace(1, 3, 151)
-
-
-def assert_exact_derivatives(likelihood, truth):
-    theta = np.array([truth[name] for name in likelihood.parameters]) * 1.03
-    moves = 1e-6 * np.eye(len(theta))
-    score = [(likelihood.loglik(theta + move) - likelihood.loglik(theta - move)) / 2e-6 for move in moves]
-    hessian = [(likelihood.score(theta + move) - likelihood.score(theta - move)) / 2e-6 for move in moves]
-    assert np.isfinite(hessian).all()
-    assert_allclose(likelihood.score(theta), score, rtol=1e-6, atol=1e-5)
-    assert_allclose(likelihood.hessian(theta), hessian, rtol=1e-6, atol=1e-5)
 
 
 @pytest.mark.parametrize("hurst", [0.05, 0.4, 0.5, 0.95])
@@ -183,6 +175,20 @@ def test_the_curvature_at_order_one_is_positive_even_far_away():
     theta = likelihood.complete({**CURVED_TRUTH, "eps": 9})
     assert np.linalg.eigvalsh(likelihood.evaluate(theta, 2).curvature)[0] < 0
     assert np.linalg.eigvalsh(likelihood.evaluate(theta, 1).curvature)[0] > 0
+
+
+def test_holding_a_parameter_leaves_the_whole_likelihood_its_derivatives():
+    data = CURVED.simulate(CURVED_TRUTH, 50, 0.1, seed=0)
+    likelihood = CURVED.likelihood(data)
+    likelihood.holding({"k": 2}).score(CURVED_TRUTH)
+    assert_allclose(likelihood.score(CURVED_TRUTH), CURVED.likelihood(data).score(CURVED_TRUTH))
+
+
+def test_a_rule_that_folds_over_gives_no_density():
+    """Otherwise its Jacobian would reward an ever wilder drift."""
+    likelihood = WELLS.likelihood(np.tile([0.0, 1.0], 20), "trapezoid", dt=1)
+    assert likelihood.loglik({"a": 1, "b": 1, "eps": 1, "H": 0.4}) > -np.inf
+    assert likelihood.loglik({"a": 9, "b": 9, "eps": 1, "H": 0.4}) == -np.inf
 
 
 def test_a_likelihood_pickles():

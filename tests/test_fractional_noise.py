@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import fft, linalg, stats
 
 import symssm
+from symssm.fractional import noise
 from symssm.fractional.covariance import autocovariance, exponentials, step_factors
 from symssm.fractional.noise import _complex_normals, embedding
 from symssm.fractional.toeplitz import Toeplitz
@@ -21,7 +22,7 @@ def textbook(lag, hurst):
 
 @pytest.mark.parametrize(("n", "hurst"), [(16, 0.95), (1024, 0.99), (2**20, 0.99), (2**20, 0.02)])
 def test_the_embedding_is_positive_and_has_the_right_covariance(n, hurst):
-    eigenvalues, lags = embedding(n, hurst), [0, 1, 2, 3, 10, n // 2, n - 1]
+    eigenvalues, lags = embedding(n, 1, hurst)[:, 0], [0, 1, 2, 3, 10, n // 2, n - 1]
     expected = [textbook(lag, hurst) for lag in lags]
     assert eigenvalues.min() > 0
     assert_allclose(autocovariance(n, hurst)[lags], expected, rtol=1e-13)
@@ -90,6 +91,19 @@ def test_toeplitz_algebra_equals_dense(counts):
     assert_allclose(matrix.log_determinant(True, True), expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize(("hurst", "decay"), [(0.1, 0.2), (0.4, 0.0), (0.8, 1.0)])
+def test_a_long_log_determinant_has_the_derivatives_of_its_value(hurst, decay):
+    counts, step = np.array([150_000, 70_000]), 1e-4
+    jet = Toeplitz(counts, hurst, decay).log_determinant(True, True)
+    for a, b in step * np.eye(2):
+        up, down = (
+            Toeplitz(counts, hurst + x * a, decay + x * b).log_determinant(False, False) for x in (1, -1)
+        )
+        which = 1 if a else 2
+        assert jet[0, which] == pytest.approx((up - down)[0, 0] / (2 * step), rel=1e-6, abs=0.01)
+        assert jet[which, which] == pytest.approx((up + down - 2 * jet)[0, 0] / step**2, rel=1e-3, abs=50)
+
+
 def test_the_written_out_transform_is_box_and_mullers():
     uniforms, normals = np.random.default_rng(0).random((1, 2, 5000)), np.empty((1, 5000), dtype=complex)
     uniforms[0, :, :2] = 0, 1 - 2**-53
@@ -100,11 +114,19 @@ def test_the_written_out_transform_is_box_and_mullers():
 
 @pytest.mark.parametrize(("n", "hurst"), [(1, 0.3), (2, 0.1), (7, 0.5), (16, 0.95)])
 def test_noise_is_gaussian_with_the_right_covariance_and_independent_paths(n, hurst):
-    noise = symssm.fgn(n, hurst, dt=0.3, paths=100_000, seed=1)
-    white = np.linalg.solve(np.linalg.cholesky(dense.fgn_covariance(hurst, n, 0.3)), noise.T).T
+    paths = symssm.fgn(n, hurst, dt=0.3, paths=100_000, seed=1)
+    white = np.linalg.solve(np.linalg.cholesky(dense.fgn_covariance(hurst, n, 0.3)), paths.T).T
     pairs = white.reshape(-1, 2 * n)
     assert_allclose(pairs.T @ pairs / len(pairs), np.eye(2 * n), atol=0.025)
     assert stats.kstest(white[:, -1], "norm").pvalue > 1e-3
+
+
+def test_a_long_path_made_as_a_table_has_the_same_law(monkeypatch):
+    monkeypatch.setattr(noise, "_LONG", 10)
+    paths = symssm.fgn(70, 0.2, paths=4000, seed=1)
+    white = np.linalg.solve(np.linalg.cholesky(dense.fgn_covariance(0.2, 70, 1)), paths.T)
+    assert_allclose(white @ white.T / 4000, np.eye(70), atol=0.08)
+    assert white.var() == pytest.approx(1, abs=0.01)
 
 
 def test_a_seed_repeats_and_more_paths_extend_it():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from fractional_models import (
     CIR,
+    CKLS,
     CURVED,
     CURVED_TRUTH,
     FORCED,
@@ -82,9 +83,11 @@ def test_a_linear_drift_is_exact_at_a_coarse_step(rate, hurst):
     assert abs(np.mean(white[1:] * white[:-1])) < 0.02
 
 
-@pytest.mark.parametrize("sigma", [0.1, 0.3])
-def test_cir_has_its_exact_transitions(sigma):
-    r = CIR.simulate({"kappa": 1, "theta": 0.05, "sigma": sigma}, 5000, 0.5, x0=0.05, seed=0).r.to_numpy()
+@pytest.mark.parametrize(("each", "sigma"), [(CKLS, 0.1), (CKLS, 0.3), (CIR, 0.1), (CIR, 0.6)])
+def test_a_square_root_diffusion_has_its_transitions(each, sigma):
+    """By splitting if the power is a parameter, and otherwise exactly, even where it touches zero."""
+    truth = dict(zip(each.parameters, [1, 0.05, sigma, 0.5], strict=False))
+    r = each.simulate(truth, 5000, 0.5, x0=0.05, seed=0).iloc[:, 1].to_numpy()
     scale = sigma**2 * -np.expm1(-0.5) / 4
     levels = stats.ncx2.cdf(r[1:] / scale, 0.2 / sigma**2, r[:-1] * np.exp(-0.5) / scale)
     assert stats.kstest(levels, "uniform").pvalue > 0.01
@@ -117,6 +120,11 @@ def test_a_path_that_explodes_says_when():
 def test_a_hopelessly_stiff_drift_is_refused():
     with pytest.raises(symssm.ModelError, match="too fast to simulate"):
         FOU.simulate({"a": 1e9, "mu": 0, "eps": 1, "H": 0.3}, 100, 1)
+
+
+def test_a_design_too_long_to_hold_is_refused():
+    with pytest.raises(symssm.DataError, match="n is too large"):
+        CURVED.information(CURVED_TRUTH, 10**9, 0.1, x0=0)
 
 
 def test_gamma_h_equals_dense():

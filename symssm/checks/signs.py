@@ -135,13 +135,7 @@ def _factors(expression: sympy.Expr) -> Iterator[sympy.Expr]:
         if not _can_vanish(factor):
             continue
         base = factor.as_base_exp()[0]
-        small = (
-            base.is_Add
-            and terms(base) <= MOST_TERMS / 4
-            and len(base.free_symbols) <= 10
-            and _low_degree(base)
-        )
-        split = sympy.factor(base) if small else base
+        split = sympy.factor(base) if _quick_to_factor(base) else base
         if split.is_Mul or split.is_Pow:
             yield from (f.as_base_exp()[0] for f in sympy.Mul.make_args(split) if _can_vanish(f))
         else:
@@ -153,9 +147,15 @@ def _can_vanish(factor: sympy.Expr) -> bool:
     return not (base.is_number or exponent.is_negative)
 
 
-def _low_degree(expression: sympy.Expr) -> bool:
+def _quick_to_factor(expression: sympy.Expr) -> bool:
     exponents = [part.as_base_exp()[1].as_coeff_Mul()[0] for part in expression.atoms(sympy.Pow, sympy.exp)]
-    return all(each.is_Rational and abs(each.p) <= 12 and each.q <= 4 for each in exponents)
+    return (
+        expression.is_Add
+        and terms(expression) <= MOST_TERMS / 4
+        and len(expression.free_symbols) <= 10
+        and all(each.is_Rational and abs(each.p) <= 12 and each.q <= 4 for each in exponents)
+        and all(max(abs(number.p), number.q) < 10**20 for number in expression.atoms(sympy.Rational))
+    )
 
 
 def _vanishes_on_a_bound(factor: sympy.Expr, bounds: Bounds) -> bool:

@@ -1,11 +1,12 @@
 """The generated module of a fractional model: its coefficients along a path, and its velocity."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import sympy
 
-from symssm.codegen.printing import Printer, derivative, differentiable, jet
+from symssm.codegen.printing import Printer, Sign, derivative, differentiable, jet
 from symssm.codegen.render import render
 from symssm.spec.description import Spec
 from symssm.symbolic.fractional import FractionalSystem, fractional_system
@@ -13,6 +14,18 @@ from symssm.symbolic.fractional import FractionalSystem, fractional_system
 Entries = Mapping[Any, sympy.Expr]  # by a name, or a pair of names
 
 _RESERVED = ("points", "state", "ends", "share", "step", "kick", "between")
+
+
+class Rounding(sympy.Function):
+    """log(2 cosh x) - abs(x), which takes the corner off abs and soon fades."""
+
+    is_real = True
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return sympy.tanh(self.args[0]) - Sign(self.args[0])
+
+    def _pythoncode(self, printer: Printer) -> str:
+        return f"math.log1p(math.exp(-2*abs({printer.doprint(self.args[0])})))"
 
 
 def source(spec: Spec) -> str:
@@ -24,13 +37,43 @@ def source(spec: Spec) -> str:
     }
     tables = {}
     if system.obstacle is None:
-        slopes = _slopes(system)
-        tables = _tables(system, slopes)
-        facts |= _facts(system, slopes)
+        rounded = replace(system, drift=_rounded(system))
+        slopes = _slopes(rounded)
+        tables = _tables(rounded, slopes)
+        facts |= _facts(system, slopes) | {"ROUNDED": rounded.drift != system.drift}
     additive = not system.sigma.free_symbols & set(system.scope.states)
     return render(
         "fractional.py.j2", spec, tables=tables, facts=facts, additive=additive, **_velocity(system)
     )
+
+
+def _rounded(system: FractionalSystem) -> sympy.Matrix:
+    """The drift, with each kink or jump whose place is unknown spread over the states' widths.
+
+    The likelihood would otherwise jump whenever that place passed one of the data.
+    """
+    states, parameters = system.scope.states, system.scope.parameters
+
+    def spread(call: sympy.Expr) -> sympy.Expr:
+        (inner,) = call.args
+        slopes = [inner.diff(state) for state in states]
+        movable = inner.subs(dict.fromkeys(states, 0)) != 0 and inner.has(*parameters)
+        if (
+            not movable
+            or not any(slopes)
+            or any(slope.has(*states, *system.scope.inputs) for slope in slopes)
+        ):
+            return call
+        width = sympy.sqrt(sum((a * b) ** 2 for a, b in zip(slopes, _widths(system), strict=True)))
+        return (
+            sympy.tanh(inner / width) if call.func is sympy.sign else call + width * Rounding(inner / width)
+        )
+
+    return system.drift.replace(lambda each: isinstance(each, sympy.Abs | sympy.sign), spread)
+
+
+def _widths(system: FractionalSystem) -> list[sympy.Symbol]:
+    return [sympy.Symbol(f"{state}_width", positive=True) for state in system.scope.states]
 
 
 def _tables(system: FractionalSystem, slopes: Entries) -> dict[str, dict[str, Any]]:
@@ -95,10 +138,11 @@ def _table(
         for names in rows[entry]:
             orders[len(names)].append((target := f"out[{len(notes)}, row]", parts[names]))
             notes[target] = _note(entry, names)
-    printer, used = Printer(parameters + columns, _RESERVED), [part for order in orders for _, part in order]
+    constants, used = parameters + _widths(system), [part for order in orders for _, part in order]
+    printer = Printer(constants + columns, _RESERVED)
     return {
         "rows": rows,
-        "parameters": printer.unpack(parameters, "theta[{}]", used),
+        "parameters": printer.unpack(constants, "theta[{}]", used),
         "point": printer.unpack(columns, "points[row, {}]", used),
         "orders": [
             [line + notes.get(line.split(" = ")[0], "") for line in s] for s in printer.stages(*orders)

@@ -17,7 +17,7 @@ def log_bessel(order: float, z: Floats) -> Floats:
     found, near = np.empty((6, len(z))), z * z + order * order < _FAR**2
     for method, chosen in (_series, near), (_debye, ~near):
         if chosen.any():
-            found[:, chosen] = method(order, z[chosen])
+            found[:, chosen] = method(float(order), z[chosen])
     return found
 
 

@@ -6,7 +6,7 @@ from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients, hurst_parameters
 from symssm.fractional.density import log_density
 from symssm.fractional.likelihood import FractionalLikelihood
-from symssm.fractional.magnitudes import roughness
+from symssm.fractional.settling import roughness
 from symssm.fractional.toeplitz import Toeplitz
 
 

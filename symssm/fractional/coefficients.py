@@ -19,11 +19,21 @@ class Coefficients:
     """The coefficients at one theta, with derivatives up to an order in the parameters that are free.
 
     As variables of a jet, the parameters are followed by three for each noise: see `stand_ins`.
+    A kink at an unknown place is rounded over `widths` of the states.
     """
 
-    def __init__(self, spec: Spec, theta: Floats, order: int = 0, free: Flags | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        theta: Floats,
+        order: int = 0,
+        free: Flags | None = None,
+        widths: Floats | None = None,
+    ) -> None:
         self.spec, self.module = spec, fittable_module(spec)
         self.theta, self.order = np.array(theta, dtype=float), order
+        sharp = [1e-30] * len(spec.states)
+        self._constants = np.concatenate([self.theta, sharp if widths is None else widths])
         self.free = (True,) * len(theta) if free is None else tuple(free.tolist())
         self.size = 1 + (len(theta) + 3 * len(spec.noises) if order else 0)  # of a jet
 
@@ -37,7 +47,7 @@ class Coefficients:
     def table(self, name: str, points: Floats) -> Floats:
         """The output of a kernel at rows of states and inputs. Rows beyond the order are not filled."""
         out = np.empty((_layout(self.module, name, self.order, self.free).rows, len(points)))
-        getattr(self.module, name)(self.theta, np.ascontiguousarray(points), self.order, out)
+        getattr(self.module, name)(self._constants, np.ascontiguousarray(points), self.order, out)
         return out
 
     def entries(self, name: str, table: Floats) -> list[Jets]:

@@ -70,7 +70,6 @@ class Copies:
         inverse = np.linalg.inv(moved[:, sound].mean(axis=1).T)
         spread, covariance = self.root @ inverse, np.zeros_like(self.peak.curvature)
         covariance[np.ix_(self.peak.moving, self.peak.moving)] = spread @ spread.T * (1 + 1 / len(pulls))
-        self.debug = offset, inverse, pulls
         theta = self.theta(offset - inverse @ pulls.mean(axis=0))
         return Estimate(theta if self._allows(theta) else self.theta(offset), covariance)
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.copies import Copies
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
@@ -62,7 +61,7 @@ def possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[fl
     about d² / 12 of itself, and so is its noise. Rough noise costs the drift d^(1 + 2H) as well. That
     term's factor, and the double weight of the diagonal, were measured on a range of models.
     """
-    at, steps = Coefficients(likelihood.spec, theta), likelihood.steps
+    at, steps = likelihood.at(theta), likelihood.steps
     if at.module.AFFINE and len(at.spec.states) == 1:
         return 0.0, 0.0
     lengths, step = steps.lengths, float(np.mean(steps.lengths))
@@ -85,9 +84,7 @@ def _along_the_flow(likelihood: FractionalLikelihood, peak: Peak) -> Estimate | 
     for attempt in range(12):
         course = Course.over(spec, peak.theta, steps, steps.before[:, :size])
         flowed = likelihood.on(replace(steps, after=np.hstack([course.noiseless(), steps.after[:, size:]])))
-        errors = np.column_stack(
-            [each.value for each in flowed.residuals(Coefficients(spec, peak.theta)).noises]
-        )
+        errors = np.column_stack([each.value for each in flowed.residuals(likelihood.at(peak.theta)).noises])
         if not np.isfinite(errors).all():
             return None
         mended = likelihood.on(replace(steps, offsets=errors))

@@ -6,7 +6,6 @@ import numpy as np
 
 from symssm.arrays import Floats, Integers
 from symssm.errors import DataError, ModelError
-from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.density import Independent
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
@@ -15,7 +14,7 @@ from symssm.fractional.steps import input_ends
 from symssm.fractional.toeplitz import Toeplitz
 
 _PAIRS = 2000  # of antithetic paths, where the future is not Gaussian
-_FURTHEST = 5000  # steps, since their joint covariance is dense
+_FURTHEST = 5000  # steps, since their joint covariance or their paths are held whole
 
 
 def forecast(
@@ -26,7 +25,7 @@ def forecast(
     They are exact for one state with a linear drift, and for a square-root diffusion. For a nonlinear
     model they are averages over seeded paths.
     """
-    spec, data, at = likelihood.spec, likelihood.data, Coefficients(likelihood.spec, theta)
+    spec, data, at = likelihood.spec, likelihood.data, likelihood.at(theta)
     first, stop = data.edges[series], data.edges[series + 1]
     complete = first + np.flatnonzero(np.isfinite(likelihood.levels[first:stop]).all(axis=1))
     if len(complete) == 0:
@@ -37,6 +36,10 @@ def forecast(
     )
     if (law := square_root_law(spec, theta)) and law.inflow >= 0:
         return law.moments(likelihood.levels[last], (times - data.times[last])[:, None])
+    if len(times) > _FURTHEST:
+        raise DataError(
+            f"This model can be forecast at up to {_FURTHEST:,} times. Choose fewer, with times=."
+        )
     stamps, rows = np.r_[data.times[last], times], np.vstack([data.inputs[last], inputs])
     wanted: Integers = np.arange(len(times))
     if not all(likelihood.brownian):
@@ -56,9 +59,7 @@ class _Future:
     """Given the past, each noise's steps are `means` plus `roots` times standard normals."""
 
     def __init__(self, likelihood: FractionalLikelihood, course: Course, past: Integers) -> None:
-        at, lengths = Coefficients(course.spec, course.theta), course.lengths
-        if len(lengths) > _FURTHEST:
-            raise DataError(f"This model can be forecast at most {_FURTHEST:,} steps ahead.")
+        at, lengths = likelihood.at(course.theta), course.lengths
         found, self.course = likelihood.residuals(at), course
         self.means, self.roots = np.zeros((len(lengths), len(found.noises))), []
         for i, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):

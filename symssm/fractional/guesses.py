@@ -8,154 +8,130 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.fractional.coefficients import Coefficients
-from symssm.fractional.magnitudes import inside, magnitudes
-from symssm.fractional.periodogram import strongest_frequencies
+from symssm.fractional.draws import Draws
 from symssm.fractional.settling import Settler
-from symssm.spec.description import Spec
+from symssm.fractional.waves import waves_of
+from symssm.inference.climb import Peak, climb
 
 if TYPE_CHECKING:
     from symssm.fractional.likelihood import FractionalLikelihood
 
-_DRAWS = 24  # for each parameter that must be searched for
-_LONGEST = 4096  # steps to regress on
-_PHASES = [math.pi * quarters / 4 for quarters in (-3, -1, 1, 3)]
+_Draw = tuple[float, Floats]  # about its log-likelihood, and the parameters
+
+_DRAWS = 20  # for each parameter that must be searched for
+_LONGEST = 2048  # steps to regress on
+_HOPS = 100  # from one peak of a wave to the next
 
 
 def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
     """The most promising first."""
-    draws, steps = _Draws(likelihood, known), likelihood.steps
-    sample = likelihood.on(steps.excerpts(_LONGEST // 8, 8)) if len(steps) > _LONGEST else likelihood
+    draws, steps = Draws(likelihood, likelihood.all_steps, known), likelihood.steps
+    sample = likelihood.on(steps.excerpts(_LONGEST // 8, 8)) if len(steps) > 1.5 * _LONGEST else likelihood
     with np.errstate(all="ignore"):
-        search = _Search(sample, draws)
-        waves = _waves(likelihood.spec, search.settler.unsettled)
-        others = [i for i in search.settler.unsettled if not any(i in wave[1:] for wave in waves)]
+        search, whole = _Search(sample, draws), _Search(likelihood, draws)
+        waves, powers = waves_of(whole.settler), list(search.settler.powers)
+        tuned = {i for wave in waves for i in (wave.frequency, wave.phase)}
+        others = [i for i in search.settler.unsettled if i not in tuned]
         search.scatter(others)
+        if powers and search.settler.stalls >= 0:  # in extreme units, a product needs a start near its size
+            search.scatter(others + powers)
         if waves:
-            best, search = search.best(), _Search(likelihood, draws)
-            search.add(best)
-            for wave in waves * min(len(waves), 2):
-                search.tune(wave)
+            whole.add(search.best())
+            search = whole
+        for wave in waves * min(len(waves), 2):
+            for theta in wave.candidates(search.best()):
+                search.add(theta)
         if len(others) + len(waves) > 1:
             search.vary(others)
-    return iter(search.ranked())
+        search.stretch(others)
+        return iter(search.ranked())
 
 
-def trials(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
-    """Varied values of the parameters, unfitted."""
-    return itertools.islice(_Draws(likelihood, known).varying(range(len(likelihood.free))), 100)
-
-
-class _Draws:
-    def __init__(self, likelihood: FractionalLikelihood, known: Mapping[str, float]) -> None:
-        self.likelihood, self.bounds = likelihood, list(zip(likelihood.lower, likelihood.upper, strict=True))
-        self.known = {likelihood.spec.names.index(name): value for name, value in known.items()}
-
-    def varying(self, varied: Iterable[int]) -> Iterator[Floats]:
-        """Values near 1, and then without end those with some of them drawn."""
-        theta = np.array([inside(0.7 + 0.01 * i, *pair) for i, pair in enumerate(self.bounds)])
-        theta[list(self.known)] = list(self.known.values())
-        while True:
-            yield theta.copy()
-            for i in sorted({*varied} - {*self.known}):
-                theta[i] = self.one(i)
-
-    def one(self, i: int) -> float:
-        rng = self.rng
-        if math.isfinite(sum(self.bounds[i])) and rng.random() < 0.7:
-            return rng.uniform(*self.bounds[i])
-        centre, spread = self._magnitudes[rng.integers(len(self._magnitudes))]
-        sign = -1 if rng.random() < 0.25 else 1
-        return inside(sign * centre * math.exp(spread * rng.standard_normal()), *self.bounds[i])
-
-    @cached_property
-    def rng(self) -> np.random.Generator:
-        return np.random.default_rng(0)
-
-    @cached_property
-    def _magnitudes(self) -> list[tuple[float, float]]:
-        return magnitudes(self.likelihood.all_steps)
+def highest_nearby(likelihood: FractionalLikelihood, peak: Peak) -> Peak:
+    """Walk up a wave's comb of peaks, which are too alike in height for start values to choose between."""
+    waves = waves_of(Settler(likelihood, np.flatnonzero(~likelihood.free).tolist()))
+    for _ in range(_HOPS):
+        with np.errstate(all="ignore"):
+            starts = [start for wave in waves for start in wave.neighbours(peak.theta)]
+        higher = (each for start in starts if (each := climb(likelihood, start)).value > peak.value + 1e-4)
+        if (found := next(higher, None)) is None:
+            break
+        peak = found
+    return peak
 
 
 class _Search:
     """Settled draws on one sample of the steps."""
 
-    def __init__(self, likelihood: FractionalLikelihood, draws: _Draws) -> None:
+    def __init__(self, likelihood: FractionalLikelihood, draws: Draws) -> None:
         self.likelihood, self.draws, self.settler = likelihood, draws, Settler(likelihood, draws.known)
-        self._found: list[tuple[float, Floats]] = []
+        self._found: list[_Draw] = []
 
-    def add(self, theta: Floats, afresh: bool = True) -> None:
-        self._found.append((self.settler.settle(theta, afresh), theta))
-
-    def ranked(self) -> list[Floats]:
-        return [theta for _, theta in sorted(self._found, key=lambda each: -each[0])]
+    def add(self, theta: Floats) -> float:
+        """A draw takes the noise of the best so far, and has its own worked out only if it does better."""
+        best = max(self._found, key=lambda each: each[0], default=(-math.inf, theta))
+        if best[0] > -math.inf:
+            theta[self.settler.of_noise] = best[1][self.settler.of_noise]
+            self._found.append((self.settler.refit(theta), theta))
+        if best[0] == -math.inf or self._found[-1][0] > best[0] + 1:
+            self._found.append((self.settler.settle(again := theta.copy()), again))
+        return self._found[-1][0]
 
     def best(self) -> Floats:
         return max(self._found, key=lambda each: each[0])[1].copy()
 
-    def scatter(self, searched: list[int]) -> None:
-        for theta in itertools.islice(self.draws.varying(searched), _DRAWS * min(len(searched), 4) or 1):
-            self.add(theta)
+    def ranked(self) -> list[Floats]:
+        leaders, followers = self._leaders()
+        return [theta for _, theta in leaders + followers * bool(self.settler.unsettled)]
 
-    def vary(self, searched: list[int]) -> None:
+    def _leaders(self) -> tuple[list[_Draw], list[_Draw]]:
+        """The draws from the best down, and apart from them those likely to share a better one's peak."""
+        searched, last = self.settler.unsettled, math.inf
+        leaders: list[_Draw] = []
+        followers: list[_Draw] = []
+        for value, theta in sorted(self._found, key=lambda each: -each[0]):
+            if value < last - 0.02:  # or else it is on the same plateau
+                alike = any(
+                    value > height - 1 or (abs(theta - other) < 0.4 * abs(other))[searched].all()
+                    for height, other in leaders
+                )
+                (followers if alike else leaders).append((value, theta))
+                last = value
+        return leaders, followers
+
+    def scatter(self, varied: list[int]) -> None:
+        """Fresh draws. Those that put the data outside the model's domain do not count."""
+        count = _DRAWS * min(len(varied), 4) or 1
+        draws = itertools.islice(self.draws.varying(varied), 10 * count)
+        for theta in itertools.islice(filter(self._covers, draws), count):
+            self.add(theta)
+        if not self._found:
+            self.add(next(self.draws.varying(varied)))
+
+    def vary(self, varied: list[int]) -> None:
         """Change one parameter of the best so far at a time."""
-        for i in searched * (_DRAWS // 2):
+        for i in varied * (_DRAWS // 3):
             theta = self.best()
             theta[i] = self.draws.one(i)
-            self.add(theta, False)
+            self.add(theta)
 
-    def tune(self, wave: _Wave) -> None:
-        """Give a wave of the best so far each likely frequency, with each of four phases."""
-        start, settler, spec = self.best(), self.settler, self.likelihood.spec
-        table = Coefficients(spec, start).values("wave", self.likelihood.steps.before)
-        coordinate, *envelopes = np.split(table, len(table) // (len(spec.states) + 1))[wave.number]
-        centre = coordinate.mean()
-        for frequency in self._frequencies(start, coordinate, np.array(envelopes)):
-            for phase in _PHASES if wave.phase is not None or abs(centre) > np.ptp(coordinate) else [0.0]:
-                theta = start.copy()
-                shift = (
-                    phase / centre if phase and wave.phase is None else 0
-                )  # far from 0, that sets the phase
-                settler.solve(theta, wave.frequency, "frequency", wave.number, frequency + shift)
-                if wave.phase is not None:
-                    self._set_phase(theta, wave.phase, wave.number, phase)
-                self.add(theta)
+    def stretch(self, varied: list[int]) -> None:
+        """From the leading draws, scale each parameter up or down for as long as that gains."""
+        for value, start in self._leaders()[0][:3]:
+            for i, factor in itertools.product(varied, (3, 1 / 3)):
+                theta, reached = start, value
+                for _ in range(6):
+                    theta = theta.copy()
+                    theta[i] = self.settler.inside(i, theta[i] * factor)
+                    if not reached + 0.05 < (reached := self.add(theta)):
+                        break
 
-    def _frequencies(self, theta: Floats, coordinate: Floats, envelopes: Floats) -> list[float]:
-        """The rest of the drift can mimic a strong wave, so the bare steps are looked at too."""
-        at, found = Coefficients(self.likelihood.spec, theta), []
-        for noises, most in (self.settler.residuals(theta), 4), (self.settler.chords(theta), 1):
-            white = np.array([self.likelihood.whitened(j, noises[j], h) for j, h in enumerate(at.hursts())])
-            rows = white / white.std(axis=1, keepdims=True) * envelopes / at.scales()[:, None]
-            found += strongest_frequencies(coordinate, rows, most).tolist()
-        return found + [each / 2 for each in found[:1]]  # a wave may be squared
-
-    def _set_phase(self, theta: Floats, index: int, number: int, target: float) -> None:
-        phase = Coefficients(self.likelihood.spec, theta, 1).at("phase")[number]
-        values = (
-            theta[index] + (target + math.tau * np.array([0, 1, -1]) - phase.value) / phase.slopes([index])[0]
-        )
-        theta[index] = next((x for x in values if self.settler.inside(index, x) == x), theta[index])
-
-
-class _Wave(NamedTuple):
-    number: int
-    frequency: int  # the parameter that sets it
-    phase: int | None
-
-
-def _waves(spec: Spec, searched: list[int]) -> list[_Wave]:
-    at, found = Coefficients(spec, np.ones(len(spec.names)), 1), []
-    if "wave" in at.module.ROWS:
-        for number, (frequency, phase) in enumerate(zip(at.at("frequency"), at.at("phase"), strict=True)):
-            setters = [i for i in searched if i + 1 in frequency.variables]
-            shifters = [i for i in searched if i + 1 in phase.variables and i not in setters]
-            found += [_Wave(number, i, next(iter(shifters), None)) for i in setters[:1]]
-    return found
+    def _covers(self, theta: Floats) -> bool:
+        at, points = self.likelihood.at(theta), self.likelihood.steps.after
+        return bool(np.isfinite(np.log(abs(at.values("volume", points))) + at.values("drift", points)).all())

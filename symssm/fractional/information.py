@@ -10,7 +10,7 @@ import numpy as np
 from symssm import design
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
-from symssm.errors import ModelError
+from symssm.errors import DataError, ModelError
 from symssm.fractional.coefficients import Coefficients, hurst_parameters, places
 from symssm.fractional.methods import chosen_method, likelihood
 from symssm.fractional.simulation import Course, planned, require_finite
@@ -20,6 +20,7 @@ from symssm.spec.description import Spec
 Signals = Callable[[Floats], Floats]  # points -> (noise, signal, point)
 
 _SIMULATED = 200_000  # steps over which to average a Hessian
+_MOST_STEPS = 10**7  # of a design, since a path of that length is held whole
 
 
 def information(
@@ -29,6 +30,7 @@ def information(
 
     Gamma_H knows only the drift, so parameters of the noise keep their information from the paths.
     """
+    _require_modest(n)
     method, at = chosen_method(spec, method), Coefficients(spec, theta)
     if method != "girsanov":
         return _expected(spec, theta, n, dt, x0, method, inputs)
@@ -81,6 +83,7 @@ def _energy(
     terms = []
     for j, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
         if on_grid or hurst > 0.5:
+            _require_modest(n)
             white = Toeplitz(np.array([n]), hurst).whiten(along((np.arange(n) + 0.5) * dt, j))
             energy = white @ white.T * dt ** (2 - 2 * hurst)
         else:
@@ -120,8 +123,8 @@ def _expected(
 ) -> Floats:
     times = np.linspace(0, n * dt, n + 1)
     course, inputs = _course(spec, theta, times, dt, x0, given)
-    pairs = min(max(_SIMULATED // (2 * n), 1 if n > _SIMULATED else 8), 500)
-    paths = course.sample(np.random.default_rng(0), 2 * pairs, antithetic=True)
+    pairs = min(max(_SIMULATED // (2 * n), min(_SIMULATED * 4 // n, 8)), 500)  # none, if one path is plenty
+    paths = course.sample(np.random.default_rng(0), 2 * pairs or 1, antithetic=pairs > 0)
     paths = paths[np.isfinite(paths[:, -1]).all(axis=1)]
     if len(paths) == 0:
         raise ModelError("Every simulated path explodes or leaves the model's domain. Check x0 and `at`.")
@@ -132,6 +135,11 @@ def _expected(
     if found.value == -np.inf:
         raise ModelError("The likelihood is zero at these parameters, so they have no information.")
     return found.curvature / len(paths)
+
+
+def _require_modest(n: int) -> None:
+    if n > _MOST_STEPS:
+        raise DataError(f"n is too large: a fractional model's design may have up to {_MOST_STEPS:,} steps.")
 
 
 def _course(
@@ -145,6 +153,7 @@ def _between_rows(spec: Spec, given: Any, n: int, dt: float, stamps: Floats) -> 
     """The design's inputs at other times, by the model's hold."""
     if given is None:
         return {}
+    _require_modest(n)
     times = np.linspace(0, n * dt, n + 1)
     held = stamps if spec.hold == "linear" else np.floor(stamps / dt) * dt
     columns = zip(spec.inputs, design.input_rows(spec, given, times).T, strict=True)

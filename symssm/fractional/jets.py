@@ -72,10 +72,8 @@ class Sum(NamedTuple):
         return jet
 
 
-def log_determinants(
-    entries: dict[tuple[int, int], Sum], diagonal: float, size: int
-) -> tuple[Floats, Floats]:
-    """log|det| at each point, of a matrix with a constant added to its diagonal, and the jet of their sum."""
+def determinants_of(entries: dict[tuple[int, int], Sum], diagonal: float, size: int) -> tuple[Floats, Floats]:
+    """Of a matrix with a constant added to its diagonal: those at each point, and the jet of Σ log|det|."""
     rows = {place: entry.rows(entry.variables) for place, entry in entries.items()}
     side, count = max(entries)[0] + 1, rows[0, 0].shape[1]
     matrix, determinants, jet = np.zeros((side, side, count)), np.ones(count), np.zeros((size, size))
@@ -86,9 +84,8 @@ def log_determinants(
         for (i, j), entry in entries.items():
             entry.total(matrix[j, i], jet)
         _subtract_traces(np.concatenate([each[1:] for each in rows.values()]), np.array(labels), matrix, jet)
-    logs = np.log(np.abs(determinants, out=determinants), out=determinants)
-    jet[0, 0] = logs.sum()
-    return logs, jet
+    jet[0, 0] = np.log(abs(determinants)).sum()
+    return determinants, jet
 
 
 def logarithm(jet: Floats) -> Floats:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,7 +23,8 @@ from symssm.fractional.coefficients import (
 )
 from symssm.fractional.density import Covariance, Independent, density, log_density
 from symssm.fractional.domain import require_domain
-from symssm.fractional.jets import ONE, Jets, Sum, log_determinants, logarithm
+from symssm.fractional.draws import Draws
+from symssm.fractional.jets import ONE, Jets, Sum, determinants_of, logarithm
 from symssm.fractional.residuals import Residuals
 from symssm.fractional.steps import Steps, levels_of, steps_of
 from symssm.fractional.toeplitz import Toeplitz
@@ -33,6 +35,8 @@ from symssm.spec.description import Spec
 T = TypeVar("T")
 
 _EXCERPT, _EXCERPTS = 512, 8  # the length and least number of the runs on which to search
+_TRIALS = 100  # values of the parameters, all of which a row must defeat to be refused
+_ROUNDING = 0.4  # of a kink, as a share of a step's usual move
 
 
 class Part(NamedTuple):
@@ -52,7 +56,12 @@ class FractionalLikelihood(Likelihood):
         self.levels = levels_of(spec, data, self.fixed, fittable_module(spec).NEEDS_LEVEL)
         self.all_steps = steps_of(spec, data, self.levels, all(self.brownian))  # a pilot uses only some
         self._use(self.all_steps)
-        require_domain(spec, data, self.steps, guesses.trials(self, self.fixed))
+        self._widths, self._has_waves = None, "wave" in fittable_module(spec).ROWS
+        if method == "linearised" and fittable_module(spec).ROUNDED:
+            moves = (self.steps.after - self.steps.before)[:, : len(spec.states)]
+            self._widths = _ROUNDING * np.sqrt(np.mean(moves**2, axis=0))
+        trials = Draws(self, self.steps, fixed).varying(range(len(spec.names)))
+        require_domain(spec, data, self.steps, islice(trials, _TRIALS))
 
     def _use(self, steps: Steps) -> None:
         self.steps, self.nobs = steps, len(steps) * len(self.spec.states)
@@ -67,15 +76,18 @@ class FractionalLikelihood(Likelihood):
         other._use(steps)
         return other
 
+    def at(self, theta: Floats, order: int = 0) -> Coefficients:
+        return Coefficients(self.spec, theta, order, self.free, self._widths)
+
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         with np.errstate(all="ignore"):
             if order == 0:
-                return self._value(Coefficients(self.spec, theta))
+                return self._value(self.at(theta))
             # Second derivatives add little to the cost of the first, so orders 1 and 2 share one evaluation.
             found, information = self._remembered(
                 "derivatives",
                 (theta.tobytes(), self.free.tobytes()),
-                lambda: self._derivatives(Coefficients(self.spec, theta, 2, self.free)),
+                lambda: self._derivatives(self.at(theta, 2)),
             )
         if (
             order == 1
@@ -90,8 +102,12 @@ class FractionalLikelihood(Likelihood):
 
     def pilots(self) -> Iterator[Likelihood]:
         # A faint wave stands out from the peaks of chance only in all of the data.
-        if len(self.steps) > 3 * _EXCERPT * _EXCERPTS and "wave" not in fittable_module(self.spec).ROWS:
+        if len(self.steps) > 3 * _EXCERPT * _EXCERPTS and not self._has_waves:
             yield self.on(self.steps.excerpts(_EXCERPT, max(_EXCERPTS, len(self.steps) // (16 * _EXCERPT))))
+
+    def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
+        peak = super().maximum(start, restarts)
+        return guesses.highest_nearby(self, peak) if restarts and self._has_waves else peak
 
     def cautions(self, theta: Floats) -> list[str]:
         from symssm.fractional.cautions import cautions
@@ -106,16 +122,16 @@ class FractionalLikelihood(Likelihood):
 
     def innovations(self, theta: Floats) -> Floats:
         """Standardised errors of prediction, by noise and step."""
-        at = Coefficients(self.spec, theta)
+        at = self.at(theta)
         found = self.residuals(at)
         each = enumerate(zip(found.noises, at.hursts(), found.rates, abs(at.scales()), strict=True))
         return np.array([self.whitened(i, r.value, hurst, k[0, 0]) / s for i, (r, hurst, k, s) in each])
 
     def terms(self, theta: Floats) -> Floats:
         """Each step's share of the log-likelihood, without the constant of a normal density."""
-        at = Coefficients(self.spec, theta)
+        at = self.at(theta)
         found = self.residuals(at)
-        logs = found.log_jacobians()[0] - np.log(abs(at.values("volume", self.steps.after)[0]))
+        logs = np.log(abs(found.jacobians()[0] / at.values("volume", self.steps.after)[0]))
         for i, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
             for span, covariance, step in self.parts(i, hurst, found.rates[i][0, 0]):
                 logs[span] -= np.log(abs(scale) * step**hurst * covariance.spreads())
@@ -133,7 +149,7 @@ class FractionalLikelihood(Likelihood):
                 for chord, offset in zip(found, self.steps.offsets.T, strict=True):
                     chord.rows[0] -= offset
             volume = Sum([(at.at("volume", self.steps.after)[0], ONE)])
-            return found, log_determinants({(0, 0): volume}, 0.0, at.size)[1]
+            return found, determinants_of({(0, 0): volume}, 0.0, at.size)[1]
 
         shaping = places(at.module, at.module.IN_SHAPE)
         key = at.theta[shaping].tobytes(), [at.order * at.free[i] for i in shaping]
@@ -159,7 +175,7 @@ class FractionalLikelihood(Likelihood):
         if not all(0 < hurst < 1 for hurst in at.hursts()):
             return INVALID
         found = self.residuals(at)
-        total = found.log_jacobians()[1][0, 0] - self.geometry(at)[1][0, 0]
+        total = found.jacobians()[1][0, 0] - self.geometry(at)[1][0, 0]
         for i, (hurst, log_scale) in enumerate(zip(at.hursts(), np.log(abs(at.scales())), strict=True)):
             values = found.noises[i].value
             for span, covariance, step in self.parts(i, hurst, found.rates[i][0, 0]):
@@ -171,7 +187,7 @@ class FractionalLikelihood(Likelihood):
         if not all(0 < hurst < 1 for hurst in at.hursts()):
             return INVALID, INVALID.curvature
         found, scales = self.residuals(at), at.at("scale")
-        total, information = found.log_jacobians()[1] - self.geometry(at)[1], np.zeros((at.size, at.size))
+        total, information = found.jacobians()[1] - self.geometry(at)[1], np.zeros((at.size, at.size))
         meanings = []
         for i, (rate, hurst) in enumerate(zip(found.rates, _hurst_jets(at), strict=True)):
             meanings += [rate, hurst, logarithm(scales[i].mean(at.size))]

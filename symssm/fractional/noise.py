@@ -16,6 +16,8 @@ from symssm.errors import DataError, ModelError
 from symssm.fractional.covariance import autocovariance
 
 _BATCH = 2**15  # values transformed together: enough to fill vector lanes, and few enough to stay in cache
+_LONG, _ROWS = 2**16, 32  # a longer transform is quicker as those of a table's rows and columns
+_ROOM = 10  # the values that one path needs in passing, for each of its own
 
 
 def fgn(n: int, hurst: float, dt: float = 1, paths: int | None = None, seed: Any = None) -> Floats:
@@ -23,11 +25,11 @@ def fgn(n: int, hurst: float, dt: float = 1, paths: int | None = None, seed: Any
     n, dt = design.grid(n, dt)
     if not isinstance(hurst, numbers.Real) or not 0 < float(hurst) < 1:
         raise ModelError(f"hurst must be a number strictly between 0 and 1, not {hurst!r}.")
-    if paths is not None and not (isinstance(paths, numbers.Integral) and int(paths) >= 1):
-        raise DataError(f"paths must be a whole number, at least 1, not {paths!r}.")
-    count = 1 if paths is None else int(paths)
-    if n * count > design.MOST_VALUES:
-        raise DataError(f"n * paths is too large: a simulation holds at most {design.MOST_VALUES:,} values.")
+    count = 1 if paths is None else design.whole_number(paths, "paths", design.MOST_VALUES)
+    if n * (count + _ROOM) > design.MOST_VALUES:
+        raise DataError(
+            f"n or paths is too large: n * (paths + {_ROOM}) may be at most {design.MOST_VALUES:,}."
+        )
     given = isinstance(seed, np.random.Generator | np.random.BitGenerator)
     rng = np.random.default_rng(seed if given else np.random.SFC64(seed))  # numpy's fastest bits
     noise = stationary_noise(n, float(hurst), dt, count, rng)
@@ -38,26 +40,49 @@ def stationary_noise(
     n: int, hurst: float, step: float, paths: int, rng: np.random.Generator, decay: float = 0.0
 ) -> Floats:
     """Paths of the noise that `covariance.autocovariance` describes."""
-    half = fft.next_fast_len(n, real=True)
-    amplitudes = step**hurst * np.sqrt(embedding(half, hurst, decay) * half)
-    amplitudes[[0, -1]] *= math.sqrt(2)  # at these two frequencies only the real part counts
+    columns = 1 if n <= _LONG else fft.next_fast_len(-(-n // _ROWS))
+    rows = fft.next_fast_len(n, real=True) if columns == 1 else _ROWS
+    amplitudes = step**hurst * np.sqrt(embedding(rows, columns, hurst, decay) * (rows * columns))
+    amplitudes[[0, -1]] *= math.sqrt(2)  # in these two rows only the real part counts
     noise = np.empty((paths, n))
-    batch = min(paths, max(_BATCH // half, 4 if half <= 2**17 else 1))
-    uniforms, spectra = np.empty((batch, 2, half + 1)), np.empty((batch, half + 1), dtype=complex)
-    for rows in np.split(noise, range(batch, paths, batch)):
-        _complex_normals(rng.random(out=uniforms[: len(rows)]), amplitudes, spectra.view(float))
-        rows[:] = fft.irfft(spectra[: len(rows)])[:, :n]
+    batch = min(paths, max(_BATCH // n, 4) if columns == 1 else 1)
+    uniforms, spectra = (
+        np.empty((batch, 2, amplitudes.size)),
+        np.empty((batch, amplitudes.size), dtype=complex),
+    )
+    for start in range(0, paths, batch):
+        count = min(batch, paths - start)
+        _complex_normals(rng.random(out=uniforms[:count]), amplitudes.ravel(), spectra.view(float))
+        table = spectra[:count].reshape(count, rows + 1, columns)
+        if columns > 1:
+            table = _twiddled(fft.ifft(table, overwrite_x=True), 1)
+        noise[start : start + count] = fft.irfft(table, axis=1).reshape(count, -1)[:, :n]
     return noise
 
 
 @functools.lru_cache(maxsize=2)
-def embedding(half: int, hurst: float, decay: float = 0.0) -> Floats:
-    """The eigenvalues of the circulant of size 2 * half. They are positive, but for rounding."""
-    column = autocovariance(half + 1, hurst, decay)
-    eigenvalues = fft.rfft(np.r_[column, column[-2:0:-1]]).real.copy()
+def embedding(rows: int, columns: int, hurst: float, decay: float = 0.0) -> Floats:
+    """The eigenvalues of the circulant of size 2 * rows * columns, which are positive but for rounding.
+
+    Entry [j, k] is that of frequency j + 2 * rows * k, for j up to `rows`. The others mirror these.
+    """
+    column = autocovariance(rows * columns + 1, hurst, decay)
+    table = fft.rfft(np.concatenate([column, column[-2:0:-1]]).reshape(2 * rows, columns), axis=0)
+    eigenvalues = (fft.fft(_twiddled(table, -1), overwrite_x=True) if columns > 1 else table).real.copy()
     if eigenvalues.min() < 0:
-        raise ModelError(f"A Hurst index of {hurst!r} is too near 0 or 1 for {half:,} exact steps.")
+        raise ModelError(f"A Hurst index of {hurst!r} is too near 0 or 1 for {rows * columns:,} exact steps.")
     return eigenvalues
+
+
+def _twiddled(table: np.ndarray, sign: int) -> np.ndarray:
+    """What joins transforms of a table's rows and of its columns into one long transform."""
+    rows, columns = table.shape[-2] - 1, table.shape[-1]
+    turn = np.exp(np.arange(columns) * (sign * 1j * math.pi / (rows * columns)))
+    factors = turn.copy()
+    for row in range(1, rows + 1):
+        table[..., row, :] *= factors
+        factors *= turn
+    return table
 
 
 _ATANH = 1 / np.arange(1.0, 24, 2)

@@ -42,20 +42,19 @@ def factorise(poles: Floats, variance: float, marks: Floats, steps: Floats) -> N
 
 
 @kernel(_nrt=False)
-def differentiate(poles: Floats, variance: Floats, pairs: Floats, repeats: Floats) -> tuple[float, float]:
-    """The same recursion with two derivatives, and those of the sum of `repeats` times the log variances.
+def differentiate(poles: Floats, variance: Floats, pairs: Floats, out: Floats) -> None:
+    """Carry the same recursion on with two derivatives, and give `out` those of each log variance.
 
     `pairs` holds the forward sequence and its derivatives, and then the backward one and its.
     """
     pole, pair, count = vectors(poles), vectors(pairs), poles.shape[1] // WIDTH
     v, v1, v2 = variance
-    a = a1 = a2 = slope = bend = 0.0
+    a = a1 = a2 = 0.0
     for i in range(count):
         a, a1, a2 = a + total(pair[0, i]), a1 + total(pair[1, i]), a2 + total(pair[2, i])
-    for repeat in repeats:
+    for t in range(len(out)):
         inverse = 1 / v
-        slope += repeat * v1 * inverse
-        bend += repeat * (v2 - v1 * v1 * inverse) * inverse
+        out[t, 0], out[t, 1] = v1 * inverse, (v2 - v1 * v1 * inverse) * inverse
         r = a * inverse
         r1 = (a1 - r * v1) * inverse
         r2 = (a2 - 2 * r1 * v1 - r * v2) * inverse
@@ -70,7 +69,7 @@ def differentiate(poles: Floats, variance: Floats, pairs: Floats, repeats: Float
             pair[5, i] = b2 - r2 * f - 2 * r1 * f1 - r * f2
             sums, sums1, sums2 = sums + g, sums1 + g1, sums2 + g2
         a, a1, a2 = total(sums), total(sums1), total(sums2)
-    return slope, bend
+    variance[0], variance[1], variance[2] = v, v1, v2
 
 
 @kernel(_nrt=False)

@@ -12,7 +12,7 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.covariance import step_factors
-from symssm.fractional.jets import ONE, Jets, Sum, log_determinants
+from symssm.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.fractional.steps import Steps
 
 PLAIN_WEIGHTS = {"girsanov": 0.0, "trapezoid": 0.5}
@@ -48,16 +48,20 @@ class Residuals:
                 terms += [(terms[1][0], whole / 3), (middle, whole * (-2 / 3)), (end, whole / 3)]
         return [Sum(terms, self._variable(i)) for i, terms in enumerate(noises)]
 
-    def log_jacobians(self) -> tuple[Floats, Floats]:
-        """Of the map from a step's end to its noise, for each step or one for all, and their sum's jet."""
+    def jacobians(self) -> tuple[Floats, Floats]:
+        """Of the map from a step's end to its noise, for each step or one for all, and the jet of Σ log."""
         if self.method == "girsanov":
-            return np.zeros(1), np.zeros((self.at.size, self.at.size))
+            return np.ones(1), np.zeros((self.at.size, self.at.size))
         entries = {
             (i, j): Sum([(slope, -self._shares[i])], self._variable(i))
             for (i, j), slope in self._slopes.items()
         }
-        logs, jet = log_determinants(entries, 1.0, self.at.size)
-        return logs, jet * (len(self.steps) / len(logs))
+        found, jet = determinants_of(entries, 1.0, self.at.size)
+        if 0.1 < np.count_nonzero(found < 0) / len(found) < 1:
+            jet[
+                0, 0
+            ] = -np.inf  # the map folds over, so there is no density, and a wilder drift would only gain
+        return found, jet * (len(self.steps) / len(found))
 
     @cached_property
     def _slopes(self) -> dict[tuple[int, int], Jets]:

@@ -14,13 +14,12 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import (
-    Coefficients,
     fittable_module,
     hurst_parameters,
     hurst_values,
     places,
 )
-from symssm.fractional.magnitudes import inside, roughness
+from symssm.fractional.draws import inside
 
 if TYPE_CHECKING:
     from symssm.fractional.likelihood import FractionalLikelihood
@@ -30,35 +29,51 @@ class Settler:
     def __init__(self, likelihood: FractionalLikelihood, known: Collection[int]) -> None:
         self.likelihood, self.spec, self.steps = likelihood, likelihood.spec, likelihood.steps
         module = fittable_module(self.spec)
-        self.hursts = [None if i in known else i for i in hurst_parameters(self.spec)]
-        taken, self.scalers = {*known, *self.hursts}, []
+        self._hursts = [None if i in known else i for i in hurst_parameters(self.spec)]
+        taken, self._scalers = {*known, *self._hursts}, []
         for names in module.IN_SCALE:
-            self.scalers.append(next((i for i in places(module, names) if i not in taken), None))
-            taken.add(self.scalers[-1])
+            self._scalers.append(next((i for i in places(module, names) if i not in taken), None))
+            taken.add(self._scalers[-1])
         powers = zip(places(module, module.POWERS), module.POWERS.values(), strict=True)
         self.powers = {i: power for i, power in powers if i not in taken}
         self.unsettled = [i for i in range(len(self.spec.names)) if i not in taken and i not in self.powers]
+        self.of_noise = [i for i in (*self._hursts, *self._scalers) if i is not None]
+        self.stalls = 0  # regressions that did not converge, less those that did
+        crossed = (names for rows in module.ROWS["drift"].values() for names in rows if len(set(names)) == 2)
+        self._separable = not any(set(places(module, names)) <= self.powers.keys() for names in crossed)
 
-    def settle(self, theta: Floats, afresh: bool = True) -> float:
-        """Fit them in place, and return about the log-likelihood. Unless `afresh`, H is near already."""
-        if afresh:
-            if fittable_module(self.spec).IN_SHAPE:  # scales can enter the shape, so bring them near first
-                self._match_noise(theta, (self.steps.after - self.steps.before).T, True)
-            self._match_noise(theta, self.chords(theta), True)
-            self._regress(theta)
-            self._match_noise(theta, self.residuals(theta), True)
-        self._regress(theta)
+    def settle(self, theta: Floats) -> float:
+        """Fit them in place, and return about the log-likelihood."""
+        if fittable_module(self.spec).IN_SHAPE:  # scales can enter the shape, so bring them near first
+            self._match_noise(theta, (self.steps.after - self.steps.before).T, True)
+        self._match_noise(theta, self.chords(theta), True)
+        self.regress(theta)
+        self._match_noise(theta, self.residuals(theta), True)
+        return self._finish(theta)
+
+    def refit(self, theta: Floats) -> float:
+        """The same, for all but the Hurst indices, from scales that suit another draw."""
+        if fittable_module(self.spec).IN_SHAPE:
+            self._match_noise(theta, self.chords(theta), False)
+        return self._finish(theta)
+
+    def _finish(self, theta: Floats) -> float:
+        self.regress(theta)
         value = self._match_noise(theta, self.residuals(theta), False)
-        value -= self.likelihood.geometry(Coefficients(self.spec, theta))[1][0, 0]
-        return value if math.isfinite(value) else -math.inf
+        value -= self.likelihood.geometry(self.likelihood.at(theta))[1][0, 0]
+        return value if math.isfinite(value) and not self._cancels(theta) else -math.inf
+
+    def _cancels(self, theta: Floats) -> bool:
+        """Whether the drift is a difference of terms so large that rounding shapes it."""
+        drifts = self.likelihood.at(theta, 1).at("drift", self.steps.before[:8])
+        terms = np.array([abs(theta) @ abs(g.slopes(range(len(theta)))).mean(axis=1) for g in drifts])
+        return bool((terms * np.mean(self.steps.lengths) > 1e12 * abs(self.chords(theta)).mean(axis=1)).any())
 
     def chords(self, theta: Floats) -> Floats:
-        return np.array(
-            [chord.value for chord in self.likelihood.geometry(Coefficients(self.spec, theta))[0]]
-        )
+        return np.array([chord.value for chord in self.likelihood.geometry(self.likelihood.at(theta))[0]])
 
     def residuals(self, theta: Floats) -> Floats:
-        drifts = Coefficients(self.spec, theta).values("drift", self.steps.before)
+        drifts = self.likelihood.at(theta).values("drift", self.steps.before)
         return self.chords(theta) - drifts * self.steps.lengths
 
     def solve(self, theta: Floats, index: int, kernel: str, entry: int, target: float) -> None:
@@ -69,7 +84,7 @@ class Settler:
 
         def miss(value: float) -> tuple[float, float, float]:
             theta[index] = self.inside(index, value)
-            found = Coefficients(self.spec, theta, 1).at(kernel)[entry]
+            found = self.likelihood.at(theta, 1).at(kernel)[entry]
             gap = np.log(target / abs(found.value[0]))
             return gap if gap == gap else math.inf, found.slopes([index])[0, 0] / found.value[0], theta[index]
 
@@ -88,7 +103,7 @@ class Settler:
     def _match_noise(self, theta: Floats, noises: Floats, with_hurst: bool) -> float:
         """Fit the scales to these noises, and return their log-density."""
         value = 0.0
-        for j, (index, scaler) in enumerate(zip(self.hursts, self.scalers, strict=True)):
+        for j, (index, scaler) in enumerate(zip(self._hursts, self._scalers, strict=True)):
             if index is not None and with_hurst:
                 theta[index] = self.inside(index, roughness(noises[j] / np.sqrt(self.steps.lengths)))
             hurst = hurst_values(self.spec, theta)[j]
@@ -96,21 +111,20 @@ class Settler:
             size = np.float64(np.sqrt(white @ white / len(white)))
             if scaler is not None and 0 < size < math.inf:
                 self.solve(theta, scaler, "scale", j, size)
-            scale = abs(Coefficients(self.spec, theta).scales()[j])
+            scale = abs(self.likelihood.at(theta).scales()[j])
             value -= len(white) * (np.log(scale) + (size / scale) ** 2 / 2)
             for span, covariance, step in self.likelihood.parts(j, hurst):
                 value -= covariance.log_determinant(False, False)[0, 0] / 2
                 value -= len(white[span]) * hurst * math.log(step)
         return value
 
-    def _regress(self, theta: Floats) -> None:
+    def regress(self, theta: Floats) -> None:
         """Gauss-Newton steps in the drift's linear powers. One that ends out of bounds is held."""
         moving, lower, upper = list(self.powers), self.likelihood.lower, self.likelihood.upper
         while moving:
             trial = theta.copy()
-            for _ in range(6):
-                if self._improve(trial, moving):
-                    break
+            converged = any(self._improve(trial, moving) or self._separable for _ in range(6))
+            self.stalls += -1 if converged else 1
             outside = [i for i in moving if not lower[i] < trial[i] < upper[i]]
             if not outside:
                 theta[:] = trial
@@ -121,7 +135,7 @@ class Settler:
 
     def _improve(self, theta: Floats, moving: list[int]) -> bool:
         """Take one step, and say whether another would be of no use."""
-        at, blocks = Coefficients(self.spec, theta, 1), []
+        at, blocks = self.likelihood.at(theta, 1), []
         parts = self.chords(theta), at.at("drift", self.steps.before), at.hursts(), at.scales()
         for j, (chord, drift, hurst, scale) in enumerate(zip(*parts, strict=True)):
             own = [k for k, i in enumerate(moving) if i + 1 in drift.variables]
@@ -140,6 +154,15 @@ class Settler:
         for i, change in zip(moving, step * sizes[-1] / sizes[:-1], strict=True):
             theta[i] = _moved(theta[i], change, self.powers[i])
         return bool(np.sum((step @ table[:-1]) ** 2) * self.likelihood.nobs < 1)
+
+
+def roughness(increments: Floats) -> float:
+    """A Hurst index, from how the second differences of the path grow when their lag doubles."""
+    pairs = increments[1:] + increments[:-1]
+    near, far = np.diff(increments), pairs[2:] - pairs[:-2]
+    if len(far) < 8 or not 0 < near @ near < math.inf or far @ far == 0:
+        return 0.5
+    return round(min(max(math.log2(far @ far / (near @ near)) / 2, 0.05), 0.95), 2)
 
 
 def _moved(value: float, change: float, power: int) -> float:

@@ -159,8 +159,9 @@ def require_finite(spec: Spec, path: Floats, times: Floats) -> None:
         last = max(int(np.isfinite(path).all(axis=1).sum()) - 1, 0)
         values = ", ".join(f"{state.name} = {x:g}" for state, x in zip(spec.states, path[last], strict=True))
         raise ModelError(
-            f"The path explodes or leaves the model's domain after t = {times[last]:g}, where {values}. "
-            "Check x0, and that these parameters keep the state where the equations are defined."
+            f"The path explodes or leaves the model's domain after t = {times[last]:g}, where {values}, or "
+            "else its drift is too fast to follow over the next step. Check x0 and the times, and that these "
+            "parameters keep the state where the equations are defined."
         )
 
 

@@ -6,6 +6,7 @@ stay sums of the same exponentials, so each of its steps costs as little as one 
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from symssm.fractional.covariance import exponentials
 from symssm.fractional.recursions import BATCH, CHUNK, differentiate, factorise, fill_gains, multiply, sweep
 
 _SQUARE = np.array([[0, 1, 3], [1, 2, 5], [3, 5, 4]])  # the rows of a table of derivatives, as a jet
+_FIRST_STOP, _SAMPLED = 8192, np.array([1, 2, 4])  # a tail is fitted at its start divided by these
 
 
 class Toeplitz:
@@ -77,14 +79,39 @@ class Toeplitz:
             root[j + 1 :, j] = powers[: len(root) - j - 1] @ gain
         return powers @ memory, root
 
-    def _along(self, h: float, z: float) -> tuple[float, float]:
-        """Two derivatives of the log-determinant in one direction."""
+    def _along(self, h: float, z: float) -> Floats:
+        """Two derivatives of the log-determinant in one direction.
+
+        Those of step t's log variance tend to a quadratic in 1 / t. The recursion stops once that gives
+        the same totals from one doubling of t to the next, to 1e-5 of a standard error.
+        """
         mixture = np.array(
             [[1, 0, 0, 0, 0, 0], [0, h, 0, z, 0, 0], [0, 0, h * h, 0, z * z, 2 * h * z]], float
         )
-        pairs = _aligned(6, self._poles.size)
+        variance, pairs = mixture @ self._diagonal, _aligned(6, self._poles.size)
         pairs[:3] = pairs[3:] = mixture @ self._weights
-        return differentiate(self._poles, mixture @ self._diagonal, pairs, self._repeats)
+        n, count = len(self._repeats), self._series[:, 1].sum()
+        terms, done, previous = np.empty((n, 2)), 0, np.full(2, np.nan)
+        for stop, tail in self._tails.items():
+            differentiate(self._poles, variance, pairs, terms[done:stop])
+            done, totals = stop, self._repeats[:stop] @ terms[:stop] + tail @ terms[stop // _SAMPLED - 1]
+            if (abs(totals - previous) < [1e-5 * math.sqrt(count), 1e-6 * count]).all():
+                break
+            previous = totals
+        return totals
+
+    @cached_property
+    def _tails(self) -> dict[int, Floats]:
+        """For each place to stop, the weights of three terms that give the total of all later ones."""
+        n, found = len(self._repeats), {}
+        stops = _FIRST_STOP * 2 ** np.arange((n // (2 * _FIRST_STOP)).bit_length())
+        if len(stops) > 1:
+            inverses = 1 / np.arange(1.0, n + 1)
+            powers = self._repeats, self._repeats * inverses, self._repeats * inverses**2
+            moments = np.array([np.add.reduceat(each, stops)[::-1].cumsum()[::-1] for each in powers])
+            for stop, sums in zip(stops.tolist(), moments.T, strict=True):
+                found[stop] = np.linalg.solve(_SAMPLED ** np.arange(3)[:, None], sums * [1, stop, stop**2])
+        return found | {n: np.zeros(len(_SAMPLED))}
 
     def _swept(self, rows: Floats, series: Integers, backwards: bool) -> tuple[Floats, Floats]:
         """The filter's output for each row, and its running sums at the end of a lone series."""

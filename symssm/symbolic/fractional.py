@@ -189,6 +189,10 @@ def _split(expression: sympy.Expr, states: list[sympy.Symbol]) -> tuple[sympy.Ex
     if expression == 0:
         return expression, expression
     constant, varying = sympy.factor_terms(expression).as_independent(*states, as_Add=False)
+    for factor in sympy.Mul.make_args(varying):
+        if isinstance(factor, sympy.exp):
+            offset, rest = factor.exp.expand(deep=False).as_independent(*states, as_Add=True)
+            constant, varying = constant * sympy.exp(offset), varying / factor * sympy.exp(rest)
     base, exponent = varying.as_base_exp()
     if exponent == sympy.S.Half and base.is_Mul:  # sqrt(q*x) is meant for a positive q
         inner, rest = base.as_independent(*states, as_Add=False)
