@@ -24,8 +24,15 @@ class FractionalConditions:
         self.bounds = bounds_of(self.spec, system.scope.parameters + system.scope.inputs)
 
     def tests(self) -> dict[str, Callable[[], Condition]]:
-        names = ("lipschitz", "bounded_sigma", "invertible", "commutative", "growth", "hurst_range")
-        return {name: getattr(self, name) for name in names}
+        tests = (
+            self.lipschitz,
+            self.bounded_sigma,
+            self.invertible,
+            self.commutative,
+            self.growth,
+            self.hurst_range,
+        )
+        return {test.__name__: test for test in tests}
 
     def lipschitz(self) -> Condition:
         parts = []

@@ -29,7 +29,7 @@ def corrected(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> 
     if not peak.moving.any():
         return plain
     with np.errstate(all="ignore"):
-        by_flow, by_noise = possible_biases(likelihood, peak.theta)
+        by_flow, by_noise = _possible_biases(likelihood, peak.theta)
         found: Estimate | None = plain
         if by_flow > max(0.1, 3 * by_noise):
             found = _along_the_flow(likelihood, peak)
@@ -39,9 +39,8 @@ def corrected(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> 
                 found = _by_copies(copies, plain)
         if found is None:
             return plain._replace(caution=_UNCORRECTED)
-        biases = np.nan_to_num(
-            (peak.theta - found.theta) / np.sqrt(found.covariance.diagonal()), posinf=0, neginf=0
-        )
+        biases = (peak.theta - found.theta) / np.sqrt(found.covariance.diagonal())
+    biases[~np.isfinite(biases)] = 0
     if abs(biases).max() < _MATTERS:
         return plain
     names, worst = likelihood.spec.names, int(abs(biases).argmax())
@@ -54,7 +53,7 @@ def corrected(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> 
     )
 
 
-def possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[float, float]:
+def _possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[float, float]:
     """The order of the bias in standard errors: from the noiseless flow, and from the noise.
 
     Let d be the step times the slope's departure from its mean diagonal. A step's drift is then off by
@@ -73,9 +72,8 @@ def possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[fl
     squares = np.minimum(np.square(slopes).sum(axis=1).max(axis=0) * lengths**2, 1)
     hurst = min(*at.hursts(), 0.5)
     rough = 8 * (0.5 - hurst) ** 2 * np.mean(squares) ** (0.5 + hurst) * signal
-    return float(np.linalg.norm(squares * drifts) / 24), float(
-        np.sqrt(np.mean(squares**2) * len(steps)) / 24 + rough
-    )
+    by_flow, by_noise = np.linalg.norm(squares * drifts), np.sqrt(np.mean(squares**2) * len(steps))
+    return float(by_flow / 24), float(by_noise / 24 + rough)
 
 
 def _along_the_flow(likelihood: FractionalLikelihood, peak: Peak) -> Estimate | None:

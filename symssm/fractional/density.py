@@ -30,7 +30,7 @@ class Independent:
         value, slope, bend = (each * values for each in (self._spreads**2, *self._derivatives))
         return (0.0, slope), _in_rate(value @ values, slope @ values, bend @ values)
 
-    def log_determinant(self, in_hurst: bool, in_rate: bool) -> Floats:
+    def log_determinant(self, in_hurst: bool, in_decay: bool) -> Floats:
         variances = self._spreads**2
         slope, bend = (each / variances for each in self._derivatives)
         sums = np.log(variances).sum(), slope.sum(), (bend - slope * slope).sum()
@@ -38,6 +38,14 @@ class Independent:
 
 
 Covariance = Toeplitz | Independent
+
+
+class Part(NamedTuple):
+    """Steps of one noise that share a covariance, which is for a unit scale and time in units of `step`."""
+
+    span: slice
+    covariance: Covariance
+    step: float
 
 
 class Density(NamedTuple):
@@ -56,21 +64,21 @@ def log_density(covariance: Covariance, values: Floats, log_variance: float) -> 
 
 
 def density(
-    covariance: Covariance, rows: Floats, links: Floats, shape: Floats, log_variance: Floats
+    covariance: Covariance, rows: Floats, variables: list[int], shape: Floats, log_variance: Floats
 ) -> Density:
-    """The same with derivatives, from the noise r and its first derivatives in `rows`, which it overwrites.
+    """The same with derivatives. `rows` holds the noise r and its derivatives in `variables`, and is used up.
 
-    The rows of `links` say which variable each of those belongs to. The rows of `shape` are the
-    derivatives of 1, H and the decay in the variables, and `log_variance` is a value and its derivatives.
+    The rows of `shape` are the derivatives of 1, H and the decay in all variables. `log_variance` is a
+    value followed by its derivatives.
     """
-    white = covariance.whiten(rows[0])
+    white, scaling = covariance.whiten(rows[0]), np.eye(len(log_variance))
     weights = covariance.solve(white)  # T⁻¹ r
-    plain, moving = rows @ weights, [bool(row.any()) for row in shape[1:]]
-    squares = np.zeros((len(log_variance),) * 2)
-    if any(moving):
+    plain, links, squares = rows @ weights, scaling[variables], np.zeros(scaling.shape)
+    shapers, moving_rows = (mixture := shape[1:, variables]).nonzero()
+    if len(shapers):
         moved, form = covariance.products(weights)
-        for which, row in zip(*(mixture := shape[1:] @ links.T).nonzero(), strict=True):
-            rows[row] -= mixture[which, row] * moved[which]
+        for shaper, row in zip(shapers, moving_rows, strict=True):
+            rows[row] -= mixture[shaper, row] * moved[shaper]
         squares -= shape.T @ form @ shape
     gram = _gram(white, covariance.whiten(rows[1:]))
     bends = gram.copy()
@@ -79,9 +87,9 @@ def density(
     squares[0, 0] = gram[0, 0]  # now the jet of r' T⁻¹ r
 
     # A jet times exp(-log_variance) is a constant times scaling' jet scaling.
-    precision, scaling = np.exp(-log_variance[0]), np.eye(len(log_variance))
-    scaling[0, 1:] = -log_variance[1:]
-    log = precision * scaling.T @ squares @ scaling + shape.T @ covariance.log_determinant(*moving) @ shape
+    precision, scaling[0, 1:] = np.exp(-log_variance[0]), -log_variance[1:]
+    log_determinant = covariance.log_determinant(0 in shapers.tolist(), 1 in shapers.tolist())
+    log = precision * scaling.T @ squares @ scaling + shape.T @ log_determinant @ shape
     log[0] += len(white) * log_variance
     log[:, 0] = log[0]
     log[0, 0] += len(white) * math.log(2 * math.pi)

@@ -40,8 +40,9 @@ def forecast(
         raise DataError(
             f"This model can be forecast at up to {_FURTHEST:,} times. Choose fewer, with times=."
         )
-    stamps, rows = np.r_[data.times[last], times], np.vstack([data.inputs[last], inputs])
-    wanted: Integers = np.arange(len(times))
+    distinct, firsts, asked = np.unique(times, return_index=True, return_inverse=True)
+    stamps, rows = np.r_[data.times[last], distinct], np.vstack([data.inputs[last], inputs[firsts]])
+    wanted: Integers = np.arange(len(distinct))
     if not all(likelihood.brownian):
         step = np.broadcast_to(likelihood.steps.lengths, len(likelihood.steps))[past[0] if len(past) else 0]
         stamps, rows, wanted = _on_grid(likelihood, stamps, rows, float(step))
@@ -52,7 +53,7 @@ def forecast(
     else:
         future = _Future(likelihood, course, past)
         mean, sd = future.gaussian_moments() if at.module.GAUSSIAN else _moments(future.paths())
-    return mean[wanted], sd[wanted]
+    return mean[wanted[asked]], sd[wanted[asked]]
 
 
 class _Future:
@@ -74,20 +75,16 @@ class _Future:
     def gaussian_moments(self) -> tuple[Floats, Floats]:
         """Each step is linear in its start and its noises, so its responses to them carry the roots along."""
         mean = self._followed(self.course, self.means[None])[0]
-        starts = np.vstack([self.course.starts, mean[:-1]])
-        kicks = np.array(
-            [
-                root.diagonal()[:, None] * unit
-                for root, unit in zip(self.roots, np.eye(len(self.roots)), strict=True)
-            ]
-        )
-        moves = (
-            self._followed(replace(self.course, starts=starts), self.means + kicks) - mean
-        )  # [noise, step, state]
-        onward = [
-            self._followed(replace(self.course, starts=starts + move), self.means[None])[0] for move in moves
-        ]
-        carry = np.linalg.solve(moves.swapaxes(0, 1), (onward - mean).swapaxes(0, 1))
+        starts, kicks = np.vstack([self.course.starts, mean[:-1]]), np.zeros((len(self.roots), *mean.shape))
+        for i, root in enumerate(self.roots):
+            kicks[i, :, i] = root.diagonal()
+
+        def moved(by: Floats | float, noises: Floats) -> Floats:
+            return self._followed(replace(self.course, starts=starts + by), noises) - mean
+
+        moves = moved(0.0, self.means + kicks)  # by noise, step and state
+        onward = np.concatenate([moved(move, self.means[None]) for move in moves])
+        carry = np.linalg.solve(moves.swapaxes(0, 1), onward.swapaxes(0, 1))
         loadings, variances = np.zeros((len(self.roots), len(mean), mean.shape[1])), np.empty(mean.shape)
         for t in range(len(mean)):
             shares = np.array([root[t, : t + 1] / root[t, t] for root in self.roots])

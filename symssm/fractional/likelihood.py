@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from symssm.fractional.chords import chords
 from symssm.fractional.coefficients import (
     Coefficients,
     fittable_module,
-    hurst_parameters,
     hurst_values,
     places,
 )
-from symssm.fractional.density import Covariance, Independent, density, log_density
+from symssm.fractional.density import Independent, Part, log_density
+from symssm.fractional.derivatives import Derivatives, derivatives
 from symssm.fractional.domain import require_domain
 from symssm.fractional.draws import Draws
-from symssm.fractional.jets import ONE, Jets, Sum, determinants_of, logarithm
+from symssm.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.fractional.residuals import Residuals
 from symssm.fractional.steps import Steps, levels_of, steps_of
 from symssm.fractional.toeplitz import Toeplitz
@@ -37,14 +37,6 @@ T = TypeVar("T")
 _EXCERPT, _EXCERPTS = 512, 8  # the length and least number of the runs on which to search
 _TRIALS = 100  # values of the parameters, all of which a row must defeat to be refused
 _ROUNDING = 0.4  # of a kink, as a share of a step's usual move
-
-
-class Part(NamedTuple):
-    """Steps of one noise that share a covariance, which is for a unit scale and time in units of `step`."""
-
-    span: slice
-    covariance: Covariance
-    step: float
 
 
 class FractionalLikelihood(Likelihood):
@@ -80,22 +72,18 @@ class FractionalLikelihood(Likelihood):
         return Coefficients(self.spec, theta, order, self.free, self._widths)
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        if not all(0 < hurst < 1 for hurst in hurst_values(self.spec, theta)):
+            return INVALID
         with np.errstate(all="ignore"):
             if order == 0:
-                return self._value(self.at(theta))
+                value = self._value(self.at(theta))
+                return Evaluation(value) if math.isfinite(value) else INVALID
             # Second derivatives add little to the cost of the first, so orders 1 and 2 share one evaluation.
-            found, information = self._remembered(
-                "derivatives",
-                (theta.tobytes(), self.free.tobytes()),
-                lambda: self._derivatives(self.at(theta, 2)),
-            )
-        if (
-            order == 1
-            and found.value > -np.inf
-            and not _is_positive(found.curvature[self.free][:, self.free])
-        ):
-            return found._replace(curvature=information)
-        return found
+            key = theta.tobytes(), self.free.tobytes()
+            found, information = self._remembered("jets", key, lambda: self._derivatives(self.at(theta, 2)))
+        if order == 2 or found is INVALID or _is_positive(found.curvature[self.free][:, self.free]):
+            return found
+        return found._replace(curvature=information)
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return guesses.guesses(self, known)
@@ -159,6 +147,8 @@ class FractionalLikelihood(Likelihood):
         return found, volume
 
     def parts(self, noise: int, hurst: float, rate: float = 0.0) -> list[Part]:
+        """The covariances of one noise's steps."""
+
         def compute() -> list[Part]:
             if self.brownian[noise]:
                 return [Part(slice(None), Independent(self.steps.lengths, len(self.steps), rate), 1.0)]
@@ -171,47 +161,17 @@ class FractionalLikelihood(Likelihood):
         parts = self.parts(noise, hurst, rate)
         return np.concatenate([each.whiten(rows[..., span]) / h**hurst for span, each, h in parts], axis=-1)
 
-    def _value(self, at: Coefficients) -> Evaluation:
-        if not all(0 < hurst < 1 for hurst in at.hursts()):
-            return INVALID
+    def _value(self, at: Coefficients) -> float:
         found = self.residuals(at)
         total = found.jacobians()[1][0, 0] - self.geometry(at)[1][0, 0]
         for i, (hurst, log_scale) in enumerate(zip(at.hursts(), np.log(abs(at.scales())), strict=True)):
             values = found.noises[i].value
             for span, covariance, step in self.parts(i, hurst, found.rates[i][0, 0]):
                 total += log_density(covariance, values[span], 2 * (log_scale + hurst * math.log(step)))
-        return Evaluation(float(total)) if math.isfinite(total) else INVALID
+        return float(total)
 
-    def _derivatives(self, at: Coefficients) -> tuple[Evaluation, Floats]:
-        """The evaluation of order 2, and a positive stand-in for its curvature."""
-        if not all(0 < hurst < 1 for hurst in at.hursts()):
-            return INVALID, INVALID.curvature
-        found, scales = self.residuals(at), at.at("scale")
-        total, information = found.jacobians()[1] - self.geometry(at)[1], np.zeros((at.size, at.size))
-        meanings = []
-        for i, (rate, hurst) in enumerate(zip(found.rates, _hurst_jets(at), strict=True)):
-            meanings += [rate, hurst, logarithm(scales[i].mean(at.size))]
-            self._add_noise(at, i, found.noises[i], meanings[-3:], total, information)
-        return in_parameters(total, information, np.array(meanings))
-
-    def _add_noise(
-        self, at: Coefficients, i: int, noise: Sum, meanings: list[Floats], total: Floats, information: Floats
-    ) -> None:
-        """Add one noise's log-density and information, in the parameters and the stand-ins."""
-        (rate, hurst, log_scale), unit = (jet[0, 0] for jet in meanings), np.eye(at.size)
-        by_rate, by_hurst, by_scale = unit[at.stand_ins(i)]
-        hurst_moves = bool(meanings[1][0, 1:].any())
-        variables = noise.variables + [at.stand_ins(i)[1]] * hurst_moves
-        rows, pull, bends = noise.rows(variables), np.empty(len(self.steps)), np.zeros_like(total)
-        for span, covariance, step in self.parts(i, hurst, rate):
-            shape = np.array([unit[0], by_hurst * hurst_moves, by_rate * (step if noise.variable else 0)])
-            log_variance = 2 * (by_scale + math.log(step) * by_hurst)
-            log_variance[0] = 2 * (log_scale + hurst * math.log(step))
-            part = density(covariance, rows[:, span], unit[variables], shape, log_variance)
-            total += part.log
-            information += part.information
-            pull[span] = part.pull
-        total[1:, 1:] += noise.total(pull, bends)[1:, 1:]
+    def _derivatives(self, at: Coefficients) -> Derivatives:
+        return derivatives(self.residuals(at), self.geometry(at)[1], self.parts)
 
     def _remembered(self, slot: Any, key: Any, compute: Callable[[], T]) -> T:
         """The latest result in a slot, computed anew when its key changes."""
@@ -219,27 +179,6 @@ class FractionalLikelihood(Likelihood):
         if kept is None or kept[0] != key:
             kept = self._kept[slot] = key, compute()
         return kept[1]
-
-
-def _hurst_jets(at: Coefficients) -> Floats:
-    jets = np.zeros((len(at.spec.noises), at.size, at.size))
-    jets[:, 0, 0] = at.hursts()
-    for jet, place in zip(jets, hurst_parameters(at.spec), strict=True):
-        if place is not None:
-            jet[0, place + 1] = jet[place + 1, 0] = at.free[place]
-    return jets
-
-
-def in_parameters(total: Floats, information: Floats, meanings: Floats) -> tuple[Evaluation, Floats]:
-    """The chain rule, given the jet of what each stand-in stands for."""
-    if not math.isfinite(total[0, 0]):
-        return INVALID, INVALID.curvature
-    count = len(total) - len(meanings) - 1
-    own = slice(1, count + 1)
-    jacobian = np.eye(len(total), count, -1)
-    jacobian[count + 1 :] = meanings[:, 0, own]
-    hessian = jacobian.T @ total @ jacobian + meanings[:, own, own].T @ total[0, count + 1 :]
-    return Evaluation(float(total[0, 0]), total[0] @ jacobian, -hessian), jacobian.T @ information @ jacobian
 
 
 def _is_positive(matrix: Floats) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from scipy import fft
+import scipy  # its subpackages load on first use
 
 from symssm import design
 from symssm.arrays import Floats
@@ -40,8 +40,8 @@ def stationary_noise(
     n: int, hurst: float, step: float, paths: int, rng: np.random.Generator, decay: float = 0.0
 ) -> Floats:
     """Paths of the noise that `covariance.autocovariance` describes."""
-    columns = 1 if n <= _LONG else fft.next_fast_len(-(-n // _ROWS))
-    rows = fft.next_fast_len(n, real=True) if columns == 1 else _ROWS
+    columns = 1 if n <= _LONG else scipy.fft.next_fast_len(-(-n // _ROWS))
+    rows = scipy.fft.next_fast_len(n, real=True) if columns == 1 else _ROWS
     amplitudes = step**hurst * np.sqrt(embedding(rows, columns, hurst, decay) * (rows * columns))
     amplitudes[[0, -1]] *= math.sqrt(2)  # in these two rows only the real part counts
     noise = np.empty((paths, n))
@@ -55,8 +55,8 @@ def stationary_noise(
         _complex_normals(rng.random(out=uniforms[:count]), amplitudes.ravel(), spectra.view(float))
         table = spectra[:count].reshape(count, rows + 1, columns)
         if columns > 1:
-            table = _twiddled(fft.ifft(table, overwrite_x=True), 1)
-        noise[start : start + count] = fft.irfft(table, axis=1).reshape(count, -1)[:, :n]
+            table = _twiddled(scipy.fft.ifft(table, overwrite_x=True), 1)
+        noise[start : start + count] = scipy.fft.irfft(table, axis=1).reshape(count, -1)[:, :n]
     return noise
 
 
@@ -67,8 +67,10 @@ def embedding(rows: int, columns: int, hurst: float, decay: float = 0.0) -> Floa
     Entry [j, k] is that of frequency j + 2 * rows * k, for j up to `rows`. The others mirror these.
     """
     column = autocovariance(rows * columns + 1, hurst, decay)
-    table = fft.rfft(np.concatenate([column, column[-2:0:-1]]).reshape(2 * rows, columns), axis=0)
-    eigenvalues = (fft.fft(_twiddled(table, -1), overwrite_x=True) if columns > 1 else table).real.copy()
+    table = scipy.fft.rfft(np.concatenate([column, column[-2:0:-1]]).reshape(2 * rows, columns), axis=0)
+    eigenvalues = (
+        scipy.fft.fft(_twiddled(table, -1), overwrite_x=True) if columns > 1 else table
+    ).real.copy()
     if eigenvalues.min() < 0:
         raise ModelError(f"A Hurst index of {hurst!r} is too near 0 or 1 for {rows * columns:,} exact steps.")
     return eigenvalues

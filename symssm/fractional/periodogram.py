@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy  # its subpackages load on first use
 
 from symssm.arrays import Floats
 
@@ -14,16 +15,14 @@ def strongest_frequencies(coordinate: Floats, rows: Floats, most: int) -> Floats
 
     It need be neither even nor in order. A wave shorter than two of its usual moves is not looked for.
     """
-    from scipy import fft
-
     moves, span = abs(np.diff(coordinate)), np.ptp(coordinate)
     if not 0 < span < math.inf or not np.isfinite(rows).all():
         return np.empty(0)
     usual = np.median(moves[moves > 0])
     width = max(usual if np.ptp(moves) < 1e-6 * usual else usual / 3, span / _MOST_BINS)
     bins = np.rint((coordinate - coordinate.min()) / width).astype(int)
-    size = fft.next_fast_len(4 * (int(bins.max()) + 16), real=True)
-    power = np.sum([abs(fft.rfft(np.bincount(bins, row), size)) ** 2 for row in rows], axis=0)
+    size = scipy.fft.next_fast_len(4 * (int(bins.max()) + 16), real=True)
+    power = np.sum([abs(scipy.fft.rfft(np.bincount(bins, row), size)) ** 2 for row in rows], axis=0)
     logs = np.log(power[: max(int(size / 2 * width / usual), 8)])
     left, middle, right = logs[:-2], logs[1:-1], logs[2:]
     peaks = np.flatnonzero((middle > left) & (middle >= right) & (middle > middle.max() - 1.5))

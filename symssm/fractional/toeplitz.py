@@ -17,6 +17,12 @@ from symssm.fractional.recursions import BATCH, CHUNK, differentiate, factorise,
 _SQUARE = np.array([[0, 1, 3], [1, 2, 5], [3, 5, 4]])  # the rows of a table of derivatives, as a jet
 _FIRST_STOP, _SAMPLED = 8192, np.array([1, 2, 4])  # a tail is fitted at its start divided by these
 
+# From the rows of such a table to the value and two derivatives in one direction.
+_IN_HURST, _IN_DECAY, _IN_BOTH = (
+    np.array([[1.0, 0, 0, 0, 0, 0], [0, h, 0, z, 0, 0], [0, 0, h, 0, z, 2 * h * z]])
+    for h, z in ((1, 0), (0, 1), (1, 1))
+)
+
 
 class Toeplitz:
     """The covariance of independent series of `counts` unit steps, laid end to end, the longest first.
@@ -59,11 +65,11 @@ class Toeplitz:
             found = np.zeros(6)
             found[0] = self._repeats @ np.log(self._steps[1])
             if in_hurst:
-                found[1:3] = self._along(1, 0)
+                found[1:3] = self._along(_IN_HURST)
             if in_decay:
-                found[3:5] = self._along(0, 1)
+                found[3:5] = self._along(_IN_DECAY)
             if in_hurst and in_decay:
-                found[5] = (self._along(1, 1)[1] - found[2] - found[4]) / 2
+                found[5] = (self._along(_IN_BOTH)[1] - found[2] - found[4]) / 2
             self._log_determinants[in_hurst, in_decay] = found[_SQUARE]
         return self._log_determinants[in_hurst, in_decay]
 
@@ -79,39 +85,37 @@ class Toeplitz:
             root[j + 1 :, j] = powers[: len(root) - j - 1] @ gain
         return powers @ memory, root
 
-    def _along(self, h: float, z: float) -> Floats:
+    def _along(self, mixture: Floats) -> Floats:
         """Two derivatives of the log-determinant in one direction.
 
-        Those of step t's log variance tend to a quadratic in 1 / t. The recursion stops once that gives
-        the same totals from one doubling of t to the next, to 1e-5 of a standard error.
+        Those of step t's log variance tend to a quadratic in 1 / t. On a long series the recursion stops
+        once that gives the same totals from one doubling of t to the next, to 1e-5 of a standard error.
         """
-        mixture = np.array(
-            [[1, 0, 0, 0, 0, 0], [0, h, 0, z, 0, 0], [0, 0, h * h, 0, z * z, 2 * h * z]], float
-        )
         variance, pairs = mixture @ self._diagonal, _aligned(6, self._poles.size)
         pairs[:3] = pairs[3:] = mixture @ self._weights
-        n, count = len(self._repeats), self._series[:, 1].sum()
-        terms, done, previous = np.empty((n, 2)), 0, np.full(2, np.nan)
+        terms, done, previous = np.empty((len(self._repeats), 2)), 0, np.full(2, np.nan)
         for stop, tail in self._tails.items():
             differentiate(self._poles, variance, pairs, terms[done:stop])
             done, totals = stop, self._repeats[:stop] @ terms[:stop] + tail @ terms[stop // _SAMPLED - 1]
+            count = self._series[:, 1].sum()
             if (abs(totals - previous) < [1e-5 * math.sqrt(count), 1e-6 * count]).all():
-                break
+                return totals
             previous = totals
-        return totals
+        differentiate(self._poles, variance, pairs, terms[done:])
+        return self._repeats @ terms
 
     @cached_property
     def _tails(self) -> dict[int, Floats]:
         """For each place to stop, the weights of three terms that give the total of all later ones."""
         n, found = len(self._repeats), {}
-        stops = _FIRST_STOP * 2 ** np.arange((n // (2 * _FIRST_STOP)).bit_length())
-        if len(stops) > 1:
+        if n >= 4 * _FIRST_STOP:
+            stops = _FIRST_STOP * 2 ** np.arange((n // (2 * _FIRST_STOP)).bit_length())
             inverses = 1 / np.arange(1.0, n + 1)
             powers = self._repeats, self._repeats * inverses, self._repeats * inverses**2
             moments = np.array([np.add.reduceat(each, stops)[::-1].cumsum()[::-1] for each in powers])
             for stop, sums in zip(stops.tolist(), moments.T, strict=True):
                 found[stop] = np.linalg.solve(_SAMPLED ** np.arange(3)[:, None], sums * [1, stop, stop**2])
-        return found | {n: np.zeros(len(_SAMPLED))}
+        return found
 
     def _swept(self, rows: Floats, series: Integers, backwards: bool) -> tuple[Floats, Floats]:
         """The filter's output for each row, and its running sums at the end of a lone series."""

@@ -4,10 +4,10 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients
+from symssm.fractional.derivatives import NONE, Derivatives, in_parameters
 from symssm.fractional.jets import logarithm
-from symssm.fractional.likelihood import FractionalLikelihood, in_parameters
+from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.square_root import SquareRoot, square_root_law
-from symssm.inference.likelihood import INVALID, Evaluation
 
 _CHUNK = 8192  # steps at a time, so that their arrays stay in cache
 
@@ -24,14 +24,13 @@ class SquareRootLikelihood(FractionalLikelihood):
         assert law
         return self._log_densities(law)[0] + np.log(2 * np.pi) / 2
 
-    def _value(self, at: Coefficients) -> Evaluation:
+    def _value(self, at: Coefficients) -> float:
         law = square_root_law(self.spec, at.theta)
-        value = self._log_densities(law)[0].sum() if law else np.nan
-        return Evaluation(float(value)) if np.isfinite(value) else INVALID
+        return float(self._log_densities(law)[0].sum()) if law else -np.inf
 
-    def _derivatives(self, at: Coefficients) -> tuple[Evaluation, Floats]:
+    def _derivatives(self, at: Coefficients) -> Derivatives:
         if not (law := square_root_law(self.spec, at.theta)):
-            return INVALID, INVALID.curvature
+            return NONE
         logs, slopes, hessian = self._log_densities(law)
         total, information = np.zeros((2, at.size, at.size))
         total[0, 0], total[0, -3:], total[-3:, -3:] = logs.sum(), slopes.sum(axis=1), hessian
