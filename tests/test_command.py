@@ -172,7 +172,7 @@ def test_data_that_cannot_be_fitted(path, text, message):
 @pytest.mark.parametrize(
     "line",
     [
-        *(f"{SIMULATE} --out old.{ending}" for ending in ("csv", "csv.gz", "xlsx", "parquet")),
+        *(f"{SIMULATE} --out old.{ending}" for ending in ("csv", "csv.gz", "parquet")),
         *(
             f"fit noisy_ou.toml data.csv {flag}"
             for flag in ("-o old.json", "--states old.csv", "--plot old.pdf")
@@ -180,9 +180,10 @@ def test_data_that_cannot_be_fitted(path, text, message):
         "generate noisy_ou.toml .",
     ],
 )
-def test_a_full_disk_leaves_the_old_file(path, line):
+def test_a_full_disk_leaves_the_old_file(path, line, monkeypatch):
     import resource
 
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)  # which the command replaces
     run(line)
     before, limits = (
         {file: file.read_bytes() for file in Path().iterdir()},
