@@ -11,10 +11,10 @@ import math
 
 import numpy as np
 
+from symssm.compiled.cholesky import cholesky
 from symssm.compiled.jets import jets, outer, through, value
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
-from symssm.compiled.matrices import cholesky
 from symssm.compiled.packs import series, zero, zeros
 from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
@@ -34,6 +34,8 @@ WIDTH = 2  # the states, the constant 1, the channels, and under a linear hold t
 JOINT = STATES + OUTPUTS
 STEADY = False  # whether the filter can settle
 
+# Which entries of the drift, and of the diffusion, are not zero.
+NONZERO = [[[1, 1], [0, 0]], [[1, 0], [0, 0]]]
 # Which columns of a step's transition reach each state.
 MOVES = np.array([[1, 1]], dtype=np.bool_)
 # An output's weight on each state, on 1 and on each channel is absent (0), one (1) or general (2).
@@ -185,7 +187,7 @@ def _filter(name, order, diffuse, recording=False):
         change, noise = zeros(STATES, WIDTH, design), zeros(STATES, STATES, design)
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
-        nothing, loaded, entry, length = zero(design), -1, 0, 0.0
+        nothing, length, scale = zero(design), 0.0, 1.0
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -218,12 +220,11 @@ def _filter(name, order, diffuse, recording=False):
             # Predict, over the pieces that make up the step.
             remaining = steps[row]
             while remaining > 0:
-                if remaining != length:
-                    entry, length = piece(remaining, unit, levels)
-                remaining -= length
-                if entry != loaded or entry == levels:
-                    loaded, first = entry, 2 * WIDTH * entry
-                    fraction, count = (length / unit, terms) if entry == levels else (1.0, 1)
+                level, wanted = (0, length) if remaining == length else piece(remaining, unit, levels)
+                remaining -= wanted
+                if wanted != length:
+                    length, first = wanted, 0 if level < 0 else 2 * WIDTH * (terms + level)
+                    fraction, count = (length / unit, terms) if level < 0 else (1.0, 1)
                     for i in range(STATES):
                         for j in range(WIDTH):
                             if MOVES[i, j]:
@@ -292,13 +293,18 @@ def _filter(name, order, diffuse, recording=False):
                     weight = through(variance, w, -w * w, 2 * w * w * w)
                     pull = weight * error
                     if not recording:
-                        total[0, 0] -= 0.5 * (through(variance, -math.log(w), w, -w * w) + pull * error)
+                        logarithm = 0.0
+                        if 1e-150 < scale * w < 1e150:  # one logarithm serves many rows
+                            scale *= w
+                        else:
+                            logarithm, scale = math.log(scale) + math.log(w), 1.0
+                        total[0, 0] -= 0.5 * (through(variance, -logarithm, w, -w * w) + pull * error)
                     if order == 1:
                         information[0, 0] += outer(error, w) + outer(variance, w * w / 2)
                     if order:
                         z = value(error) * math.sqrt(w)
                         for e in range(len(FADES)):
-                            echoes[output, e, 0, 0] += z * past[output, e]
+                            echoes[output, e] += z * past[output, e]
                             past[output, e] = z + FADES[e] * past[output, e]
                     for i in range(at):
                         mean[i, 0] += pull * cov[at, i]
@@ -335,6 +341,7 @@ def _filter(name, order, diffuse, recording=False):
                 if unpinned:
                     _record(flats[slot, OUTPUTS], flat, STATES)
 
+        total[0, 0] += through(nothing, 0.5 * math.log(scale), 0.0, 0.0)
         for i in range(STATES):
             carried[i, STATES] = mean[i, 0]
             for j in range(STATES):
@@ -351,10 +358,12 @@ record = _filter("record", 0, True, recording=True)
 
 
 # A settled filter has constant coefficients. Its errors and their derivatives are then weighted sums
-# of a few signals: the data's feeds, each run through three copies of an all-pass filter.
+# of a few signals: the data's feeds, in row 0, and their states in copies of an all-pass filter.
 FEEDS = OUTPUTS + 2 * CHANNELS  # the outputs, then the channels on this row and on the one before
-DEPTH = 3 * HIDDEN  # row DEPTH of the signals holds the feeds themselves
-SIGNALS = DEPTH + 1
+COPIES = 3  # span an error and its first two derivatives
+DEEP_COPIES = 7  # span those at nearby parameters too
+DEPTH = COPIES * HIDDEN
+DEEP = DEEP_COPIES * HIDDEN
 
 
 @helper(inline="always")
@@ -366,97 +375,125 @@ def _read(signals, record, row, apart, last, follows):
         if INTEGRATES[j] >= 0 and levels[j]:
             x -= last[j, 0] if follows else gather(values, row - 1, j, apart)
             last[j, 0] = now
-        signals[DEPTH, j] = x - everywhere(centre[j])
+        signals[0, j] = x - everywhere(centre[j])
     for c in range(2 * CHANNELS):
         x = gather(channels, row - c // CHANNELS, c % CHANNELS, apart)
-        signals[DEPTH, OUTPUTS + c] = x - everywhere(centre[OUTPUTS + c])
+        signals[0, OUTPUTS + c] = x - everywhere(centre[OUTPUTS + c])
+
+
+@helper(inline="always")
+def _resume(signals, last, record, first, apart, carried, depth):
+    for j in range(OUTPUTS):
+        last[j, 0] = gather(record[0], first - 1, j, apart)
+    for a in range(depth):
+        for feed in range(FEEDS):
+            signals[1 + a, feed] = carried[a, feed]
+
+
+@helper(inline="always")
+def _leave(signals, carried, depth):
+    for a in range(depth):
+        for feed in range(FEEDS):
+            carried[a, feed] = signals[1 + a, feed]
+
+
+def _prime(name, depth):
+    """Feeds `count` rows in each lane to the all-pass filters, forwards or backwards."""
+    height = 1 + depth
+
+    def run(record, first, apart, count, direction, turns, state):
+        carried = lanes(state)
+        signals, last = zeros(height, FEEDS, carried), zeros(OUTPUTS, 1, carried)
+        for step in range(count):
+            _read(signals, record, first + direction * step, apart, last, False)
+            for feed in range(FEEDS):
+                cascade(signals, feed, turns, HIDDEN, depth)
+        _leave(signals, carried, depth)
+
+    return kernel(run, name=name)
+
+
+prime = {COPIES: _prime("prime", DEPTH), DEEP_COPIES: _prime("deep_prime", DEEP)}
+
+DEEP_SIGNALS = 1 + DEEP
+MOMENTS = (DEEP_SIGNALS * FEEDS + 1) * FEEDS
 
 
 @kernel
-def prime(record, first, apart, count, direction, turns, state):
-    """Feeds `count` rows in each lane to the all-pass filters, forwards or backwards."""
-    carried = lanes(state)
-    signals, last = zeros(SIGNALS, FEEDS, carried), zeros(OUTPUTS, 1, carried)
-    for step in range(count):
-        _read(signals, record, first + direction * step, apart, last, False)
+def moments(record, first, apart, count, turns, state, sums):
+    """The sums over a run of each deep signal times each feed, and then of each feed."""
+    carried, out = lanes(state), lanes(sums)
+    signals, last = zeros(DEEP_SIGNALS, FEEDS, carried), zeros(OUTPUTS, 1, carried)
+    total = zeros(MOMENTS, 1, carried)
+    _resume(signals, last, record, first, apart, carried, DEEP)
+    for row in range(first, first + count):
+        _read(signals, record, row, apart, last, True)
         for feed in range(FEEDS):
-            cascade(signals, feed, signals[DEPTH, feed], turns, HIDDEN, DEPTH)
-    for a in range(DEPTH):
-        for feed in range(FEEDS):
-            carried[a, feed] = signals[a, feed]
+            total[MOMENTS - FEEDS + feed, 0] += signals[0, feed]
+            for a in range(DEEP_SIGNALS):
+                for other in range(FEEDS):
+                    total[(a * FEEDS + feed) * FEEDS + other, 0] += signals[a, feed] * signals[0, other]
+            cascade(signals, feed, turns, HIDDEN, DEEP)
+    for i in range(MOMENTS):
+        out[i, 0] = total[i, 0]
+    _leave(signals, carried, DEEP)
 
 
-def _sweep(name, depth, slopes, spanning=False):
-    """The sums over a settled run, from `depth` signals of each feed.
+# The sums are each error times 1, each signal and each error; then the slopes' products; then the echoes.
+SIGNALS = 1 + DEPTH
+PRODUCTS = 1 + SIGNALS * FEEDS + OUTPUTS
+SLOPES = OUTPUTS * PRODUCTS
+ECHOES = len(FADES)
+SUMS = SLOPES + P * P + OUTPUTS * ECHOES
 
-    With `slopes` come the products of the errors' slopes, or else of the signals `spanning` them.
-    """
 
-    def run(record, first, apart, count, turns, weights, bias, state, sums):
+def _errors(name, depth, weighed, slopes=False):
+    """The sums over a run of errors that weigh `weighed` states of each feed, and with `slopes` of theirs."""
+
+    def run(record, first, apart, count, turns, state, sums, weights, bias):
         carried, out = lanes(state), lanes(sums)
         signals, error = zeros(SIGNALS, FEEDS, carried), zeros(OUTPUTS, 1, carried)
-        slope, total = zeros(SIDE, 1, carried), zeros(SUMS, 1, carried)
+        slope, total = zeros(P, 1, carried), zeros(SUMS, 1, carried)
         past, last = zeros(OUTPUTS, ECHOES, carried), zeros(OUTPUTS, 1, carried)
-        for j in range(OUTPUTS):
-            last[j, 0] = gather(record[0], first - 1, j, apart)
-        for a in range(depth):
-            for feed in range(FEEDS):
-                signals[a, feed] = carried[a, feed]
+        _resume(signals, last, record, first, apart, carried, depth)
         for row in range(first, first + count):
             _read(signals, record, row, apart, last, True)
             for j in range(OUTPUTS):
-                x = signals[DEPTH, j] + everywhere(bias[j, 0])
-                error[j, 0] = x = _weigh(x, weights, j, signals, HIDDEN)
+                error[j, 0] = x = _weigh(signals[0, j], weights, bias, j, signals, weighed)
                 for i in range(j + 1):
-                    total[j * MOMENTS + SIGNALS * FEEDS + 1 + i, 0] += x * error[i, 0]
-                if slopes:
-                    total[j * MOMENTS + SIGNALS * FEEDS, 0] += x
+                    total[(j + 1) * PRODUCTS - OUTPUTS + i, 0] += x * error[i, 0]
+                if depth == DEPTH:
                     for e in range(ECHOES):
                         total[SUMS - (OUTPUTS - j) * ECHOES + e, 0] += x * past[j, e]
                         past[j, e] = x + FADES[e] * past[j, e] if FADES[e] else x
+                if slopes:
+                    total[j * PRODUCTS, 0] += x
                     for feed in range(FEEDS):
-                        for a in range(DEPTH + (feed >= OUTPUTS)):
-                            total[j * MOMENTS + a * FEEDS + feed, 0] += x * signals[a, feed]
-                if slopes and not spanning:
+                        for a in range(feed < OUTPUTS, SIGNALS):
+                            total[j * PRODUCTS + 1 + a * FEEDS + feed, 0] += x * signals[a, feed]
                     for p in range(P):
-                        x = everywhere(bias[(1 + p) * OUTPUTS + j, 0])
-                        slope[p, 0] = x = _weigh(x, weights, (1 + p) * OUTPUTS + j, signals, 2 * HIDDEN)
+                        which = (1 + p) * OUTPUTS + j
+                        slope[p, 0] = x = _weigh(zero(carried), weights, bias, which, signals, 2 * HIDDEN)
                         for q in range(p + 1):
-                            total[SLOPES + p * SIDE + q, 0] += x * slope[q, 0]
-            if spanning:
-                for p in range(len(SPAN)):
-                    slope[p, 0] = x = signals[SPAN[p] // FEEDS, SPAN[p] % FEEDS]
-                    total[SLOPES + len(SPAN) * SIDE + p, 0] += x
-                    for q in range(p + 1):
-                        total[SLOPES + p * SIDE + q, 0] += x * slope[q, 0]
+                            total[SLOPES + p * P + q, 0] += x * slope[q, 0]
             for feed in range(FEEDS):
-                cascade(signals, feed, signals[DEPTH, feed], turns, HIDDEN, depth)
+                cascade(signals, feed, turns, HIDDEN, depth)
         for i in range(SUMS):
             out[i, 0] = total[i, 0]
-        for a in range(depth):
-            for feed in range(FEEDS):
-                carried[a, feed] = signals[a, feed]
+        _leave(signals, carried, depth)
 
     return kernel(run, name=name)
 
 
 @helper(inline="always")
-def _weigh(x, weights, which, signals, depth):
+def _weigh(x, weights, bias, which, signals, depth):
+    x += everywhere(bias[which, 0])
     for feed in range(FEEDS):
-        for a in range(depth):
+        for a in range(feed < OUTPUTS, 1 + depth):  # an error holds its own output once, and no other
             x += weights[which, a * FEEDS + feed] * signals[a, feed]
-        if feed >= OUTPUTS:
-            x += weights[which, DEPTH * FEEDS + feed] * signals[DEPTH, feed]
     return x
 
 
-# The sums are each error times each signal, 1 and each error; then the slopes' products; then the echoes.
-MOMENTS = SIGNALS * FEEDS + 1 + OUTPUTS
-SLOPES = OUTPUTS * MOMENTS
-ECHOES = len(FADES)
-SPAN = np.r_[: 2 * HIDDEN * FEEDS, DEPTH * FEEDS + OUTPUTS : SIGNALS * FEEDS]  # with 1, what slopes are made of
-SIDE = max(P, len(SPAN) + 1)
-SUMS = SLOPES + SIDE * SIDE + OUTPUTS * ECHOES
-settled_loglik = _sweep("settled_loglik", HIDDEN, False)
-settled_hessian = _sweep("settled_hessian", DEPTH, True)
-spanned_hessian = _sweep("spanned_hessian", DEPTH, True, spanning=True)
+settled_loglik = _errors("settled_loglik", HIDDEN, HIDDEN)
+settled_hessian = _errors("settled_hessian", DEPTH, HIDDEN, slopes=True)
+echoes = _errors("echoes", DEPTH, DEPTH)

@@ -13,9 +13,9 @@ import pandas as pd
 from symssm import cache
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
-from symssm.inference.climb import Peak
 from symssm.inference.findings import findings
 from symssm.inference.likelihood import Likelihood
+from symssm.inference.peak import Peak
 from symssm.jsonable import jsonable
 from symssm.results import intervals, saving, sensitivity, states, summary
 from symssm.results.derived import Quantity, derived_table

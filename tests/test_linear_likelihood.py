@@ -10,17 +10,19 @@ import pytest
 import random_models
 
 import symssm
-from symssm.linear import plan
+from symssm.linear import plan, runs
 
 # A longer run than the suite's own: SYMSSM_TEST_MODELS=40 pytest tests/test_linear_likelihood.py
 MIXTURES = range(int(os.environ.get("SYMSSM_TEST_MODELS", "4")))
 
 
-@pytest.fixture(params=["general", "settled"])
+@pytest.fixture(params=["general", "errors", "moments"])
 def route(request, monkeypatch):
-    """Short data would never reach the settled filter by themselves."""
-    if request.param == "settled":
+    """Short data would never reach the settled filters by themselves."""
+    if request.param != "general":
         monkeypatch.setattr(plan, "shortest_run", lambda module: 3)
+    if request.param == "moments":
+        monkeypatch.setattr(runs, "WORTH_MOMENTS", 0)
     return request.param
 
 
@@ -44,7 +46,7 @@ def test_paper_form_at_any_step(shape, rate_step, route):
     values = model.simulate(truth, n=n, dt=dt, seed=2)[list(model.outputs)].to_numpy()
     times = dense_mixture.precise(np.arange(n + 1.0)) * dt
     likelihood = model.likelihood(values, dt=dt)
-    assert any(isinstance(part, plan.Run) for part in likelihood.plan.parts) == (route == "settled")
+    assert any(isinstance(part, plan.Run) for part in likelihood.plan.parts) == (route != "general")
     assert_equals_dense(
         likelihood, theta, lambda x: dense_mixture.loglik(model.spec, x, times, values), rng, 1e-9
     )

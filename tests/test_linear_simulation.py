@@ -32,11 +32,11 @@ def test_the_score_of_a_simulation_is_small_at_the_truth(seed):
 def test_a_long_gap_reaches_the_stationary_covariance():
     system = system_of(symssm.LinearModel([["2*k", -1], [-0.5, 3]], np.eye(2), [[1, 0]], 1, "point").spec, {})
     gaps = np.array([1.0, 20, 50, 500])
-    laws = system.table(system.coefficients(np.ones(1), 2), 1.0, 500.0).over(gaps)
+    laws = system.coefficients(np.ones(1), 2).table(1.0, 500.0).over(gaps)
     first = dense_linear.transition(np.array([[-2, 1], [0.5, -3]]), np.eye(2), 1)[1]
-    assert np.isfinite(laws).all() and laws[0, 1, :2, :2, 0, 0] == pytest.approx(first, rel=1e-12)
+    assert np.isfinite(laws).all() and laws[0, 1, :2, :2] == pytest.approx(first, rel=1e-12)
     for law in laws[1:]:
-        assert law[1, :2, :2, 0, 0] == pytest.approx(np.array([[31, 7], [7, 19.5]]) / 110, rel=1e-12)
+        assert law[1, :2, :2] == pytest.approx(np.array([[31, 7], [7, 19.5]]) / 110, rel=1e-12)
 
 
 def test_the_seed_and_the_start_are_kept(hidden_ou):

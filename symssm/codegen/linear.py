@@ -42,6 +42,7 @@ def source(spec: Spec) -> str:
         varies=bool(channels) or by_row.is_zero_matrix is not True,
         width=drift.rows,
         linear_hold=spec.hold == "linear",
+        nonzero=[_nonzero(matrix, drift.rows).astype(int).tolist() for matrix in (drift, diffusion)],
         moves=_reach(drift)[: system.drift.rows].astype(int).tolist(),
         sees=[[0 if entry == 0 else 1 if entry == 1 else 2 for entry in row] for row in design.tolist()],
         integrates=[_integrated_state(system, output) for output in range(design.rows)],
@@ -85,9 +86,13 @@ def _with_channels(drift: sympy.Matrix, forcing: sympy.Matrix, linear_hold: bool
     return whole
 
 
+def _nonzero(matrix: sympy.Matrix, size: int) -> np.ndarray:
+    return np.pad([[entry != 0 for entry in row] for row in matrix.tolist()], (0, size - matrix.rows))
+
+
 def _reach(drift: sympy.Matrix) -> np.ndarray:
     """Where exp(drift * step) - I can differ from 0."""
-    reach = np.array([[entry != 0 for entry in row] for row in drift.tolist()])
+    reach = _nonzero(drift, drift.rows)
     for via in range(len(reach)):
         reach |= np.outer(reach[:, via], reach[via])
     return reach

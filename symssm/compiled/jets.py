@@ -47,7 +47,7 @@ register_model(Jet)(PackModel)
 
 @intrinsic(prefer_literal=True)
 def jets(typing: Any, array: Any, parameters: Any, order: Any) -> Any:
-    """An array in the layout of matrices.py, seen as a matrix of jets. The array must outlive it."""
+    """An array in the layout of machine.py, seen as a matrix of jets. The array must outlive it."""
     if not isinstance(order, types.IntegerLiteral):
         return None
     jet = Jet(parameters.literal_value, order.literal_value)

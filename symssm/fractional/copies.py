@@ -9,8 +9,8 @@ from symssm.arrays import Floats
 from symssm.fractional.coefficients import hurst_values
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
-from symssm.inference.climb import Peak
 from symssm.inference.likelihood import Estimate
+from symssm.inference.peak import Peak
 
 _MOST, _FEWEST, _STEPS = 32, 4, 2**18  # copies, and the steps to spend on them
 _BATCHES = 8  # at most; one of them is enough for a derivative

@@ -14,8 +14,9 @@ from symssm.arrays import Floats
 from symssm.fractional.copies import Copies
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
-from symssm.inference.climb import Peak, climb
+from symssm.inference.climb import climb
 from symssm.inference.likelihood import Estimate
+from symssm.inference.peak import Peak
 from symssm.inference.uncertainty import covariance
 
 _MATTERS = 0.5  # a bias, in standard errors: it takes a 95% interval down to 92%

@@ -28,8 +28,8 @@ from symssm.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.fractional.residuals import Residuals
 from symssm.fractional.steps import Steps, levels_of, steps_of
 from symssm.fractional.toeplitz import Toeplitz
-from symssm.inference.climb import Peak
 from symssm.inference.likelihood import INVALID, Estimate, Evaluation, Likelihood
+from symssm.inference.peak import Peak
 from symssm.spec.description import Spec
 
 T = TypeVar("T")

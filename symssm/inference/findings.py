@@ -3,9 +3,10 @@
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.inference.climb import Peak, climb
+from symssm.inference.climb import climb
 from symssm.inference.coordinates import moved, stretches
 from symssm.inference.likelihood import Likelihood
+from symssm.inference.peak import Peak
 from symssm.inference.uncertainty import covariance, relative_errors
 
 FALL = 1.92  # of the log-likelihood, at the end of a 95% interval

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,7 +17,7 @@ from symssm.spec.values import parameter_values
 
 if TYPE_CHECKING:
     from symssm.data.dataset import Dataset
-    from symssm.inference.climb import Peak
+    from symssm.inference.peak import Peak
 
 
 class Evaluation(NamedTuple):
@@ -30,7 +30,7 @@ class Evaluation(NamedTuple):
     value: float
     score: Floats = np.empty(0)
     curvature: Floats = np.empty((0, 0))
-    misfit: float = 0.0  # roughly what a model that fitted better could gain, where that is known
+    misfit: Callable[[], float] = float  # roughly what a model that fitted better could gain, or 0
 
 
 INVALID = Evaluation(-np.inf)

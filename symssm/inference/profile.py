@@ -10,9 +10,10 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
-from symssm.inference.climb import Peak, climb
+from symssm.inference.climb import climb
 from symssm.inference.coordinates import moved, stretches
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
+from symssm.inference.peak import Peak
 from symssm.inference.search import maximise
 from symssm.inference.uncertainty import covariance
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from symssm import progress
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
-from symssm.inference.climb import Peak, climb
+from symssm.inference.climb import climb
 from symssm.inference.likelihood import Likelihood
+from symssm.inference.peak import Peak
 from symssm.inference.uncertainty import looseness
 
 SAME = 0.1  # rough peaks this close in log-likelihood count as one
@@ -64,7 +65,9 @@ def _rivals(peaks: list[Peak], margin: float) -> list[Peak]:
 def _refined(pilot: Likelihood, seed: Floats) -> Peak:
     """A few steps on a larger pilot, or a whole climb if that may take a parameter off its bound."""
     inside = ((pilot.lower < seed) & (seed < pilot.upper) | ~pilot.free).all()
-    return climb(pilot, seed, rough=True, abandon=_in_sight if inside else None, steps=6 if inside else 30)
+    if inside:
+        return climb(pilot, seed, rough=True, abandon=_in_sight, steps=6)
+    return climb(pilot, seed, rough=True, steps=30)
 
 
 def _in_sight(point: Peak) -> bool:
@@ -147,13 +150,17 @@ def _is_on(point: Peak, peak: Peak) -> bool:
 
 
 def _pointless(likelihood: Likelihood, peaks: list[Peak], final: bool = False) -> Callable[[Peak], bool]:
-    """Ends a climb that has joined a known peak, or in the end is too far below it to catch up."""
+    """Ends a climb that has joined a known peak, or is too slow or in the end too far below it to catch up."""
+
+    values: list[float] = []
 
     def ends(point: Peak) -> bool:
+        values.append(point.value)
         for peak in peaks:
-            if point.value < peak.value and _is_on(point, peak):
+            gap = peak.value - point.value
+            if gap > 0 and (_is_on(point, peak) or (final and gap > 5 * point.decrement + 20)):
                 return True
-            if final and point.value + 5 * point.decrement + 20 < peak.value:
+            if len(values) > 10 and gap > 20 * (point.value - values[-8]) + point.decrement:
                 return True
         return bool(likelihood.objection(point.theta))
 

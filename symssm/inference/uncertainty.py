@@ -4,11 +4,14 @@ import math
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.inference.climb import Peak
+from symssm.arrays import Flags, Floats
+from symssm.compiled.kernel import kernel
 from symssm.inference.coordinates import stretch
+from symssm.inference.factors import diagonalise
 from symssm.inference.likelihood import Likelihood
-from symssm.inference.quadratic import invert
+from symssm.inference.peak import Peak
+
+SINGULAR = 1e-9  # an eigenvalue of a curvature with a unit diagonal, too small to give a standard error
 
 
 def covariance(peak: Peak) -> Floats:
@@ -16,7 +19,7 @@ def covariance(peak: Peak) -> Floats:
 
     A parameter that takes part in a flat direction has no variance, and gets NaN.
     """
-    return invert(peak.theta, peak.score, np.ascontiguousarray(peak.curvature), peak.moving)
+    return _invert(peak.theta, peak.score, np.ascontiguousarray(peak.curvature), peak.moving)
 
 
 def relative_errors(likelihood: Likelihood, peak: Peak) -> Floats:
@@ -39,3 +42,29 @@ def relative_errors(likelihood: Likelihood, peak: Peak) -> Floats:
 def looseness(likelihood: Likelihood, peak: Peak) -> float:
     """The largest of the relative errors."""
     return max(relative_errors(likelihood, peak).tolist(), default=0.0)
+
+
+@kernel(compact=True)
+def _invert(theta: Floats, score: Floats, curvature: Floats, moving: Flags) -> Floats:
+    """The inverse of the moving parameters' block, 0 for the others, and NaN for any in a flat direction."""
+    size = len(moving)
+    matrix, out, scales = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
+    for i in range(size):
+        for j in range(i + 1):
+            matrix[i, j] = curvature[i, j] if moving[i] and moving[j] else 0.0
+    axes = diagonalise(matrix)
+    for k in range(size):  # what is left of the score lends a curved ridge a curvature that it does not have
+        lent = 0.0
+        for i in range(size):
+            lent += axes[i, k] ** 2 * abs(score[i] / theta[i]) if moving[i] and theta[i] else 0.0
+        matrix[k, k] *= matrix[k, k] > min(1e-4, 10 * lent)
+    for i in range(size):
+        firm = 0.0
+        for k in range(size):
+            firm += axes[i, k] ** 2 * abs(curvature[i, i]) if matrix[k, k] > SINGULAR else 0.0
+        scales[i] = 1.0 if firm > 1 - 1e-6 or not moving[i] else np.nan
+        for j in range(i + 1):
+            for k in range(size):
+                out[i, j] += axes[i, k] * axes[j, k] / matrix[k, k] if matrix[k, k] > SINGULAR else 0.0
+            out[i, j] = out[j, i] = out[i, j] * scales[i] * scales[j] if moving[i] and moving[j] else 0.0
+    return out

@@ -2,20 +2,21 @@
 
 The powers of A, as sequences in time, are combinations of the impulse responses of an all-pass
 filter with the poles of A. Each derivative doubles up the poles once more, so three copies of the
-filter in series span all that a Hessian needs, however many parameters there are.
+filter in series span all that a Hessian needs, however many parameters there are. Further copies
+span the powers of nearby matrices too, with errors that shrink geometrically.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dgeev
 
 from symssm.arrays import Floats
-from symssm.compiled.kernel import kernel
-from symssm.compiled.lanes import LANES
-from symssm.compiled.matrices import blank, product, shifted
-from symssm.compiled.tracing import Matrix, traced
+from symssm.compiled.matrix import Matrix
+from symssm.compiled.tracing import traced
 from symssm.linear.cascade import cascade
+from symssm.linear.doubling import radius
 
 
 class Unsettled(Exception):
@@ -23,13 +24,9 @@ class Unsettled(Exception):
 
 
 class Basis:
-    """The filters s <- transition s + entry z, for one matrix of jets A.
+    """The filters s <- transition s + entry z, for the poles of a matrix of jets."""
 
-    Row (i, a) of `powers` is row i of the matrix that multiplies the a-th impulse response in A**t.
-    `mirror` turns the state after a backward pass into that after a past which continues the data.
-    """
-
-    def __init__(self, matrix: Floats) -> None:
+    def __init__(self, matrix: Floats, copies: int) -> None:
         values = matrix[:, :, 0, 0]
         if not math.isfinite(values.sum()):
             raise Unsettled
@@ -37,22 +34,46 @@ class Basis:
         self.margin = 1 - max(map(math.hypot, real, imaginary))
         if not self.margin > 1e-12:
             raise Unsettled
-        self.depth = 3 * len(matrix)
-        self.memory = 8 * math.ceil((30 + 4 * self.depth) / self.margin / 8)  # steps, to 1e-14
-        self.turns, norms = _turns(real, imaginary)
-        weights = np.array(3 * norms)
-        transition, entry, leap, self.powers = _expand(matrix, self.turns, weights, self.memory)
-        self._leap = leap[:, :, 0, 0]
-        self.transition = transition[:, :, 0, 0]
-        self.mirror = _mirror(transition, entry, np.diag(weights))[0][:, :, 0, 0]
+        self.poles, self.copies, self.depth = len(matrix), copies, copies * len(matrix)
+        self.memory = math.ceil((30 + 12 * self.poles) / self.margin)  # steps, to 1e-14
+        self.turns = _turns(real, imaginary)
 
-    def after(self, steps: int) -> Floats:
-        """The transition over some steps. A backward pass in lanes always asks for the same."""
-        return self._leap if steps == self.memory // LANES else np.linalg.matrix_power(self.transition, steps)
+    @cached_property
+    def transition(self) -> Floats:
+        return _transition(self.turns, poles=self.poles, copies=self.copies)[0]
+
+    @cached_property
+    def mirror(self) -> Floats:
+        """Turns the state after a backward pass into that after a past which continues the data."""
+        return _mirror(self.turns, poles=self.poles, copies=self.copies)[0]
 
 
-def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[float]]:
-    """The coefficients of the cascade, and the inverse squared norm of each state's response."""
+def expansion(matrix: Matrix, turns: Matrix, copies: int) -> tuple[Matrix, Matrix]:
+    """The weights of the impulse responses in matrix**t, and the relative size of what they leave out.
+
+    Row (i, a) is row i of the matrix that multiplies the a-th response. That matrix is the filter's
+    transfer function, with `matrix` in place of a delay.
+    """
+    size, one, sections = len(matrix), matrix.identity(), []
+    for pair in range(size // 2):
+        sine, cosine, outer_sine, outer_cosine = (turns[pair, k] for k in range(4))
+        system = (one + sine * matrix).beside(cosine * outer_sine * matrix)
+        system = system.above((-cosine * matrix).beside(one + sine * outer_sine * matrix))
+        states = system.solve(outer_cosine * (cosine * one).above(sine * one))[0]
+        sections.append((states, outer_sine * one + outer_cosine * matrix @ states[size:]))
+    if size % 2:
+        state = (one - turns[-1, 0] * matrix).inverse()[0]
+        sections.append((_norms(turns, size)[-1] * state, (matrix - turns[-1, 0] * one) @ state))
+    weights, passed = [], one
+    for states, onward in sections * copies:
+        weights.append(states @ passed)
+        passed = onward @ passed
+    order = np.arange(copies * size * size).reshape(-1, size).T.ravel()
+    return Matrix.above(*weights)[order], radius(passed)
+
+
+def _turns(real: list[float], imaginary: list[float]) -> Floats:
+    """The coefficients of the cascade."""
     singles = sorted(x for x, y in zip(real, imaginary, strict=True) if y == 0)
     pairs = [(complex(x, y), complex(x, -y)) for x, y in zip(real, imaginary, strict=True) if y > 0]
     pairs += zip(singles[::2], singles[1::2], strict=False)
@@ -63,50 +84,34 @@ def _turns(real: list[float], imaginary: list[float]) -> tuple[Floats, list[floa
         turns.append(
             [-(p + q).real / (1 + both), spread / (1 + both), both, math.sqrt((1 - both) * (1 + both))]
         )
-    if len(singles) % 2:
-        last = singles[-1]
-        return np.array([*turns, [last, 0.0, 0.0, 0.0]]), [1.0] * 2 * len(pairs) + [(1 - last) * (1 + last)]
-    return np.array(turns), [1.0] * 2 * len(pairs)
+    return np.array([*turns, [singles[-1], 0.0, 0.0, 0.0]] if len(singles) % 2 else turns)
 
 
-@kernel(compact=True)
-def _expand(matrix: Floats, turns: Floats, norms: Floats, memory: int) -> tuple[Floats, ...]:
-    """The cascade's transition, its entry, its transition over a lane's memory, and the projected powers."""
-    size, depth = len(matrix), len(norms)
-    probe = np.zeros((depth, depth + 1))
-    for column in range(depth + 1):
-        probe[min(column, depth - 1), column] = column < depth
-        cascade(probe, column, 1.0 * (column == depth), turns, size, depth)
-    transition, entry = np.zeros((depth, depth, 1, 1)), np.zeros((depth, 1, 1, 1))
-    powers = blank(size * depth, size, matrix)
-    for a in range(depth):
-        entry[a, 0, 0, 0] = probe[a, depth]
-        for b in range(depth):
-            transition[a, b, 0, 0] = probe[a, b]
-        for i in range(size):
-            powers[i * depth + a, i, 0, 0] = probe[a, depth] * norms[a]
-    leap, span, line = transition, 1, matrix.size // size
-    piece = shifted(blank(depth, depth, leap), 1.0)
-    while span < memory:
-        piece = product(piece, leap) if memory // LANES & span else piece
-        later = product(powers, matrix)
-        for i in range(size):
-            for a in range(depth):
-                for b in range(min(a + 2, depth)):
-                    weight = leap[a, b, 0, 0] * norms[a] / norms[b]
-                    for e in range(line):
-                        powers.flat[(i * depth + a) * line + e] += (
-                            weight * later.flat[(i * depth + b) * line + e]
-                        )
-        matrix, leap, span = product(matrix, matrix), product(leap, leap), 2 * span
-    return transition, entry, piece, powers
+def _norms(turns: Matrix, poles: int) -> Matrix:
+    """The inverse squared norm of each response of one copy, as a column."""
+    paired = turns.ones(np.ones((poles - poles % 2, 1)))
+    return paired.above((-turns[-1, 0] + 1) * (turns[-1, 0] + 1)) if poles % 2 else paired
+
+
+def _step(turns: Matrix, poles: int, copies: int) -> Matrix:
+    """The transition beside the entry."""
+    units = turns.ones(np.eye(poles * copies + 1))
+    signals = {(a, 0): units[a - 1] for a in range(len(units))}
+    cascade.py_func(signals, 0, turns, poles, poles * copies)
+    return Matrix.above(*signals.values())[1:]
 
 
 @traced
-def _mirror(transition: Matrix, entry: Matrix, norms: Matrix) -> list[Matrix]:
+def _transition(turns: Matrix, poles: int, copies: int) -> list[Matrix]:
+    return [_step(turns, poles, copies)[:, :-1].value]
+
+
+@traced
+def _mirror(turns: Matrix, poles: int, copies: int) -> list[Matrix]:
     """Reflects the data through a fitted line's first point, which keeps errors small under any trend."""
-    decay = transition.identity() - transition
-    level = decay.solve(entry)[0]
+    step, norms = _step(turns, poles, copies), Matrix.above(*[_norms(turns, poles)] * copies)
+    decay = step.identity() - step[:, :-1]
+    level = decay.solve(step[:, -1:])[0]
     shapes = level.beside(decay.solve(level)[0])  # the states after a constant, and after a ramp
-    line = (shapes.T @ norms @ shapes).solve(shapes.T @ norms)[0]
-    return [2.0 * level @ line[:1] - transition.identity()]
+    line = (shapes.T @ (norms * shapes)).solve((norms * shapes).T)[0]
+    return [(2 * level @ line[:1] - step.identity()).value]

@@ -13,8 +13,9 @@ from symssm.compiled.kernel import kernel
 from symssm.data.prepare import prepare
 from symssm.errors import DataError, ModelError
 from symssm.linear.basis import Unsettled
-from symssm.linear.quasi import first_mean, kalman_bucy
-from symssm.linear.system import System, Table, system_of
+from symssm.linear.continuous import has_paper_form, kalman_bucy
+from symssm.linear.quasi import first_mean
+from symssm.linear.system import System, system_of
 from symssm.linear.transitions import tabulate
 from symssm.results.states import States, own_rows
 from symssm.spec.description import Spec
@@ -30,11 +31,10 @@ class KalmanBucyFilter:
         self._spec, self._law = spec, _settled(system, theta)
         self._names = [state.name for state, hidden in zip(spec.states, system.hidden, strict=True) if hidden]
         self._precision = np.linalg.inv(self._law.noise)
-        self._closed = self._law.drift - self._law.gain @ self._law.design
-        self._memory = FORGOTTEN / -np.linalg.eigvals(self._closed).real.max()
+        self._memory = FORGOTTEN / -np.linalg.eigvals(self._law.closed).real.max()
         self.gamma = pd.DataFrame(self._law.cov, self._names, self._names)
         self.gain = pd.DataFrame(self._law.gain, self._names, [output.name for output in spec.outputs])
-        self.alpha = pd.DataFrame(-self._closed, self._names, self._names)
+        self.alpha = pd.DataFrame(-self._law.closed, self._names, self._names)
 
     def riccati(self, times: Any, gamma0: Any = 0.0) -> Floats:
         """The covariance at each time, from gamma0 at time 0: a matrix, or a number times the identity."""
@@ -44,9 +44,11 @@ class KalmanBucyFilter:
         excess, covs = _covariance(gamma0, size) - self._law.cov, np.tile(self._law.cov, (len(times), 1, 1))
         # The excess over the settled solution obeys an equation that is linear in its inverse.
         seen = self._law.design.T @ self._precision @ self._law.design
-        jets = (np.ascontiguousarray(matrix)[..., None, None] for matrix in (self._closed.T, seen))
-        table, early = Table(*tabulate(*jets, self._memory, self._memory)), times < self._memory
-        change, gathered = np.moveaxis(table.over(times[early])[..., 0, 0], 1, 0)
+        jets = self._law.closed.T.copy()[..., None, None], seen[..., None, None]
+        table, early = tabulate(*jets, self._memory, self._memory), times < self._memory
+        if table is None:
+            raise ModelError("The filter's rates are out of all proportion to each other.")
+        change, gathered = table.over(times[early]).swapaxes(0, 1)
         decay = change + np.eye(size)
         covs[early] += decay.mT @ excess @ np.linalg.solve(np.eye(size) + gathered @ excess, decay)
         return covs
@@ -74,14 +76,13 @@ class KalmanBucyFilter:
 
 
 def _settled(system: System, theta: Floats) -> SimpleNamespace:
-    if (system.integrates < 0).any() or system.spec.inputs or not system.hidden.any():
+    if not has_paper_form(system):
         raise ModelError(
             "The Kalman-Bucy filter needs hidden states, no inputs, and outputs that are all integrated, "
             "as in dY = c X dt + sigma dW. Use fit.filter()."
         )
     try:
-        with np.errstate(all="ignore"):
-            law = kalman_bucy(system, system.coefficients(theta, 0))
+        law = kalman_bucy(system, system.coefficients(theta, 0))
     except Unsettled:
         raise ModelError(
             "There is no settled Kalman-Bucy filter at these parameters: it needs noise in every output, and "

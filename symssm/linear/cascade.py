@@ -7,20 +7,27 @@ from symssm.compiled.kernel import helper
 
 
 @helper(inline="always")
-def cascade(state: Any, feed: int, x: Any, turns: Floats, poles: int, depth: int) -> None:
-    """Advances the first `depth` rows of a column of `state`, as copies of the filter in series.
+def cascade(signals: Any, feed: int, turns: Floats, poles: int, depth: int) -> None:
+    """Advances copies of the filter in series: a column of `signals`, with the input and `depth` states.
 
     A pair of poles is two rotations of a lattice, whose sines and cosines are a row of `turns`.
     """
-    for first in range(0, depth, poles):
+    x = signals[0, feed]
+    for first in range(1, 1 + depth, poles):
         for pair in range(poles // 2):
             a = first + 2 * pair
-            inner, outer = state[a, feed], state[a + 1, feed]
+            inner, outer = signals[a, feed], signals[a + 1, feed]
             forward = turns[pair, 3] * x - turns[pair, 2] * outer
             x = turns[pair, 2] * x + turns[pair, 3] * outer
-            state[a, feed] = turns[pair, 1] * forward - turns[pair, 0] * inner
-            state[a + 1, feed] = turns[pair, 0] * forward + turns[pair, 1] * inner
-        if poles % 2:
-            old = state[first + poles - 1, feed]
-            state[first + poles - 1, feed] = new = turns[poles // 2, 0] * old + x
+            signals[a, feed] = turns[pair, 1] * forward - turns[pair, 0] * inner
+            signals[a + 1, feed] = turns[pair, 0] * forward + turns[pair, 1] * inner
+        if poles == 1:  # as below, but the input is put together last, which halves the wait for it
+            old, pole = signals[first, feed], turns[0, 0]
+            signals[first, feed] = (
+                pole * old + x - pole * signals[first - 1, feed] if first > 1 else pole * old + x
+            )
+            x = old
+        elif poles % 2:
+            old = signals[first + poles - 1, feed]
+            signals[first + poles - 1, feed] = new = turns[poles // 2, 0] * old + x
             x = old - turns[poles // 2, 0] * new

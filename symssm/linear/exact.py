@@ -10,14 +10,17 @@ from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.linear.basis import Unsettled
+from symssm.linear.error_filter import ErrorFilter
 from symssm.linear.guesses import guesses
+from symssm.linear.moment_filter import MomentFilter
 from symssm.linear.opening import Opening
 from symssm.linear.pilots import pilots, sample
 from symssm.linear.plan import Plan, Run, Stretch
-from symssm.linear.settled import SettledFilter
+from symssm.linear.runs import Runs
 from symssm.linear.steady import steady_state
-from symssm.linear.system import Coefficients, System, Table
-from symssm.linear.totals import blank_totals, evaluation
+from symssm.linear.system import Coefficients, System
+from symssm.linear.totals import blank_totals, evaluation, misfit
+from symssm.linear.transitions import Table
 
 AFFORDABLE = 25_000  # rows of the general filter
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
@@ -31,6 +34,7 @@ class ExactLikelihood(Likelihood):
         self.system, self.opening = system, Opening(system, data)
         self.plan = Plan(system, data, self.opening.known)
         self.nobs = self.plan.nobs
+        self.runs = Runs(system, [part for part in self.plan.parts if isinstance(part, Run)])
         general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))
         self._cost = general + (len(data.values) - general) / 40  # in rows of the general filter
         self.costly_hessian = general * system.size**2 * len(self.free) ** 2 > 10**5
@@ -38,15 +42,14 @@ class ExactLikelihood(Likelihood):
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         system, plan = self.system, self.plan
         found = system.coefficients(theta, order)
-        table = system.table(found, plan.usual, plan.longest)
-        start = table and system.start(found, table)
+        table, start = system.sampled(found, plan.usual, plan.longest)
         if table is None or start is None:
             return INVALID
         module, jet = system.module, found.drift.shape[2:]
         general = (module.loglik, module.score, module.hessian)[order][plan.diffuse]
         measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, *jet))
         state = np.zeros((system.size, system.size + 1, *jet))  # the covariance, then the mean
-        totals, settled = blank_totals(module, jet), self._settled(found, table)
+        totals, settled = blank_totals(module, jet), self._settled(found, table, order)
         for part in plan.parts:
             if isinstance(part, Run):
                 if settled and settled.basis.margin * part.count > SLOWEST:
@@ -57,7 +60,13 @@ class ExactLikelihood(Likelihood):
                 state[:, :-1], state[:, -1:] = start[1], start[0]
                 continue
             general(theta, tuple(part), *table, measure, (*start, system.flat), state, totals)
-        return evaluation(totals, self.nobs, order)
+
+        def gain() -> float:
+            return max(
+                misfit(totals[2], max(self.nobs, 1) / module.OUTPUTS), settled.misfit() if settled else 0
+            )
+
+        return evaluation(totals, self.nobs, order, gain)
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return guesses(self, self.system, known)
@@ -87,12 +96,12 @@ class ExactLikelihood(Likelihood):
     def _on(self, data: Dataset) -> Likelihood:
         return ExactLikelihood(self.system, data).restricted_as(self)
 
-    def _settled(self, found: Coefficients, table: Table) -> SettledFilter | None:
-        if len(self.plan.parts) > 1:
+    def _settled(self, found: Coefficients, table: Table, order: int) -> ErrorFilter | MomentFilter | None:
+        if self.runs.runs:
             step = table.at(self.plan.usual)
             if recursion := steady_state(step, found.design, found.errors, self.system.keep, self._feeds):
                 with contextlib.suppress(Unsettled):
-                    return SettledFilter(self.system.module, recursion)
+                    return self.runs.filter(recursion, order)
         return None
 
     @cached_property

@@ -129,8 +129,7 @@ class _Guesser:
 
     def _is_stable(self, theta: Floats) -> bool:
         found, step = self.system.coefficients(theta, 0), np.exp(self.variogram.typical)
-        table = self.system.table(found, step, step)
-        return table is not None and self.system.start(found, table) is not None
+        return self.system.sampled(found, step)[1] is not None
 
     def _located(self, theta: Floats) -> Floats | None:
         """The best locations, given the other parameters. A step from very far off is repeated."""

@@ -56,15 +56,15 @@ def _input_rows(spec: Spec, inputs: Mapping[str, Any] | None, n: int, dt: float)
 
 def _sampled(system: System, theta: Floats, dt: float, known: Floats, rows: Floats) -> Sampled:
     size, found, given = system.size, system.coefficients(theta, 1), ~np.isnan(known)
-    table = system.table(found, dt, dt)
+    table, start = system.sampled(found, dt, given=given)
     if table is None or not all(np.isfinite(matrix).all() for matrix in found):
         raise ModelError(
             "The model's coefficients, or their derivatives, are not finite at these parameters."
         )
-    if (start := system.start(found, table, system.stationary & ~given)) is None:
+    if start is None:
         raise ModelError("The model has no stationary law to start from at these parameters. Give x0.")
     channels, errors = _varying(system, found, theta, rows)
-    change, noise = (_jet(each[:size]) for each in table.over(np.array([dt]))[0])
+    change, noise = (_jet(each[:size]) for each in table.at(dt))
     slopes = np.diff(channels[:, :, 1:], axis=1, append=channels[:, -1:, 1:]) / dt
     drive = np.concatenate([channels, slopes], axis=2)[:, :, : change.shape[-1] - size]
     transition = _padded(_with_constant(change, size, drive), 1, 0)

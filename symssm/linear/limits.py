@@ -9,7 +9,8 @@ from scipy import linalg
 from symssm.arrays import Flags, Floats
 from symssm.errors import ModelError
 from symssm.linear.basis import Unsettled
-from symssm.linear.quasi import KalmanBucy, kalman_bucy, require_paper_form
+from symssm.linear.continuous import KalmanBucy, kalman_bucy
+from symssm.linear.quasi import require_paper_form
 from symssm.linear.system import System, system_of
 from symssm.spec.description import Spec
 
@@ -60,8 +61,7 @@ def quasi_bias(spec: Spec, theta: Floats, free: Flags, dt: float) -> Floats:
 def _settled(system: System, theta: Floats, order: int) -> KalmanBucy:
     require_paper_form(system)
     try:
-        with np.errstate(all="ignore"):
-            return kalman_bucy(system, system.coefficients(theta, order))
+        return kalman_bucy(system, system.coefficients(theta, order))
     except Unsettled:
         raise ModelError(
             "At these parameters the filter of method='quasi' does not settle: every output needs noise "
@@ -70,7 +70,7 @@ def _settled(system: System, theta: Floats, order: int) -> KalmanBucy:
 
 
 def _in_noise(law: KalmanBucy) -> Flags:
-    return np.asarray(law.noise.slopes.any(axis=(0, 1)))
+    return np.asarray(law.noise.slopes.any(axis=(1, 2)))
 
 
 def _output_noise(system: System, theta: Floats) -> Floats:
@@ -86,12 +86,12 @@ def _noise_contrast(noise: Floats, squares: Floats) -> float:
 
 
 def _gamma1(law: KalmanBucy) -> Floats:
-    relative = np.linalg.solve(law.noise.value, np.moveaxis(law.noise.slopes, -1, 0))
+    relative = np.linalg.solve(law.noise.value, law.noise.slopes)
     return np.einsum("iab,jba->ij", relative, relative) / 2
 
 
 def _gamma2(law: KalmanBucy) -> Floats:
-    return _energy(law, law, *(np.moveaxis(getattr(law, name).slopes, -1, 0) for name in _PARTS))
+    return _energy(law, law, *(getattr(law, name).slopes for name in _PARTS))
 
 
 def _energy(
@@ -110,7 +110,7 @@ def _energy(
     """
     a, noise, weight = true.drift.value, true.noise.value, np.linalg.inv(true.noise.value)
     c, k = rival.design.value, rival.gain.value
-    closed, coupling = rival.drift.value - k @ c, drift - k @ design
+    closed, coupling = rival.closed.value, drift - k @ design
     used = coupling.any(axis=(0, 1)) | design.any(axis=(0, 1))  # so a random walk may go without a law
     for _ in a:
         used |= a[used].any(axis=0)
@@ -162,9 +162,9 @@ class _Steps:
             system.integrates,
         )
         _stable(found.drift[hidden][:, hidden, 0, 0])
-        if (table := system.table(found, dt, dt)) is None:
+        if (table := found.table(dt)) is None:
             raise ModelError("The rates are out of all proportion to the step.")
-        change, noise = table.over(np.array([dt]))[0, ..., 0, 0]
+        change, noise = table.at(dt)[..., 0, 0]
         self.dt, self.change, self.seen = dt, change[np.ix_(hidden, hidden)], change[np.ix_(outputs, hidden)]
         self.noise = noise[np.ix_([*hidden, *outputs], [*hidden, *outputs])]
         level = -np.linalg.solve(self.change, change[hidden, system.size])
@@ -177,7 +177,7 @@ class _Steps:
     def second_stage(self, law: KalmanBucy) -> float:
         """The mean of H2 for each unit of time, up to a constant."""
         c, k, dt, size = law.design.value, law.gain.value, self.dt, len(self.change)
-        decay = linalg.expm((law.drift.value - k @ c) * dt)
+        decay = linalg.expm(law.closed.value * dt)
         one, zero = np.eye(size), np.zeros((size, size))
         change = np.block([[self.change, zero], [decay @ k @ self.seen, decay - one]])
         loading = linalg.block_diag(one, decay @ k)

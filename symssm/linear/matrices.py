@@ -28,10 +28,10 @@ class Discrete(NamedTuple):
 
 def step_law(system: System, theta: Floats, step: float) -> tuple[Floats, Floats]:
     """E and Q in x <- x + E x + noise, with the columns of E running on to 1 and the channels."""
-    table = system.table(system.coefficients(theta, 0), step, step)
+    table = system.coefficients(theta, 0).table(step)
     if table is None:
         raise ModelError("The model's coefficients are not finite at these parameters.")
-    change, noise = table.over(np.array([step]))[0, :, : system.size, :, 0, 0]
+    change, noise = table.at(step)[:, : system.size, :, 0, 0]
     return change, noise[:, : system.size]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,25 @@ class Run:
 
     first: int
     count: int
-    centre: Floats  # the feeds on the first row, and 1
-    record: tuple[Any, ...]
+    values: Floats  # of all rows, like the channels
+    channels: Floats
+    levels: Flags
+
+    def __post_init__(self) -> None:
+        self.centre = self.feeds(slice(self.first, self.first + 1))[0]
+        self.record = self.values, self.channels, self.levels, self.centre
+
+    def feeds(self, rows: slice) -> Floats:
+        """On each row: the outputs or their changes, the channels, those of the row before, and 1."""
+        before = slice(rows.start - 1, rows.stop - 1, rows.step)
+        outputs = self.values[rows] - np.where(self.levels, self.values[before], 0)
+        return np.concatenate(
+            [outputs, self.channels[rows], self.channels[before], np.ones((len(outputs), 1))], axis=1
+        )
+
+    def rows(self, memory: int) -> Floats:
+        """Their count, and whether a filter with this memory forgets its start within them."""
+        return np.array([self.count, self.count >= memory], dtype=float)
 
 
 class Plan:
@@ -69,10 +86,7 @@ class Plan:
         )
 
     def run(self, first: int, stop: int) -> Run:
-        values, channels = frozen(self.data.values), self._channels
-        outputs = values[first] - np.where(self.levels, values[first - 1], 0)
-        centre = np.concatenate([outputs, channels[first], channels[first - 1], [1.0]])
-        return Run(first, stop - first, centre, (values, channels, self.levels, centre))
+        return Run(first, stop - first, frozen(self.data.values), self._channels, self.levels)
 
     def stretch(self, first: int, stop: int) -> Stretch:
         data, before = self.data, max(first - 1, 0)
@@ -146,10 +160,10 @@ def shortest_run(module: ModuleType) -> int:
     return int(200 + 60_000 // module.JOINT**2)
 
 
-def _usual_step(data: Dataset) -> tuple[float, float, bool]:
-    """The step to tabulate, the longest one, and whether most steps are the former."""
+def _usual_step(data: Dataset) -> tuple[float, float | None, bool]:
+    """The step to tabulate, the longest one if they differ, and whether most steps are the former."""
     if data.step:
-        return data.step, data.step, True
+        return data.step, None, True
     sample = data.steps[:: 1 + len(data.steps) // 997]
     sample = np.sort(sample[sample > 0])
     longest = float(data.steps.max()) or 1.0

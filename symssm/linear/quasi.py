@@ -4,68 +4,37 @@ import math
 import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from symssm.arrays import Flags, Floats, Integers, frozen
-from symssm.compiled.algebra import Jets
 from symssm.compiled.kernel import kernel
+from symssm.compiled.matrix import Matrix
+from symssm.compiled.tracing import traced
 from symssm.errors import DataError, ModelError
-from symssm.inference.climb import Peak
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
+from symssm.inference.peak import Peak
 from symssm.inference.search import maximise
 from symssm.inference.stages import Stages
-from symssm.linear.basis import Unsettled
+from symssm.linear.basis import Basis, Unsettled
+from symssm.linear.continuous import has_paper_form, kalman_bucy
 from symssm.linear.exact import ExactLikelihood
-from symssm.linear.riccati import continuous_riccati
-from symssm.linear.settled import Recursion, SettledFilter
-from symssm.linear.system import Coefficients, System, Table
-from symssm.linear.totals import Totals, blank_totals, evaluation
+from symssm.linear.runs import Runs
+from symssm.linear.steady import Recursion
+from symssm.linear.system import Coefficients, System
+from symssm.linear.totals import Totals, blank_totals, evaluation, variance_information
 from symssm.linear.transitions import tabulate
 
 FORGOTTEN = math.log(1000)  # drop="auto" waits until the start's error has shrunk a thousandfold
 
 
-class KalmanBucy(NamedTuple):
-    """dm = (drift m + forcing) dt + gain (dY - (design m + offset) dt), for the hidden states."""
-
-    drift: Jets  # -a
-    forcing: Jets
-    design: Jets  # c
-    offset: Jets
-    noise: Jets  # Sigma
-    cov: Jets  # gamma
-    gain: Jets
-
-
 def require_paper_form(system: System) -> None:
-    spec = system.spec
-    if (system.integrates < 0).any() or spec.inputs or not system.hidden.any():
+    if not has_paper_form(system):
         raise ModelError(
             "method='quasi' needs hidden states, no inputs, and outputs that are all integrated, as in "
             "dY = c X dt + sigma dW. Use the default, method='exact'."
         )
-
-
-def kalman_bucy(system: System, found: Coefficients) -> KalmanBucy:
-    """The settled filter. Raises Unsettled if there is none."""
-    hidden, outputs = np.flatnonzero(system.hidden), system.integrates
-
-    def block(matrix: Floats, rows: Any, columns: Any) -> Jets:
-        return Jets(matrix[rows][:, columns])
-
-    drift, design = block(found.drift, hidden, hidden), block(found.drift, outputs, hidden)
-    noise, shared = block(found.diffusion, outputs, outputs), block(found.diffusion, hidden, outputs)
-    precision = noise.inverse()[0]
-    regression = shared @ precision
-    cov = continuous_riccati(
-        drift - regression @ design,
-        design.T @ precision @ design,
-        block(found.diffusion, hidden, hidden) - regression @ shared.T,
-    )
-    forcing, offset = (block(found.drift, rows, [system.size]) for rows in (hidden, outputs))
-    return KalmanBucy(drift, forcing, design, offset, noise, cov, cov @ design.T @ precision + regression)
 
 
 class _NoiseLikelihood(Likelihood):
@@ -83,25 +52,20 @@ class _NoiseLikelihood(Likelihood):
         self.nobs = self.count * len(levels)
 
     def totals(self, found: Coefficients) -> Totals:
-        outputs, totals = (
-            self.exact.system.integrates,
-            blank_totals(self.exact.system.module, found.drift.shape[2:]),
+        system = self.exact.system
+        totals, sizes = (
+            blank_totals(system.module, found.drift.shape[2:]),
+            np.array([self.exact.plan.usual, self.count]),
         )
         if self.count:
-            variance = self.exact.plan.usual * Jets(found.diffusion[outputs][:, outputs])
-            precision, logdet = variance.inverse()
-            relative = np.einsum("ab,bcp->acp", precision.value, variance.slopes)
-            totals[0][:] = (
-                -0.5 * (self.squares.reshape(1, -1) @ precision.reshape(-1, 1) + self.count * logdet).array
-            )
-            totals[1][0, 0, 1 : relative.shape[2] + 1, 1 : relative.shape[2] + 1] = (
-                self.count / 2 * np.einsum("abp,baq->pq", relative, relative)
-            )
+            outputs = tuple(system.integrates.tolist())
+            totals[0][:], relative = _noise_alone(found.diffusion, self.squares, sizes, outputs=outputs)
+            if relative.shape[3] > 1:
+                totals[1][0, 0, 1:, 1:] = self.count * variance_information(relative)
         return totals
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
-        with np.errstate(all="ignore"):
-            return evaluation(self.totals(self.exact.system.coefficients(theta, order)), self.nobs, order)
+        return evaluation(self.totals(self.exact.system.coefficients(theta, order)), self.nobs, order)
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return self.exact.guesses(known)
@@ -137,17 +101,16 @@ class QuasiLikelihood(Likelihood):
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         found = self.system.coefficients(theta, order)
         try:
-            with np.errstate(all="ignore"):
-                settled = self._filter(found)
+            settled = self.runs.filter(self._recursion(found), order)
         except Unsettled:
             return INVALID
         totals, jet = self.dropped.totals(found), found.drift.shape[2:]
         first = np.zeros((len(self.m0), len(self.m0) + 1, *jet))
         first[:, -1:, 0, 0] = self.m0
-        for head, rest in self.runs:
+        for head, rest in self.pairs:
             law = settled.across(head, first, blank_totals(self.system.module, jet)) if head else first
             settled.across(rest, law, totals)
-        return evaluation(totals, self.nobs, order)._replace(misfit=0.0)  # a wrong m0 would count as one
+        return evaluation(totals, self.nobs, order)  # with no misfit, since a wrong m0 would count as one
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return self._exact().guesses(known)
@@ -191,33 +154,50 @@ class QuasiLikelihood(Likelihood):
     def _exact(self) -> ExactLikelihood:
         return self.exact.restricted_as(self)
 
-    def _filter(self, found: Coefficients) -> SettledFilter:
-        """m <- exp(-alpha h) (m + gain (dY - offset h) + forcing h), with errors dY - (c m + offset) h."""
-        law, step = kalman_bucy(self.system, found), self.step
-        closed = law.drift - law.gain @ law.design
-        table = Table(*tabulate(closed.array, 0 * closed.array, step, step))
-        if not table.levels:
+    def _recursion(self, found: Coefficients) -> Recursion:
+        law = kalman_bucy(self.system, found)
+        if (table := tabulate(law.closed.jets, 0 * law.closed.jets, self.step)) is None:
             raise Unsettled
-        decay = Jets(table.at(step)[0]) + np.eye(len(closed))
-        gain = decay @ Jets.beside([law.gain, step * (law.forcing - law.gain @ law.offset)])
-        direct = Jets.beside([law.offset.constant(np.eye(len(law.offset))), -step * law.offset])
-        matrices = decay, gain, step * law.design, direct, step * law.noise, 0.0 * decay
-        return SettledFilter(self.system.module, Recursion(*(matrix.array for matrix in matrices)))
+        parts = law.gain, law.forcing, law.design, law.offset, law.noise
+        return Recursion(
+            *_sampled(table.at(self.step)[0], *(part.jets for part in parts), np.array(self.step))
+        )
 
     def _drop(self, count: int) -> None:
         self.drop, self.dropped, plan = count, _NoiseLikelihood(self.exact, count), self.exact.plan
-        self.runs = [
+        self.pairs = [
             (plan.run(first + 1, first + 1 + count) if count else None, plan.run(first + 1 + count, stop))
             for first, stop in zip(self.data.edges.tolist(), self.data.edges[1:].tolist(), strict=False)
             if first + 1 + count < stop
         ]
+        self.runs = Runs(self.system, [rest for _, rest in self.pairs])
 
     def _drop_until_forgotten(self) -> None:
         """The start is forgotten at the slowest rate of alpha. A bad start biases alpha, so look twice."""
         for _ in range(2):
-            margin = self._filter(self.system.coefficients(self.maximum({}).theta, 0)).basis.margin
+            margin = Basis(
+                self._recursion(self.system.coefficients(self.maximum({}).theta, 0)).transition, 1
+            ).margin
             rate = -math.log1p(-margin) if margin < 1 else math.inf
             self._drop(min(math.ceil(FORGOTTEN / rate), self.room // 2))
+
+
+@traced
+def _noise_alone(diffusion: Matrix, squares: Matrix, sizes: Matrix, outputs: tuple[int, ...]) -> list[Matrix]:
+    """`sizes` holds the step and the count."""
+    variance = sizes[0] * diffusion[np.ix_(outputs, outputs)]
+    precision, logdet = variance.inverse()
+    return [-0.5 * (squares.dot(precision) + sizes[1] * logdet), precision.value @ variance]
+
+
+@traced
+def _sampled(
+    change: Matrix, gain: Matrix, forcing: Matrix, design: Matrix, offset: Matrix, noise: Matrix, step: Matrix
+) -> list[Matrix]:
+    """m <- exp(-alpha h) (m + gain (dY - offset h) + forcing h), with errors dY - (c m + offset) h."""
+    decay, direct = change + change.identity(), noise.identity().beside(-step * offset)
+    pushes = gain.beside(step * (forcing - gain @ offset))
+    return [decay, decay @ pushes, step * design, direct, step * noise, 0 * decay]
 
 
 @kernel(fastmath={"reassoc", "contract"})

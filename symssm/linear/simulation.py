@@ -4,8 +4,8 @@ import numpy as np
 
 from symssm import progress
 from symssm.arrays import Floats, frozen
+from symssm.compiled.cholesky import cholesky
 from symssm.compiled.kernel import kernel
-from symssm.compiled.matrices import cholesky
 from symssm.errors import ModelError
 from symssm.linear.system import System, system_of
 from symssm.spec.description import Spec
@@ -27,10 +27,9 @@ def simulate(
     size, found = system.size, system.coefficients(theta, 0)
     x0 = np.full(size, np.nan) if x0 is None else x0
     longest = step or float(np.diff(times).max(initial=0)) or 1.0
-    table = system.table(found, longest, longest)
+    table, start = system.sampled(found, longest, None if step else longest, ~np.isnan(x0))
     if table is None or not all(np.isfinite(matrix).all() for matrix in found):
         raise ModelError("The model's coefficients are not finite at these parameters.")
-    start = system.start(found, table, system.stationary & np.isnan(x0))
     if start is None:
         raise ModelError("The model has no stationary law to start from at these parameters. Give x0.")
     channels = (
@@ -42,7 +41,7 @@ def simulate(
     for first in progress.watched(range(1, len(times), BLOCK), "blocks"):
         count = min(BLOCK, len(times) - first)
         steps = np.array([step]) if step else np.diff(times[first - 1 : first + count])
-        laws = (table.at(step)[None] if step else table.over(steps))[..., 0, 0]
+        laws = table.at(step)[None, ..., 0, 0] if step else table.over(steps)
         system.module.walk(states, first, count, steps, laws, channels, rng)
     paths = dict(zip((state.name for state in spec.states), states, strict=True))
     measured = [j for j, output in enumerate(spec.outputs) if output.name not in paths]

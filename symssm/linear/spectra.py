@@ -6,15 +6,17 @@ import numpy as np
 import pandas as pd
 
 from symssm.arrays import Floats, frozen
+from symssm.compiled.tracing import traced
 from symssm.errors import DataError
 from symssm.linear import marks
+from symssm.linear.doubling import repeated
 from symssm.linear.matrices import step_law
 from symssm.linear.plan import Plan
 from symssm.linear.rows import Rows
 from symssm.linear.tape import record
-from symssm.linear.transitions import repeated
 
 SHORTEST = 64
+_repeated = traced(lambda *arguments: [matrix.value for matrix in repeated(*arguments)])
 
 
 class Signal:
@@ -101,10 +103,9 @@ class Signal:
             change = np.pad(mixing @ (change + np.eye(size)) - np.eye(size + 1, size), ((0, 0), (0, 1)))
             noise, weights, error = mixing @ noise @ mixing.T, np.eye(size + 1)[-1], 0.0
             noise[-1, -1] += self.step**2 * self.error
-        jets = [np.ascontiguousarray(matrix)[..., None, None] for matrix in (change, noise)]
-        middle, variances = repeated(*jets, len(self.values) // 2)[1][..., 0, 0], []
-        for span in spans.tolist():
-            leap, spread = (matrix[..., 0, 0] for matrix in repeated(*jets, span))
+        middle, variances = _repeated(change, noise, np.array(len(self.values) // 2))[1], []
+        for span in spans:
+            leap, spread = _repeated(change, noise, span)
             first, second = weights @ leap @ leap, weights @ leap - weights
             variances.append(
                 first @ middle @ first + second @ spread @ second + weights @ spread @ weights + error

@@ -4,10 +4,27 @@ Its state is the hidden states given all rows so far. A row is seen through the 
 it, so integrated and point outputs are alike.
 """
 
+from typing import NamedTuple
+
 from symssm.arrays import Floats
-from symssm.compiled.tracing import Matrix, traced
-from symssm.linear.riccati import riccati
-from symssm.linear.settled import Recursion
+from symssm.compiled.matrix import Matrix
+from symssm.compiled.tracing import traced
+from symssm.linear.doubling import riccati
+
+
+class Recursion(NamedTuple):
+    """Jets for error = direct z - design x, and then x <- transition x + gain z.
+
+    z holds a row's feeds and the constant 1. Once x has the covariance `cov`, the errors are white
+    with the given variance.
+    """
+
+    transition: Floats
+    gain: Floats
+    design: Floats
+    direct: Floats
+    variance: Floats
+    cov: Floats
 
 
 def steady_state(
@@ -18,53 +35,39 @@ def steady_state(
     The rows of `feeds` give the outputs, then what drives a step, then what offsets a measurement,
     as weights on a row's feeds and 1.
     """
-    *equation, transition, pushed, through, direct, shared, error = _sampled(
-        *step, design, errors, keep, feeds
-    )
-    cov, settles = riccati(*equation)
-    if not settles:
-        return None
-    closed, gain, variance = _closed(transition, pushed, through, direct, shared, error, cov)
-    return Recursion(closed, gain, through, direct, variance, cov)
+    *recursion, settles = _steady(*step, design, errors, keep, feeds)
+    return Recursion(*recursion) if settles.item() else None
 
 
 @traced
-def _sampled(
+def _steady(
     change: Matrix, noise: Matrix, design: Matrix, errors: Matrix, keep: Matrix, feeds: Matrix
 ) -> list[Matrix]:
-    """The Riccati equation's three matrices, and then the sampled model."""
     size, outputs = keep.shape[1], len(design)
-    given, drive, offsets = (
-        feeds[:outputs],
-        feeds[outputs:][: len(change) - size],
-        feeds[outputs + len(change) - size :],
-    )
+    driving = outputs + len(change) - size
     sees, noise = design[:, :size], noise[:size, :size]
-    moved, pushed = (change[:size, :size] + noise.identity()) @ keep.T, change[:size, size:] @ drive
-    direct = given - sees @ pushed - design[:, size:] @ offsets
+    moved = (change[:size, :size] + noise.identity()) @ keep.T
+    pushed = change[:size, size:] @ feeds[outputs:driving]
+    direct = feeds[:outputs] - sees @ pushed - design[:, size:] @ feeds[driving:]
     transition, through, tied = keep @ moved, sees @ moved, noise @ sees.T
     shared, error = keep @ tied, sees @ tied + errors
+
     precision = error.inverse()[0]
     regression = shared @ precision
-    equation = (
+    cov, settles = riccati(
         transition - regression @ through,
-        through.T @ precision @ through,
-        keep @ noise @ keep.T - regression @ shared.T,
+        through.T.symmetric_product(precision @ through),
+        (keep @ noise @ keep.T - regression.symmetric_product(shared.T)).mirrored(),
     )
-    return [*equation, transition, keep @ pushed, through, direct, shared, error]
-
-
-@traced
-def _closed(
-    transition: Matrix,
-    pushed: Matrix,
-    through: Matrix,
-    direct: Matrix,
-    shared: Matrix,
-    error: Matrix,
-    cov: Matrix,
-) -> list[Matrix]:
     seen = cov @ through.T
     variance = through @ seen + error
     gain = (transition @ seen + shared) @ variance.inverse()[0]
-    return [transition - gain @ through, pushed + gain @ direct, variance]
+    return [
+        transition - gain @ through,
+        keep @ pushed + gain @ direct,
+        through,
+        direct,
+        variance,
+        cov,
+        settles,
+    ]

@@ -1,6 +1,5 @@
 """A linear model's numbers at given parameters: its coefficients, its start and its transitions."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from types import ModuleType
@@ -10,7 +9,7 @@ import numpy as np
 
 from symssm import cache, structure
 from symssm.arrays import Flags, Floats, Integers
-from symssm.linear.transitions import stationary_law, tabulate, transitions
+from symssm.linear.transitions import Structure, Table, tabulate, tabulate_with_start
 from symssm.spec.description import Spec
 
 
@@ -24,39 +23,22 @@ class Coefficients(NamedTuple):
     start_mean: Floats
     start_cov: Floats
 
-
-class Table(NamedTuple):
-    """See `tabulate`."""
-
-    entries: Floats
-    unit: float
-    levels: int
-
-    def at(self, usual: float) -> Floats:
-        """The jets of E and Q over the step that the table was made for."""
-        width = self.entries.shape[1]
-        return self.entries.reshape(-1, 2, width, *self.entries.shape[1:])[
-            round(math.log2(usual / self.unit))
-        ]
-
-    def over(self, steps: Floats) -> Floats:
-        """For each step, the jets of E and Q in x <- x + E x + noise."""
-        width = self.entries.shape[1]
-        found = transitions(*self, np.array(steps, dtype=float))
-        return found.reshape(len(steps), 2, width, *found.shape[1:])
+    def table(self, step: float, longest: float | None = None) -> Table | None:
+        return tabulate(self.drift, self.diffusion, step, longest)
 
 
 class System:
     def __init__(self, spec: Spec, fixed: Mapping[str, float]) -> None:
         self.spec, self.fixed = spec, dict(fixed)
         self.kinds = np.array(structure.start_kinds(spec, fixed))
-        self.settled = np.array(structure.settled_states(spec, fixed))
         self.size = len(spec.states)
         self.integrates = self.module.INTEGRATES
         self.hidden = np.ones(self.size, dtype=bool)
         self.hidden[self.integrates[self.integrates >= 0]] = False
         self.flat = np.diag(1.0 * ((self.kinds == "diffuse") & self.hidden))
         self.stationary = self.kinds == "stationary"
+        flags = self.module.NONZERO, structure.settled_states(spec, fixed), self.stationary
+        self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
 
     @property
     def module(self) -> ModuleType:
@@ -76,20 +58,17 @@ class System:
     def coefficients(self, theta: Floats, order: int) -> Coefficients:
         return Coefficients(*self.module.coefficients(theta, order))
 
-    def table(self, found: Coefficients, usual: float, longest: float) -> Table | None:
-        table = Table(*tabulate(found.drift, found.diffusion, usual, longest))
-        return table if table.levels else None
+    def sampled(
+        self, found: Coefficients, step: float, longest: float | None = None, given: Flags | None = None
+    ) -> tuple[Table | None, tuple[Floats, Floats] | None]:
+        """The table, and the start's mean, as weights on 1 and the channels, with its covariance.
 
-    def start(
-        self, found: Coefficients, table: Table, stationary: Flags | None = None
-    ) -> tuple[Floats, Floats] | None:
-        """The start's mean, as weights on 1 and the channels, and its covariance. None if unstable."""
-        stationary = self.stationary if stationary is None else stationary
-        if not stationary.any():
-            return found.start_mean, found.start_cov
-        mean, cov = found.start_mean.copy(), found.start_cov.copy()
-        stable = stationary_law(table.entries, table.levels, self.settled, stationary, mean, cov)
-        return (mean, cov) if stable else None
+        The start is None if a state that is not `given` needs a stationary law and has none.
+        """
+        known = self.structure
+        if given is not None:
+            known = known._replace(stationary=(self.stationary & ~given).tobytes())
+        return tabulate_with_start(*found[:2], *found[-2:], known, step, longest) or (None, None)
 
 
 def system_of(spec: Spec, fixed: Mapping[str, float]) -> System:

@@ -27,8 +27,7 @@ def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
     system, module = plan.system, plan.system.module
     rows, flat = rows.opened(plan)
     stretch, found = rows.stretch, system.coefficients(theta, 0)
-    table = system.table(found, plan.usual, max(plan.longest, float(stretch.steps.max())))
-    start = table and system.start(found, table)
+    table, start = system.sampled(found, plan.usual, max(plan.usual, float(stretch.steps.max())))
     if table is None or start is None:
         raise ModelError("The model has no stationary law to start from at these parameters.")
     count, size = len(stretch.steps), system.size

@@ -18,8 +18,8 @@ from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.errors import DataError
 from symssm.files import replacing
-from symssm.inference.climb import Peak
 from symssm.inference.likelihood import Estimate
+from symssm.inference.peak import Peak
 from symssm.jsonable import jsonable
 from symssm.results.derived import derived_table
 from symssm.spec.storage import from_json, to_json

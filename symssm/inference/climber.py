@@ -1,0 +1,158 @@
+"""The moves of a climb: damped steps, and steps on to a bound and off it."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from symssm.arrays import Flags, Floats
+from symssm.inference.likelihood import Evaluation, Likelihood
+from symssm.inference.peak import Peak
+from symssm.inference.quadratic import Proposal, propose
+
+ROUNDING = 1e-3  # the most that rounding is taken to move a log-likelihood
+CORRECTIONS = 3  # of one step
+
+
+class Climber:
+    def __init__(
+        self, likelihood: Likelihood, theta: Floats, free: Flags, order: int, tolerance: float
+    ) -> None:
+        self.likelihood, self.free, self.order, self.tolerance = likelihood, free, order, tolerance
+        self.lower, self.upper = likelihood.lower, likelihood.upper
+        self.damping, self.easing = 0.0, 10  # the most that the damping may fall by in one step
+        self.evaluations, self.last_rise = 0, math.inf
+        self.misses = np.zeros(len(theta), dtype=int)  # times that each parameter's bound proved wrong
+        self.at = Peak(theta, -math.inf, theta, np.eye(len(theta)), free)
+        self.misfit: Callable[[], float] = float
+        self.attempt(theta)
+
+    def proposal(self, theta: Floats, found: Evaluation | Peak, damping: float) -> Proposal:
+        point = theta, self.lower, self.upper, self.free, found.score, found.curvature
+        return Proposal(*propose(*point, self.order == 2, damping, self.tolerance))
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        self.evaluations += 1
+        return self.likelihood.evaluate(theta, self.order)
+
+    def attempt(self, theta: Floats, slack: float = 0.0) -> bool:
+        """Move to theta if it is higher, but for the slack."""
+        found = self.evaluate(theta)
+        return found.value + slack > self.at.value and self.move(theta, found)
+
+    def move(self, theta: Floats, found: Evaluation, most: float = math.inf) -> bool:
+        """Move, unless the decrement there is too large."""
+        if not (
+            math.isfinite(found.value)
+            and (onward := self.proposal(theta, found, self.damping)).decrement < most
+        ):
+            return False
+        self.at = Peak(theta, *found[:3], onward.moving, decrement=onward.decrement, ahead=onward.theta)
+        self.next, self.misfit = onward, found.misfit
+        return True
+
+    def rests(self) -> bool:
+        """Whether there is nothing left to gain, by the curvature in use."""
+        step = self.next
+        # A logarithm may still want a long step on a level stretch: towards a bound, or off a plateau.
+        drifts = step.longest > 0.25 and step.rise > (
+            min(self.last_rise, 1e-10) if self.evaluations > 1 else 0
+        )
+        # Where the information is singular, as when two rates meet, only the damped step can come to rest.
+        level = step.decrement < self.tolerance or (self.order == 1 and step.rise < self.tolerance / 10)
+        return level and not drifts and not step.escapes
+
+    def advance(self) -> bool:
+        """Take one step uphill, if there is one."""
+        self.last_rise = self.next.rise
+        if self.next.longest > 0.25 and self.land():
+            return True
+        for _ in range(12 if self.at.decrement > ROUNDING or self.next.escapes else 5):
+            if not self.next.length > 0:
+                break
+            if self.step(self.next):
+                return True
+            self.next = self.proposal(self.at.theta, self.at, self.damping)
+        return False
+
+    def step(self, step: Proposal) -> bool:
+        """Try a step. The damping then makes up for the curvature that the model was seen to lack."""
+        theta, found = step.theta, self.evaluate(step.theta)
+        gain = self.gain(step, theta, found)
+        for _ in range(CORRECTIONS):
+            if not -math.inf < gain < step.rise / 4:
+                break
+            # A long step along a curved ridge falls off it. A short one across may then regain the ridge.
+            back = self.proposal(theta, found, 3 * (step.rise - gain) / step.length)
+            if not back.rise / 2 > 0.7 * (step.rise / 2 - gain):
+                break
+            again = self.evaluate(back.theta)
+            if not again.value > found.value:
+                break
+            theta, found, gain = back.theta, again, gain + again.value - found.value
+        if gain > step.rise / 4:
+            wanted = self.damping + (step.rise - 2 * gain) / step.length
+            self.damping, self.easing = min(self.damping, max(wanted, self.damping / self.easing)), 10
+        else:
+            promise = 3 * self.damping * step.length + 1 if step.escapes else step.rise
+            self.damping, self.easing = self.damping + min(9 * promise, promise - 2 * gain) / step.length, 3
+        return gain > 0 and self.move(
+            theta, found, math.inf if found.value > self.at.value else self.at.decrement
+        )
+
+    def gain(self, step: Proposal, theta: Floats, found: Evaluation) -> float:
+        """Right by the maximum rounding may swamp the gain, but the scores still show it."""
+        at, gain = self.at, found.value - self.at.value
+        if max(step.rise, abs(gain)) < ROUNDING and step.longest < 0.01 and not step.escapes:
+            return float((at.score + found.score)[at.moving] @ (theta - at.theta)[at.moving] / 2)
+        return gain - 1e-9 * step.escapes
+
+    def land(self) -> bool:
+        """Try the bounds themselves, which a logarithm never reaches."""
+        heading = (self.next.landing == self.next.landing) & (self.misses < 2)
+        if heading.any() and self.attempt(np.where(heading, self.next.landing, self.next.theta), 1e-10):
+            return True
+        self.misses += heading
+        return False
+
+    def snap(self) -> bool:
+        """At the end, put on its bound a parameter so close to it that only rounding tells the two apart."""
+        at = self.at
+        bound = np.where(at.theta - self.lower < self.upper - at.theta, self.lower, self.upper)
+        fall = (at.theta - bound) ** 2 * abs(at.curvature.diagonal())
+        close = at.moving & (fall > 0) & (fall < 1e-5)
+        tie = 1e-10 + 1e-13 * abs(at.value)
+        return bool(close.any()) and self.attempt(np.where(close, bound, at.theta), tie)
+
+    def release(self) -> bool:
+        """Move a parameter off its bound, if the log-likelihood rises inside."""
+        at = self.at
+        for i in (self.free > at.moving).nonzero()[0]:
+            inward = 1.0 if at.theta[i] <= self.lower[i] else -1.0
+            slope, bend = inward * at.score[i], at.curvature[i, i]
+            if slope > 0 and slope**2 > self.tolerance * bend:
+                reach = slope / bend if bend > 0 else 1 / max(slope, math.sqrt(-bend))
+            elif bend < 0 and slope**2 < -bend:  # an even parameter has no slope at 0
+                reach = 2 / math.sqrt(-bend)
+            else:
+                continue
+            if self.leave(i, inward * min(reach, (self.upper[i] - self.lower[i]) / 2)):
+                self.misses[i] += 1
+                return True
+        return False
+
+    def leave(self, index: int, offset: float) -> bool:
+        """Try ever smaller offsets for one parameter, until they make no difference."""
+        for _ in range(8):
+            theta = self.at.theta.copy()
+            theta[index] += offset
+            fall = self.at.value - self.likelihood.evaluate(theta, 1).value
+            if fall < self.tolerance:
+                return fall < -self.tolerance and self.attempt(theta)
+            offset /= 4 + min(fall, 16)
+        return False
+
+    def sharpen(self) -> bool:
+        """Go over to the exact Hessian."""
+        self.order, self.damping = 2, 0.0
+        return self.attempt(self.at.theta, math.inf)

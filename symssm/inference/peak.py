@@ -1,0 +1,22 @@
+"""Where a climb stands, or ended."""
+
+import math
+from dataclasses import dataclass
+
+from symssm.arrays import Flags, Floats
+
+
+@dataclass
+class Peak:
+    """Parameters that are neither `moving` nor held by the caller are on a bound."""
+
+    theta: Floats
+    value: float
+    score: Floats
+    curvature: Floats
+    moving: Flags
+    converged: bool = False
+    decrement: float = math.inf
+    misfit: float = 0.0
+    evaluations: int = 0
+    ahead: Floats | None = None  # where the next step would lead

@@ -1,0 +1,95 @@
+"""A settled filter that needs only a few moments of the data, which one pass gives for all nearby parameters.
+
+The sum of the squared errors is linear in the products of each feed with the feeds and with their
+filtered past. Taken for a deep basis, those serve every filter whose poles lie near its own.
+"""
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.compiled.lanes import LANES
+from symssm.compiled.matrix import Matrix
+from symssm.compiled.tracing import traced
+from symssm.linear.basis import Basis
+from symssm.linear.plan import Run
+from symssm.linear.settled import Settled
+from symssm.linear.steady import Recursion
+from symssm.linear.sweeps import Sweep, in_lanes, sweep
+from symssm.linear.system import System
+from symssm.linear.totals import Totals, misfit
+
+ECHO_ROWS = 2**18  # enough to tell whether the model fits
+
+
+class Moments:
+    """The runs' sweeps with one basis, each made when it is first needed."""
+
+    def __init__(self, system: System, recursion: Recursion) -> None:
+        self.system, self.basis = system, Basis(recursion.transition, system.module.DEEP_COPIES)
+        self.sweeps: dict[tuple[int, int], Sweep] = {}
+
+    def of(self, run: Run) -> Sweep:
+        module, key = self.system.module, (run.first, run.count)
+        if key not in self.sweeps:
+            self.sweeps[key] = sweep(module, run, self.basis, module.moments, module.MOMENTS)
+        return self.sweeps[key]
+
+
+class MomentFilter:
+    def __init__(self, moments: Moments, recursion: Recursion) -> None:
+        self.moments, self.basis, self.variance = moments, moments.basis, recursion.variance
+        omitted, *self.settled = _prepared(*recursion, self.basis.turns, copies=self.basis.copies)
+        self.omitted: float = omitted.item()
+        self.runs: list[Run] = []
+
+    def across(self, run: Run, law: Floats, totals: Totals) -> Floats:
+        """As `ErrorFilter.across`, with no information."""
+        sums, ends, *_ = self.moments.of(run)
+        loglik, law = _absorbed(law, run.centre, ends, sums, run.rows(self.basis.memory), *self.settled)
+        totals[0][:] += loglik
+        self.runs.append(run)
+        return law
+
+    def misfit(self) -> float:
+        """From the errors at the start of each of the longest run's first pieces."""
+        if not self.runs:
+            return 0.0
+        module, run = self.moments.system.module, max(self.runs, key=lambda run: run.count)
+        *_, starts, length = self.moments.of(run)
+        count, sums = min(length, ECHO_ROWS // LANES), np.zeros((module.SUMS, 1, LANES))
+        weights, bias = _errors(run.centre, *self.settled)
+        state = in_lanes(starts[:LANES, : module.DEPTH])
+        module.echoes(run.record, run.first, length, count, self.basis.turns, state, sums, weights, bias)
+        echoes = sums[-module.OUTPUTS * module.ECHOES :].sum(axis=(1, 2)).reshape(module.OUTPUTS, -1)
+        return misfit(echoes / self.variance[:, :, 0, 0].diagonal()[:, None], max(count * LANES, 1))
+
+
+@traced
+def _prepared(*recursion: Matrix, copies: int) -> list[Matrix]:
+    settled, omitted = Settled.of(*recursion, copies=copies)
+    return [omitted, *settled]
+
+
+@traced
+def _errors(centre: Matrix, *matrices: Matrix) -> list[Matrix]:
+    settled = Settled(*matrices)
+    return [settled.weights().value, settled.level(centre)[1].value]
+
+
+@traced
+def _absorbed(
+    law: Matrix, centre: Matrix, ends: Matrix, sums: Matrix, rows: Matrix, *matrices: Matrix
+) -> list[Matrix]:
+    """x' gramian x telescopes over the run, which leaves no product of two states."""
+    settled, feeds = Settled(*matrices), ends.shape[1]
+    gain, direct, gramian = settled.gain[:, :-1], settled.direct[:, :-1], settled.gramian
+    products, total = sums[:-feeds].reshape(-1, feeds), sums[-feeds:]
+    bias, (first, last) = settled.level(centre)[1], settled.states(ends)
+    unbiased = direct @ total - settled.design @ (settled.resting.T @ (gain @ total + first - last))
+    squares = (
+        (direct.T @ (settled.precision @ direct) + gain.T @ (gramian @ gain)).dot(products[:feeds])
+        - 2 * settled.coupling.dot(settled.state @ products[feeds:])
+        + (first - last).dot(gramian @ (first + last))
+        + (settled.precision @ bias).dot(2 * unbiased + rows[0] * bias)
+    )
+    return settled.absorb(law, centre, ends, squares, rows)

@@ -1,0 +1,54 @@
+"""Which of the two settled filters takes a data set's regular runs."""
+
+from functools import cached_property
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.compiled.matrix import Matrix
+from symssm.compiled.tracing import traced
+from symssm.linear.error_filter import ErrorFilter
+from symssm.linear.moment_filter import MomentFilter, Moments
+from symssm.linear.plan import Run
+from symssm.linear.steady import Recursion
+from symssm.linear.system import System
+
+WORTH_MOMENTS = 2**15  # rows
+MOST_CANCELLATION = 1e3  # of the feeds' squares, in those of the errors
+MOST_OMITTED = 1e-10  # of the errors' squares, by a basis that was made for other parameters
+
+
+class Runs:
+    def __init__(self, system: System, runs: list[Run]) -> None:
+        self.system, self.runs = system, runs
+        self.long = sum(run.count for run in runs) >= WORTH_MOMENTS
+        self.moments: Moments | None = None
+
+    def filter(self, recursion: Recursion, order: int) -> ErrorFilter | MomentFilter:
+        """Raises Unsettled if there is none. Moments give no stand-in for the Hessian, which order 1 needs."""
+        if order != 1 and self.long:
+            loss = 1 + _cancellation(recursion.direct, recursion.variance, self._spread)[0].item()
+            if loss < MOST_CANCELLATION:
+                if (
+                    self.moments
+                    and (found := MomentFilter(self.moments, recursion)).omitted * loss < MOST_OMITTED
+                ):
+                    return found
+                self.moments = moments = Moments(self.system, recursion)
+                return MomentFilter(moments, recursion)
+        return ErrorFilter(self.system.module, recursion)
+
+    @cached_property
+    def _spread(self) -> Floats:
+        """The mean outer product of the centred feeds, on a sample of the rows."""
+        apart = 1 + sum(run.count for run in self.runs) // 200
+        feeds = np.concatenate(
+            [run.feeds(slice(run.first, run.first + run.count, apart)) - run.centre for run in self.runs]
+        )
+        return feeds.T @ feeds / len(feeds)
+
+
+@traced
+def _cancellation(direct: Matrix, variance: Matrix, spread: Matrix) -> list[Matrix]:
+    weights = direct.value
+    return [(weights.T @ variance.value.solve(weights)[0]).dot(spread).value]
