@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from symssm.compiled.cholesky import cholesky
-from symssm.compiled.jets import jets, outer, through, value
+from symssm.compiled.jets import differ, jets, outer, through, value
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
 from symssm.compiled.packs import series, zero, zeros
@@ -30,6 +30,7 @@ STATES = 2  # bias, angle
 OUTPUTS = 1  # angle
 CHANNELS = 0
 CHANNEL_NAMES = []  # functions of the inputs
+WAVES = ()  # the input along which each wave of unknown frequency runs
 LINEAR_HOLD = False
 WIDTH = 3  # the states, the constant 1, the channels, and under a linear hold their slopes
 JOINT = STATES + OUTPUTS
@@ -168,10 +169,11 @@ def _record(out, matrix, rows):
 def _filter(name, order, diffuse, recording=False):
     """The Kalman filter for any steps, gaps and inputs, on jets of one order.
 
+    While rows are alike, the covariance rests once its change, kept up to the end, is below the `precision`.
     A `recording` one also fills in sums[2], a symssm.linear.tape.Tape.
     """
 
-    def run(theta, rows, table, unit, levels, measure, start, state, sums):
+    def run(theta, rows, table, unit, levels, measure, start, state, sums, precision):
         values, marks, steps, phases, inputs, lagged = rows
         design, errors = jets(measure[0], P, order), jets(measure[1], P, order)
         entries = jets(table, P, order)
@@ -186,6 +188,7 @@ def _filter(name, order, diffuse, recording=False):
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
         nothing, length, scale = zero(design), 0.0, 1.0
+        earlier, calm = zeros(JOINT, 1, design), 0  # the last variances and their product; rows with no change
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -198,6 +201,11 @@ def _filter(name, order, diffuse, recording=False):
 
         for row in range(len(values)):
             unpinned = diffuse and phases[row] & DIFFUSE != 0
+            alike = STEADY and not recording and phases[row] == 0 and steps[row] == steps[max(row - 1, 0)]
+            for output in range(OUTPUTS):
+                alike = alike and marks[row, output] == SEEN
+            calm = calm + 1 if alike else 0
+            moving, share, volume = calm < 4, precision / (len(values) - row), through(nothing, 1.0, 0.0, 0.0)
             if recording:
                 slot += unpinned
                 for i in range(STATES):
@@ -235,13 +243,14 @@ def _filter(name, order, diffuse, recording=False):
                         if MOVES[i, l] and l != STATES:
                             x += change[i, l] * drive[l, 0]
                     mean[i, 0] += x
+                for i in range(STATES if moving else 0):
                     for j in range(STATES):
                         x = cov[max(i, j), min(i, j)]
                         for l in range(STATES):
                             if MOVES[i, l]:
                                 x += change[i, l] * cov[max(l, j), min(l, j)]
                         work[i, j] = x
-                for i in range(STATES):
+                for i in range(STATES if moving else 0):
                     for j in range(i + 1):
                         x = work[i, j] + noise[i, j]
                         for l in range(STATES):
@@ -262,7 +271,7 @@ def _filter(name, order, diffuse, recording=False):
                         if SEES[output, l]:
                             x += mean[l, 0] if SEES[output, l] == 1 else design[output, l] * mean[l, 0]
                     mean[at, 0] = x
-                    for j in range(at + 1):
+                    for j in range(at + 1 if moving else 0):
                         x = errors[output, JOINT - 1 - j] if j >= STATES else nothing
                         for l in range(STATES):
                             if SEES[output, l]:
@@ -304,9 +313,14 @@ def _filter(name, order, diffuse, recording=False):
                             past[output, e] = z + FADES[e] * past[output, e]
                     for i in range(at):
                         mean[i, 0] += pull * cov[at, i]
-                        x = weight * cov[at, i]
-                        for j in range(i + 1):
-                            cov[i, j] -= x * cov[at, j]
+                    if moving:
+                        for i in range(at):
+                            x = weight * cov[at, i]
+                            for j in range(i + 1):
+                                cov[i, j] -= x * cov[at, j]
+                        if alike:
+                            calm *= abs(w * value(earlier[output, 0]) - 1) < share
+                            earlier[output, 0], volume = variance, w * variance * volume
                 elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
@@ -327,6 +341,9 @@ def _filter(name, order, diffuse, recording=False):
                             y = flat[i, j] - x * flat[at, j]
                             cancels = recording and abs(value(y)) < 1e-11 * abs(value(flat[i, j]))
                             flat[i, j] = nothing if j == pivot or cancels else y
+            if alike and moving:
+                calm *= not differ(volume, earlier[OUTPUTS, 0], share)
+                earlier[OUTPUTS, 0] = volume
             for output in range(OUTPUTS):
                 if INTEGRATES[output] >= 0 and marks[row, output] != SKIP:
                     i = INTEGRATES[output]
@@ -446,22 +463,35 @@ SIGNALS = 1 + DEPTH
 PRODUCTS = 1 + SIGNALS * FEEDS + OUTPUTS
 SLOPES = OUTPUTS * PRODUCTS
 ECHOES = len(FADES)
+JET = 1 + P
+BLOCK = max(1, math.ceil(P / (1 + P // 11)))  # slopes that are summed together, in registers
 SUMS = SLOPES + P * P + OUTPUTS * ECHOES
 
 
 def _errors(name, depth, weighed, slopes=False):
-    """The sums over a run of errors that weigh `weighed` states of each feed, and with `slopes` of theirs."""
+    """The sums over a run of errors that weigh `weighed` states of each feed, and with `slopes` of theirs.
 
-    def run(record, first, apart, count, turns, state, sums, weights, bias):
+    The weights are by output, signal and derivative: see Settled.weights. signals[0, a] runs on over the rows.
+    """
+
+    def run(record, first, apart, count, turns, state, sums, weights):
         carried, out = lanes(state), lanes(sums)
         signals, error = zeros(SIGNALS, FEEDS, carried), zeros(OUTPUTS, 1, carried)
-        slope, total = zeros(P, 1, carried), zeros(SUMS, 1, carried)
+        slope, some, total = zeros(JET, 1, carried), zeros(BLOCK, 1, carried), zeros(SUMS, 1, carried)
         past, last = zeros(OUTPUTS, ECHOES, carried), zeros(OUTPUTS, 1, carried)
         _resume(signals, last, record, first, apart, carried, depth)
+        bias = zeros(OUTPUTS, JET, carried)
+        for j in range(OUTPUTS):
+            for p in range(JET if slopes else 1):
+                for feed in range(FEEDS + 1):
+                    bias[j, p] += everywhere(weights[j, feed, p] * record[3][feed])
         for row in range(first, first + count):
             _read(signals, record, row, apart, last, True)
             for j in range(OUTPUTS):
-                error[j, 0] = x = _weigh(signals[0, j], weights, bias, j, signals, weighed)
+                x = signals[0, j] + bias[j, 0]
+                for a in range(OUTPUTS, (1 + weighed) * FEEDS):  # an error holds its own output, and no other
+                    x += weights[j, 1 + FEEDS + a, 0] * signals[0, a]
+                error[j, 0] = x
                 for i in range(j + 1):
                     total[(j + 1) * PRODUCTS - OUTPUTS + i, 0] += x * error[i, 0]
                 if depth == DEPTH:
@@ -470,14 +500,19 @@ def _errors(name, depth, weighed, slopes=False):
                         past[j, e] = x + FADES[e] * past[j, e] if FADES[e] else x
                 if slopes:
                     total[j * PRODUCTS, 0] += x
-                    for feed in range(FEEDS):
-                        for a in range(feed < OUTPUTS, SIGNALS):
-                            total[j * PRODUCTS + 1 + a * FEEDS + feed, 0] += x * signals[a, feed]
+                    for a in range(OUTPUTS, SIGNALS * FEEDS):
+                        total[j * PRODUCTS + 1 + a, 0] += x * signals[0, a]
+                    for block in range(0, P, BLOCK):
+                        for p in range(BLOCK):
+                            some[p, 0] = bias[j, min(1 + block + p, P)]
+                        for a in range(OUTPUTS, (1 + 2 * HIDDEN) * FEEDS):
+                            for p in range(BLOCK):
+                                some[p, 0] += weights[j, 1 + FEEDS + a, min(1 + block + p, P)] * signals[0, a]
+                        for p in range(BLOCK):
+                            slope[min(block + p, P), 0] = some[p, 0]
                     for p in range(P):
-                        which = (1 + p) * OUTPUTS + j
-                        slope[p, 0] = x = _weigh(zero(carried), weights, bias, which, signals, 2 * HIDDEN)
                         for q in range(p + 1):
-                            total[SLOPES + p * P + q, 0] += x * slope[q, 0]
+                            total[SLOPES + p * P + q, 0] += slope[p, 0] * slope[q, 0]
             for feed in range(FEEDS):
                 cascade(signals, feed, turns, HIDDEN, depth)
         for i in range(SUMS):
@@ -485,15 +520,6 @@ def _errors(name, depth, weighed, slopes=False):
         _leave(signals, carried, depth)
 
     return kernel(run, name=name)
-
-
-@helper(inline="always")
-def _weigh(x, weights, bias, which, signals, depth):
-    x += everywhere(bias[which, 0])
-    for feed in range(FEEDS):
-        for a in range(feed < OUTPUTS, 1 + depth):  # an error holds its own output once, and no other
-            x += weights[which, a * FEEDS + feed] * signals[a, feed]
-    return x
 
 
 settled_loglik = _errors("settled_loglik", HIDDEN, HIDDEN)

@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from symssm.codegen.printing import Assignment, Printer, differentiable
-from symssm.codegen.render import render
+from symssm.codegen.render import gradients, render
 from symssm.spec.description import Spec
 from symssm.symbolic.linear import LinearSystem, linear_system
 
@@ -33,6 +33,7 @@ def source(spec: Spec) -> str:
     spreads = sympy.Tuple(system.drift, system.design, diffusion, errors, start_cov, *channels)
     everything = sympy.Tuple(*constant.values(), *varying.values())
     roots = _radicands(system)
+    waves = _waves(channels, inputs)
     return render(
         "linear.py.j2",
         spec,
@@ -49,6 +50,8 @@ def source(spec: Spec) -> str:
         steady=by_row.is_zero_matrix is True and not sympy.Tuple(*channels).has(*parameters),
         roles=tuple(_role(parameter, spreads, channels, everything) for parameter in parameters),
         positive=tuple(each.name for each in parameters if any(_has_sign_of(root, each) for root in roots)),
+        waves=tuple(column for column, _ in waves),
+        frequencies=gradients(system.scope, [frequency for _, frequency in waves]),
         coefficients=_statements(system, constant, roots),
         varying=_statements(system, varying, []),
     )
@@ -74,6 +77,15 @@ def _terms(expression: sympy.Expr, inputs: list[sympy.Symbol]) -> dict[sympy.Exp
         for channel, inner in (_terms(rest, inputs) if rest.is_Add else {rest: sympy.S.One}).items():
             found[channel] = found.get(channel, 0) + factor * inner
     return found
+
+
+def _waves(channels: list[sympy.Expr], inputs: list[sympy.Symbol]) -> list[tuple[int, sympy.Expr]]:
+    """For each sine or cosine of an unknown multiple of an input, that input's column and the multiple."""
+    calls = sorted(sympy.Tuple(*channels).atoms(sympy.sin, sympy.cos), key=sympy.default_sort_key)
+    slopes = dict.fromkeys(
+        (column, call.args[0].diff(each)) for call in calls for column, each in enumerate(inputs)
+    )
+    return [(column, slope) for column, slope in slopes if slope.free_symbols and not slope.has(*inputs)]
 
 
 def _with_channels(drift: sympy.Matrix, forcing: sympy.Matrix, linear_hold: bool) -> sympy.Matrix:

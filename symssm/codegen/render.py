@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import jinja2
+import sympy
 
 from symssm.codegen.printing import Printer
 from symssm.spec.description import Spec
@@ -24,18 +25,25 @@ _TEMPLATES.filters["docstring"] = lambda text: text.replace("\\", "\\\\").replac
 def render(template: str, spec: Spec, **context: Any) -> str:
     """The text of a template that extends module.py.j2, which holds what the families share."""
     scope = Scope(spec)
-    printer = Printer(scope.parameters)
-    derived = [(f"out[{i}, {{}}]", expression) for i, expression in enumerate(scope.derived.values())]
-    values, slopes, _ = printer.jets(derived, scope.parameters)
     text = _TEMPLATES.get_template(template).render(
         template=template,
         equations=equations(spec),
         parameters=spec.names,
         derived_names=tuple(scope.derived),
-        derived=printer.unpack(scope.parameters, "theta[{}]", scope.derived.values()) + values + slopes,
+        derived=gradients(scope, list(scope.derived.values())),
         **context,
     )
     return _without_unused_imports(text)
+
+
+def gradients(scope: Scope, expressions: list[sympy.Expr]) -> list[str]:
+    """Statements that fill `out` with jets of order 1, for expressions of the parameters."""
+    printer, entries = (
+        Printer(scope.parameters),
+        [(f"out[{i}, {{}}]", each) for i, each in enumerate(expressions)],
+    )
+    values, slopes, _ = printer.jets(entries, scope.parameters)
+    return printer.unpack(scope.parameters, "theta[{}]", expressions) + values + slopes
 
 
 def _without_unused_imports(text: str) -> str:

@@ -6,7 +6,9 @@ Hessian as far as the diagonal. All but the value are padded to whole registers.
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, register_model
 
 from symssm.compiled.packs import FUSE, INDEX, Pack, PackMatrix, PackModel, pick, spread, view
@@ -93,3 +95,20 @@ def outer(typing: Any, jet: Any, weight: Any) -> Any:
         return square.join(builder, square.summed(builder, terms))
 
     return square(jet, types.float64), build
+
+
+@intrinsic
+def differ(typing: Any, jet: Any, other: Any, share: Any) -> Any:
+    """Whether two jets differ by more than a share, in their value or in any derivative."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        found = cgutils.false_bit
+        for x, y in zip(*(jet.split(builder, each) for each in arguments[:2]), strict=True):
+            ratio, most = builder.fdiv(builder.fsub(x, y), x), spread(builder, arguments[2], x.type.count)
+            above = builder.fcmp_ordered(">", builder.fmul(ratio, ratio), builder.fmul(most, most))
+            found = builder.or_(
+                found, cgutils.is_not_null(builder, builder.bitcast(above, ir.IntType(x.type.count)))
+            )
+        return found
+
+    return types.boolean(jet, other, types.float64), build

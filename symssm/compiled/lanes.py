@@ -24,12 +24,14 @@ register_model(Lanes)(PackModel)
 _LANES = Lanes()
 
 
-@intrinsic
-def lanes(typing: Any, array: Any) -> Any:
+def _lanes(typing: Any, array: Any) -> Any:
     """An array of shape (rows, columns, LANES) seen as a matrix. The array must outlive it."""
     return PackMatrix.aligned(_LANES)(array), lambda context, builder, _, arguments: view(
         context, builder, array, arguments[0]
     )
+
+
+lanes: Any = intrinsic(_lanes)
 
 
 @intrinsic

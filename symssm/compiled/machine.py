@@ -59,7 +59,7 @@ def run(
     results: Floats,
 ) -> int:
     """Fills in the places' `values` and the first jets of `results`, and returns the number of those."""
-    depth, vectors, width = results.shape[1], len(sources) // LANES, (results.shape[2] + LANES - 2) // LANES
+    depth, vectors, width = results.shape[2], len(sources) // LANES, (results.shape[3] + LANES - 2) // LANES
     memory = np.empty((len(values), vectors, LANES))
     slopes, wide = memory.reshape(len(values), len(sources)), lanes(memory)
     varies = np.zeros(len(values), np.uint32)  # otherwise a place's derivatives are 0, whatever lies there
@@ -123,7 +123,7 @@ def run(
                 for k in range(vectors):
                     wide[here, k], wide[there, k] = wide[there, k], wide[here, k]
         elif not values[x] > 0:
-            at = np.int64(out)
+            at = int(out)
     return stored
 
 

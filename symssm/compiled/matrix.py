@@ -145,7 +145,8 @@ class Matrix:
         """A new matrix, from one operation for each entry that is not zero."""
         block, operands = Block(self.program, where), np.empty((3, *where.shape), dtype=int)
         operands[0], operands[1], operands[2] = base, x, y
-        self.program.emit(kind, block.used, *operands[:, where], scale)
+        base, x, y = operands[:, where]
+        self.program.emit(kind, block.used, base, x, y, scale)
         return Matrix(self.program, block.places, block, plain=kind != PRODUCT)
 
     def _applied(self, kind: int, scale: float = 1) -> Matrix:
@@ -158,7 +159,7 @@ class Matrix:
 
     def _product(self, other: Matrix, wanted: Flags | bool) -> Matrix:
         terms = self.nonzero[:, :, None] & other.nonzero & wanted
-        block, (i, k, j) = Block(self.program, terms.any(axis=1)), terms.nonzero()
+        block, (i, k, j) = Block(self.program, terms.sum(axis=1) > 0), terms.nonzero()
         out, later = block.places[i, j], terms.cumsum(axis=1)[terms] > 1
         self.program.emit(PRODUCT, out, out * later, self.places[i, k], other.places[k, j])
         return Matrix(self.program, block.places, block)

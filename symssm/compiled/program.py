@@ -37,7 +37,7 @@ class Block:
     """Places for the entries that are not zero. They go back to the program when no matrix uses them."""
 
     def __init__(self, program: Program, nonzero: Flags) -> None:
-        count = np.count_nonzero(nonzero)
+        count = int(np.count_nonzero(nonzero))
         self.unused = program.unused[count]
         self.first = self.unused.pop() if self.unused else program.size
         program.size = max(program.size, self.first + count)

@@ -4,11 +4,10 @@ A `traced` function runs once for each set of shapes, on matrices that only say 
 will lie. That leaves a program of operations on single jets, which machine.py replays.
 """
 
-from __future__ import annotations
-
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,8 @@ from symssm.compiled import machine
 from symssm.compiled.machine import ZERO
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.program import Block, Program
+
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def loop(
@@ -41,51 +42,84 @@ def loop(
     return variables
 
 
-def traced(function: Callable[..., Sequence[Matrix]]) -> Callable[..., list[Floats]]:
+class Bundle(NamedTuple):
+    """Matrices that one traced function hands to another, as one array of jets."""
+
+    jets: Floats
+    shapes: Shapes
+
+
+def traced(function: Callable[..., Sequence[Any]]) -> Callable[..., list[Any]]:
     """The function on arrays: of jets, plain matrices, plain columns or numpy scalars.
 
-    Keywords are passed as they are, with a trace for each set, but `room` is the most entries recorded.
+    A result that is a tuple of matrices comes back as a Bundle, which another may take as `bundle`.
+    Other keywords are constants, with a trace for each set, but `room` is the most entries recorded.
     """
+    trace = functools.lru_cache(maxsize=256)(functools.partial(_trace, function))
 
     @functools.lru_cache(maxsize=256)
-    def trace(shapes: tuple[tuple[int, ...], ...], constants: tuple[tuple[str, Any], ...]) -> tuple[Any, ...]:
-        program, arguments, jets, numbers = Program(), [], 0, 0
-        for shape in shapes:
-            block, is_jet = Block(program, np.ones((*shape, 1, 1)[:2], dtype=bool)), len(shape) == 4
-            ahead = np.arange(len(block.used))
-            program.emit(
-                machine.LOAD, block.used, ZERO, jets + ahead * is_jet, numbers + ahead * (not is_jet), is_jet
-            )
-            jets, numbers = jets + len(ahead) * is_jet, numbers + len(ahead) * (not is_jet)
-            arguments.append(Matrix(program, block.places, block))
-        stored, spans = 0, []
-        for result in function(*arguments, **dict(constants)):
-            count = 0 if result.plain else result.places.size
-            spans.append((result.places, result.plain, slice(stored, stored := stored + count)))
-            if not result.plain:
-                result.record()
-        return program.assembled(), program.size, stored, spans
-
-    @functools.lru_cache(maxsize=256)
-    def prepare(shapes: tuple[tuple[int, ...], ...], *constants: tuple[str, Any]) -> tuple[Any, ...]:
+    def prepare(shapes: Shapes, bundled: Shapes | None, *constants: tuple[str, Any]) -> tuple[Any, ...]:
         jet = next((shape[2:] for shape in shapes if len(shape) == 4), (1, 1))
-        code, size, stored, spans = trace(
-            tuple(shape[:2] + (1,) * len(shape[2:]) for shape in shapes), constants
+        code, size, stored, readers = trace(
+            tuple(shape[:2] + (1,) * len(shape[2:]) for shape in shapes), bundled, constants
         )
-        spans = [(places if plain else None, span, places.shape + jet) for places, plain, span in spans]
-        return (*code, *machine.layout(*jet)), size, stored, jet, spans
+        return (*code, *machine.layout(*jet)), size, stored, jet, readers
 
     @functools.wraps(function)
-    def replay(*arguments: Any, room: int = 0, **constants: Any) -> list[Floats]:
-        code, size, stored, jet, spans = prepare(
-            tuple([each.shape for each in arguments]), *constants.items()
-        )
-        values, results = np.empty(size), np.empty((room + stored, *jet))
-        end = machine.run(*code, np.concatenate(arguments, axis=None, dtype=float), values, results)
-        last = results[end - stored : end]
-        found = [
-            last[span].reshape(shape) if plain is None else values[plain] for plain, span, shape in spans
-        ]
-        return [*found, results[: end - stored]] if room else found
+    def replay(*arguments: Any, bundle: Bundle | None = None, room: int = 0, **constants: Any) -> list[Any]:
+        if bundle:
+            arguments += (bundle.jets,)
+        shapes = tuple([each.shape for each in arguments])
+        code, size, stored, jet, readers = prepare(shapes, bundle and bundle.shapes, *constants.items())
+        values, jets = np.empty(size), np.empty((room + stored, 1, *jet))
+        end = machine.run(*code, np.concatenate(arguments, axis=None, dtype=float), values, jets)
+        results = jets[end - stored : end]
+        found = [read(values, results) for read in readers]
+        return [*found, jets[: end - stored]] if room else found
 
     return replay
+
+
+def _trace(
+    function: Callable[..., Sequence[Any]], shapes: Shapes, bundled: Shapes | None, constants: Any
+) -> tuple[Any, ...]:
+    """The program, its number of places and of stored jets, and a function that reads each result."""
+    program, keywords = Program(), dict(constants)
+    arguments = _loaded(program, shapes)
+    if bundled:
+        column, ends = arguments.pop(), np.cumsum([0, *map(math.prod, bundled)])
+        keywords["bundle"] = [
+            column[a:b].reshape(*shape) for a, b, shape in zip(ends, ends[1:], bundled, strict=False)
+        ]
+    stored, readers = 0, []
+    for result in function(*arguments, **keywords):
+        parts = result if isinstance(result, tuple) else () if result.plain else (result,)
+        for part in parts:
+            part.record()
+        readers.append(
+            _reader(result, slice(stored, stored := stored + sum(part.places.size for part in parts)))
+        )
+    return program.assembled(), program.size, stored, readers
+
+
+def _loaded(program: Program, shapes: Shapes) -> list[Matrix]:
+    matrices, jets, numbers = [], 0, 0
+    for shape in shapes:
+        block, is_jet = Block(program, np.ones((*shape, 1, 1)[:2], dtype=bool)), len(shape) == 4
+        ahead = np.arange(len(block.used))
+        program.emit(
+            machine.LOAD, block.used, ZERO, jets + ahead * is_jet, numbers + ahead * (not is_jet), is_jet
+        )
+        jets, numbers = jets + len(ahead) * is_jet, numbers + len(ahead) * (not is_jet)
+        matrices.append(Matrix(program, block.places, block))
+    return matrices
+
+
+def _reader(result: Any, span: slice) -> Callable[[Floats, Floats], Any]:
+    if isinstance(result, tuple):
+        shapes = tuple(part.shape for part in result)
+        return lambda values, jets: Bundle(jets[span], shapes)
+    places = result.places
+    if result.plain:
+        return lambda values, jets: values[places]
+    return lambda values, jets: jets[span].reshape(places.shape + jets.shape[2:])

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.fractional.periodogram import strongest_frequencies
 from symssm.fractional.settling import Settler
+from symssm.periodogram import strongest_frequencies
 
 _PHASES = [math.pi * quarters / 4 for quarters in (-3, -1, 1, 3)]
 

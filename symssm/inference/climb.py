@@ -33,28 +33,36 @@ def climb(
     """
     free = likelihood.free if free is None else free
     with np.errstate(all="ignore"):
-        state = Climber(likelihood, theta, free, 2 if near else 1, ROUGH if rough else TOLERANCE)
+        state = Climber(
+            likelihood.rough() if rough else likelihood,
+            theta,
+            free,
+            2 if near else 1,
+            ROUGH if rough else TOLERANCE,
+        )
         ascend = _roughly if rough else _exactly
         converged = state.at.value > -math.inf and ascend(state, abandon, steps)
         if converged and not rough and state.snap():
             converged = ascend(state, abandon, steps)
-        state.at.converged, state.at.evaluations, state.at.misfit = (
-            converged,
-            state.evaluations,
-            state.misfit(),
-        )
+        state.at.misfit = state.misfit()
+    state.at.converged, state.at.evaluations = converged, state.evaluations
     return state.at
 
 
 def _roughly(state: Climber, abandon: Callable[[Peak], bool], steps: int) -> bool:
     values: list[float] = []
-    for count in range(steps):
+    for _ in range(steps):
         values.append(state.at.value)
-        if abandon(state.at) or (count > 10 and values[-1] - values[-6] < ROUGH):
+        if abandon(state.at):
             break
-        if state.rests():
+        if state.glide():
             return True
-        if not state.advance():
+        rests = state.rests()
+        if rests or (len(values) > 10 and values[-1] - values[-6] < ROUGH):
+            if not state.reopen():
+                return rests
+            values.clear()
+        elif not state.advance():
             break
     return False
 

@@ -23,6 +23,7 @@ class Climber:
         self.damping, self.easing = 0.0, 10  # the most that the damping may fall by in one step
         self.evaluations, self.last_rise = 0, math.inf
         self.misses = np.zeros(len(theta), dtype=int)  # times that each parameter's bound proved wrong
+        self.beside = np.full(len(theta), np.nan)  # a point close to each bound that was reached
         self.at = Peak(theta, -math.inf, theta, np.eye(len(theta)), free)
         self.misfit: Callable[[], float] = float
         self.attempt(theta)
@@ -47,7 +48,9 @@ class Climber:
             and (onward := self.proposal(theta, found, self.damping)).decrement < most
         ):
             return False
-        self.at = Peak(theta, *found[:3], onward.moving, decrement=onward.decrement, ahead=onward.theta)
+        self.at = Peak(
+            theta, *found[:3], onward.moving, decrement=onward.decrement, rise=onward.rise, ahead=onward.theta
+        )
         self.next, self.misfit = onward, found.misfit
         return True
 
@@ -55,9 +58,7 @@ class Climber:
         """Whether there is nothing left to gain, by the curvature in use."""
         step = self.next
         # A logarithm may still want a long step on a level stretch: towards a bound, or off a plateau.
-        drifts = step.longest > 0.25 and step.rise > (
-            min(self.last_rise, 1e-10) if self.evaluations > 1 else 0
-        )
+        drifts = step.longest > 0.25 and step.rise > min(self.last_rise, 1e-10) * (self.evaluations > 1)
         # Where the information is singular, as when two rates meet, only the damped step can come to rest.
         level = step.decrement < self.tolerance or (self.order == 1 and step.rise < self.tolerance / 10)
         return level and not drifts and not step.escapes
@@ -65,7 +66,7 @@ class Climber:
     def advance(self) -> bool:
         """Take one step uphill, if there is one."""
         self.last_rise = self.next.rise
-        if self.next.longest > 0.25 and self.land():
+        if self.next.lands and self.land():
             return True
         for _ in range(12 if self.at.decrement > ROUNDING or self.next.escapes else 5):
             if not self.next.length > 0:
@@ -80,7 +81,7 @@ class Climber:
         theta, found = step.theta, self.evaluate(step.theta)
         gain = self.gain(step, theta, found)
         for _ in range(CORRECTIONS):
-            if not -math.inf < gain < step.rise / 4:
+            if not -math.inf < gain < min(step.rise / 4, 10):
                 break
             # A long step along a curved ridge falls off it. A short one across may then regain the ridge.
             back = self.proposal(theta, found, 3 * (step.rise - gain) / step.length)
@@ -93,7 +94,7 @@ class Climber:
         if gain > step.rise / 4:
             wanted = self.damping + (step.rise - 2 * gain) / step.length
             self.damping, self.easing = min(self.damping, max(wanted, self.damping / self.easing)), 10
-        else:
+        elif gain < 10:  # far from a maximum, any step that gains so much will do
             promise = 3 * self.damping * step.length + 1 if step.escapes else step.rise
             self.damping, self.easing = self.damping + min(9 * promise, promise - 2 * gain) / step.length, 3
         return gain > 0 and self.move(
@@ -107,13 +108,38 @@ class Climber:
             return float((at.score + found.score)[at.moving] @ (theta - at.theta)[at.moving] / 2)
         return gain - 1e-9 * step.escapes
 
+    def glide(self) -> bool:
+        """Take the last step on trust, if it is short and no step so far needed damping."""
+        at, step = self.at, self.next
+        if (
+            not (step.decrement < 0.5 and step.longest < 0.2 and not self.damping)
+            or (self.free > at.moving).any()
+        ):
+            return False
+        self.at = Peak(
+            step.theta, at.value + step.rise / 2, 0 * at.score, at.curvature, at.moving, decrement=0.0
+        )
+        return True
+
     def land(self) -> bool:
         """Try the bounds themselves, which a logarithm never reaches."""
-        heading = (self.next.landing == self.next.landing) & (self.misses < 2)
-        if heading.any() and self.attempt(np.where(heading, self.next.landing, self.next.theta), 1e-10):
+        step = self.next
+        heading = (step.landing == step.landing) & (self.misses < 2)
+        if heading.any() and self.attempt(np.where(heading, step.landing, step.theta), 1e-10):
+            self.beside[heading] = (step.landing + 0.01 * (step.theta - step.landing))[heading]
             return True
         self.misses += heading
         return False
+
+    def reopen(self) -> bool:
+        """Without a Hessian, only the score just beside a bound shows if the log-likelihood rises inside."""
+        at = self.at
+        offsets = np.nan_to_num(self.beside - at.theta) * (self.free > at.moving) * (self.misses < 2)
+        if not offsets.any() or (found := self.evaluate(at.theta + offsets)).value == -math.inf:
+            return False
+        rises = offsets * found.score > 0
+        self.misses += rises
+        return bool(rises.any()) and self.attempt(at.theta + offsets * rises, ROUNDING)
 
     def snap(self) -> bool:
         """At the end, put on its bound a parameter so close to it that only rounding tells the two apart."""
@@ -127,7 +153,7 @@ class Climber:
     def release(self) -> bool:
         """Move a parameter off its bound, if the log-likelihood rises inside."""
         at = self.at
-        for i in (self.free > at.moving).nonzero()[0]:
+        for i in (self.free > at.moving).nonzero()[0].tolist():
             inward = 1.0 if at.theta[i] <= self.lower[i] else -1.0
             slope, bend = inward * at.score[i], at.curvature[i, i]
             if slope > 0 and slope**2 > self.tolerance * bend:

@@ -1,6 +1,7 @@
 """Where a profile likelihood has fallen by a given amount: the ends of an interval."""
 
 import math
+import numbers
 import warnings
 from statistics import NormalDist
 
@@ -16,7 +17,7 @@ AT_LIMIT = 23.0  # a distance that leaves 1e-10 of the way to a limit
 
 def quantile(level: float) -> float:
     """The number of standard errors on either side of a normal interval."""
-    if isinstance(level, str) or not 0 < level < 1:
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise DataError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return NormalDist().inv_cdf((1 + level) / 2)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -74,6 +73,10 @@ class Likelihood(ABC):
         """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
         return iter(())
 
+    def rough(self) -> Likelihood:
+        """This likelihood, or a cheaper one that is within about a thousandth of it."""
+        return self
+
     def affordable(self) -> Likelihood:
         """This likelihood, or if many climbs on it would be slow, that of a long unbroken part."""
         return self
@@ -87,9 +90,14 @@ class Likelihood(ABC):
         """Why a point cannot be an estimate, however high its likelihood."""
         return None
 
+    def copy(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def holding(self, values: Mapping[str, float]) -> Self:
         """The same likelihood with more of its parameters fixed."""
-        other = copy.copy(self)
+        other = self.copy()
         other.fixed = {**self.fixed, **values}
         other.parameters = tuple(name for name in self.spec.names if name not in other.fixed)
         other.free = np.array([name not in other.fixed for name in self.spec.names], dtype=bool)
@@ -97,7 +105,7 @@ class Likelihood(ABC):
 
     def restricted_as(self, other: Likelihood) -> Self:
         """The same likelihood with another's fixed values and bounds."""
-        restricted = self.holding(other.fixed)
+        restricted = self.copy() if other.fixed == self.fixed else self.holding(other.fixed)
         restricted.lower, restricted.upper = other.lower, other.upper
         return restricted
 

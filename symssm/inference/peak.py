@@ -17,6 +17,7 @@ class Peak:
     moving: Flags
     converged: bool = False
     decrement: float = math.inf
+    rise: float = math.inf  # that the next step promises
     misfit: float = 0.0
     evaluations: int = 0
     ahead: Floats | None = None  # where the next step would lead

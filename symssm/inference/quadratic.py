@@ -22,6 +22,7 @@ class Proposal(NamedTuple):
     length: float  # squared, as the damping weighs it
     longest: float  # of the steps in logarithms
     escapes: bool  # from a saddle
+    lands: bool
 
 
 @kernel(compact=True)
@@ -35,7 +36,7 @@ def propose(
     exact: bool,
     damping: float,
     saddle: float,
-) -> tuple[Floats, Floats, Flags, float, float, float, float, bool]:
+) -> tuple[Floats, Floats, Flags, float, float, float, float, bool, bool]:
     """The fields of a Proposal. The damping is a curvature added to each parameter's relative change.
 
     With a decrement under `saddle`, the step leaves along any direction that curves upwards.
@@ -56,8 +57,8 @@ def propose(
                 total += matrix[i, j] + pushes[i]
             own = abs(matrix[i, i])
             weights[i] = 1 / ((1.0 if bounded else theta[i] ** 2) + 1 / own)
-            # This keeps a step in a logarithm near STRIDE at most, and fades with the score.
-            matrix[i, i] += bounded * abs(pushes[i]) / STRIDE * min(1.0, abs(pushes[i]) / own if own else 1.0)
+            if bounded and pushes[i]:
+                matrix[i, i] += _restraint(pushes[i], own)
             matrix[i, i] -= exact * bend * score[i]
 
     decrement, upwards = 0 * total, np.zeros(size)  # NaN if any derivative is not finite
@@ -72,7 +73,7 @@ def propose(
         upwards[i] = pushes[i] + escapes * upwards[i]
     solve(matrix, damping, weights, upwards, steps)
 
-    longest = rise = length = 0.0
+    longest, rise, length, lands = 0.0, 0.0, 0.0, False
     for i in range(size):
         if upper[i] < math.inf or lower[i] > -math.inf:
             longest = max(longest, abs(steps[i]))
@@ -84,8 +85,20 @@ def propose(
             rise, length = rise + pushes[i] * step, length + weights[i] * step**2
             bound = lower[i] if step < 0 else upper[i]
             if abs(step) > 0.25 and 0 < pushes[i] / math.copysign(1, step) < 0.02 and abs(bound) < math.inf:
-                landing[i] = bound
-    return target, landing, moving, decrement, rise, length, longest, escapes
+                landing[i], lands = bound, True
+    return target, landing, moving, decrement, rise, length, longest, escapes, lands
+
+
+@helper(compact=True)
+def _restraint(push: float, curvature: float) -> float:
+    """A curvature that keeps a step in a logarithm within reach, and fades with the square of the score.
+
+    Upwards it leaves the step that is exact for a standard deviation.
+    """
+    plain = abs(push) / curvature
+    if push > 0 and plain < 70:
+        return (2 * push / math.log1p(2 * plain) - curvature) * min(1.0, 2 * plain)
+    return abs(push) / STRIDE * min(1.0, plain)
 
 
 @helper(compact=True)

@@ -150,8 +150,7 @@ def _is_on(point: Peak, peak: Peak) -> bool:
 
 
 def _pointless(likelihood: Likelihood, peaks: list[Peak], final: bool = False) -> Callable[[Peak], bool]:
-    """Ends a climb that has joined a known peak, or is too slow or in the end too far below it to catch up."""
-
+    """Ends a climb that has joined a known peak, or is too slow or too far below it to catch up."""
     values: list[float] = []
 
     def ends(point: Peak) -> bool:
@@ -159,6 +158,8 @@ def _pointless(likelihood: Likelihood, peaks: list[Peak], final: bool = False) -
         for peak in peaks:
             gap = peak.value - point.value
             if gap > 0 and (_is_on(point, peak) or (final and gap > 5 * point.decrement + 20)):
+                return True
+            if final and likelihood.costly_hessian and len(values) > 3 and gap > 100 * point.rise + 0.01:
                 return True
             if len(values) > 10 and gap > 20 * (point.value - values[-8]) + point.decrement:
                 return True

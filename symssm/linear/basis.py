@@ -42,6 +42,13 @@ class Basis:
     def transition(self) -> Floats:
         return _transition(self.turns, poles=self.poles, copies=self.copies)[0]
 
+    def after(self, steps: int) -> Floats:
+        """The transition over some steps. numpy's matrix_power is several times slower."""
+        leap = self.transition
+        for digit in f"{steps:b}"[1:]:
+            leap = leap.dot(leap).dot(self.transition) if digit == "1" else leap.dot(leap)
+        return leap
+
     @cached_property
     def mirror(self) -> Floats:
         """Turns the state after a backward pass into that after a past which continues the data."""

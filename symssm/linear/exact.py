@@ -22,12 +22,13 @@ from symssm.linear.system import Coefficients, System
 from symssm.linear.totals import blank_totals, evaluation, misfit
 from symssm.linear.transitions import Table
 
-AFFORDABLE = 25_000  # rows of the general filter
+AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
 
 
 class ExactLikelihood(Likelihood):
     method = "exact"
+    precision = 1e-10  # of the covariance in the general filter
 
     def __init__(self, system: System, data: Dataset) -> None:
         super().__init__(system.spec, data, system.fixed)
@@ -35,9 +36,8 @@ class ExactLikelihood(Likelihood):
         self.plan = Plan(system, data, self.opening.known)
         self.nobs = self.plan.nobs
         self.runs = Runs(system, [part for part in self.plan.parts if isinstance(part, Run)])
-        general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))
-        self._cost = general + (len(data.values) - general) / 40  # in rows of the general filter
-        self.costly_hessian = general * system.size**2 * len(self.free) ** 2 > 10**5
+        self._general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))  # rows
+        self.costly_hessian = self._general * system.size**2 * len(self.free) ** 2 > 10**5
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         system, plan = self.system, self.plan
@@ -59,7 +59,7 @@ class ExactLikelihood(Likelihood):
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter
                 state[:, :-1], state[:, -1:] = start[1], start[0]
                 continue
-            general(theta, tuple(part), *table, measure, (*start, system.flat), state, totals)
+            general(theta, tuple(part), *table, measure, (*start, system.flat), state, totals, self.precision)
 
         def gain() -> float:
             return max(
@@ -72,14 +72,20 @@ class ExactLikelihood(Likelihood):
         return guesses(self, self.system, known)
 
     def pilots(self) -> Iterator[Likelihood]:
-        return map(self._on, pilots(self.system, self.data, self._cost))
+        cost = self._general + (len(self.data.values) - self._general) / 40
+        return map(self._on, () if self._needs_every_row() else pilots(self.system, self.data, cost))
+
+    def rough(self) -> Likelihood:
+        other = self.copy()
+        other.precision = 1e-2
+        return other
 
     def affordable(self) -> Likelihood:
-        return (
-            self
-            if self._cost < 2 * AFFORDABLE
-            else self._on(sample(self.system, self.data, AFFORDABLE, True))
-        )
+        rows = len(self.data.values)
+        share = AFFORDABLE / (self._general + (rows - self._general) / 10)
+        if share > 0.5 or self._needs_every_row():
+            return self
+        return self._on(sample(self.system, self.data, int(share * rows), unbroken=True))
 
     @property
     def confirmations(self) -> int:
@@ -93,11 +99,16 @@ class ExactLikelihood(Likelihood):
     def cautions(self, theta: Floats) -> list[str]:
         return self.opening.cautions()
 
+    def _needs_every_row(self) -> bool:
+        """A part of the data would not tell an unknown frequency closely enough for the whole."""
+        module = self.system.module
+        return bool(module.WAVES and module.frequencies(self.system.anywhere)[:, 0, 1:][:, self.free].any())
+
     def _on(self, data: Dataset) -> Likelihood:
         return ExactLikelihood(self.system, data).restricted_as(self)
 
     def _settled(self, found: Coefficients, table: Table, order: int) -> ErrorFilter | MomentFilter | None:
-        if self.runs.runs:
+        if self.runs.all:
             step = table.at(self.plan.usual)
             if recursion := steady_state(step, found.design, found.errors, self.system.keep, self._feeds):
                 with contextlib.suppress(Unsettled):

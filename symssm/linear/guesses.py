@@ -5,11 +5,12 @@ of the hidden states, and least squares in logarithms finds parameters to match.
 
 - a "scale" moves by factors, and a "number", such as k in exp(k), moves by sums;
 - a "location" only shifts means, so generalised least squares gives it;
-- a "shape" sits inside a function of the inputs, and is only drawn.
+- a "shape" sits inside a function of the inputs, and is drawn, unless it sets a frequency.
 """
 
 import functools
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -17,9 +18,10 @@ from scipy.linalg.lapack import dposv
 from symssm.arrays import Flags, Floats, frozen
 from symssm.inference.likelihood import Likelihood
 from symssm.linear.pilots import sample
-from symssm.linear.sizes import Sizes, coefficient_sizes
+from symssm.linear.sizes import Sizes
 from symssm.linear.system import System
 from symssm.linear.variogram import Variogram
+from symssm.linear.waves import Waves
 
 ATTEMPTS = 400  # many draws of signs are unstable
 
@@ -33,32 +35,55 @@ def guesses(likelihood: Likelihood, system: System, known: Mapping[str, float]) 
             yield theta
 
 
+class _Parameters(NamedTuple):
+    """What the guesses need to know of the parameters, whatever the data."""
+
+    free: Flags
+    scale: Flags
+    number: Flags
+    location: Flags
+    shape: Flags
+    unsigned: Flags  # scales whose sign is worth drawing
+    lower: Floats  # a little inside the bounds
+    upper: Floats
+    first: Floats
+    sizes: Sizes
+
+
+@functools.lru_cache(maxsize=256)
+def _parameters(system: System, known: frozenset[str], bounds: tuple[tuple[float, ...], ...]) -> _Parameters:
+    free, roles = (
+        np.array([name not in known for name in system.spec.names], bool),
+        np.array(system.module.ROLES, str),
+    )
+    scale, number, location, shape = (
+        free & (roles == role) for role in ("scale", "number", "location", "shape")
+    )
+    (lower, upper), sizes = np.array(bounds), Sizes(system, location)
+    inside = lower + _margin(lower, upper - lower), upper - _margin(upper, upper - lower)
+    negative = scale & ((upper <= 0) | ((lower < 0) & (sizes.signs < 0)))
+    unsigned = scale & (lower < 0) & (upper > 0) & (sizes.signs == 0)
+    first = np.where(negative, -system.anywhere, system.anywhere)
+    return _Parameters(free, scale, number, location, shape, unsigned, *inside, first, sizes)
+
+
+def _margin(bounds: Floats, widths: Floats) -> Floats:
+    return np.where(np.isfinite(bounds), 0.02 * np.minimum(widths, abs(bounds)), 0.0)
+
+
 class _Guesser:
     def __init__(self, likelihood: Likelihood, system: System, known: Mapping[str, float]) -> None:
         self.likelihood, self.system, data = likelihood, system, likelihood.data
-        names, roles = system.spec.names, np.array(system.module.ROLES, dtype=str)
-        free = np.array([name not in known for name in names], dtype=bool)
-        self.scale, self.number, self.location, self.shape = (
-            free & (roles == role) for role in ("scale", "number", "location", "shape")
-        )
-        lower, upper = likelihood.lower, likelihood.upper
-        margin = np.where(upper - lower < np.inf, 0.02 * (upper - lower), np.inf)
-        self.lower = np.where(
-            lower > -np.inf, lower + np.minimum(margin, 0.02 * abs(lower.clip(-1e300))), lower
-        )
-        self.upper = np.where(
-            upper < np.inf, upper - np.minimum(margin, 0.02 * abs(upper.clip(max=1e300))), upper
-        )
-        self.free, self.known = free, np.array([known.get(name, 0.0) for name in names])
+        bounds = tuple(likelihood.lower.tolist()), tuple(likelihood.upper.tolist())
+        self.kinds = _parameters(system, frozenset(known), bounds)
+        self.known = np.array([known.get(name, 0.0) for name in system.spec.names])
+        self.waves = Waves(system, data, self.kinds.free) if system.module.WAVES else None
         data = sample(system, data, 1500) if len(data.values) > 3000 else data
-        self.variogram = Variogram(data, system.integrates >= 0)
-        self.inputs = data.inputs[
-            np.linspace(0, len(data.inputs) - 1, 200 if system.spec.inputs else 1).astype(int)
-        ]
-        self.sizes: Sizes = coefficient_sizes(system.spec, tuple(self.location))
-        self.signs = np.where((upper <= 0) | ((lower < 0) & (self.sizes.signs < 0)), -1.0, 1.0)
-        self.unsigned = self.scale & (lower < 0) & (upper > 0) & (self.sizes.signs == 0)
-        self.theta = self._inside(np.where(self.scale, self.signs, 1) * np.linspace(0.41, 0.67, len(names)))
+        self.variogram, self.inputs = (
+            Variogram(data, system.integrated),
+            data.inputs[:: 1 + len(data.inputs) // 200].copy(),
+        )
+        self.theta = self._inside(self.kinds.first)
 
     @functools.cached_property
     def random(self) -> np.random.Generator:
@@ -66,19 +91,23 @@ class _Guesser:
 
     def draw(self, attempt: int) -> Floats | None:
         theta, spans = self.theta.copy(), self._spans(attempt)
-        if attempt and self.unsigned.any():
-            theta *= np.where(self.unsigned, self.random.choice([-1, 1], len(theta)), 1)
-        if self.shape.any():
+        if attempt and self.kinds.unsigned.any():
+            theta *= np.where(self.kinds.unsigned, self.random.choice([-1, 1], len(theta)), 1)
+        if self.kinds.shape.any():
             size = np.exp(-self.random.choice(spans)) if attempt % 2 else 1.0
-            theta[self.shape] = size * np.exp(self.random.normal(0, 0.5 * bool(attempt), self.shape.sum()))
-        targets = self.sizes.targets(self.variogram, spans, self._channel_spreads(self._inside(theta)))
+            theta[self.kinds.shape] = size * np.exp(
+                self.random.normal(0, 0.5 * bool(attempt), self.kinds.shape.sum())
+            )
+        if self.waves:
+            theta = self.waves.tuned(theta, attempt, self.random)
+        targets = self.kinds.sizes.targets(self.variogram, spans, self._channel_spreads(self._inside(theta)))
         if attempt > 2:
             targets += self.random.normal(0, 0.7, len(targets))
         theta = self._matched(self._inside(theta), targets)
         if not self._is_stable(theta):
             return None
         self.theta = theta
-        return self._located(theta) if self.location.any() else theta
+        return self._located(theta) if self.kinds.location.any() else theta
 
     def _spans(self, attempt: int) -> Floats:
         """Logarithms of the states' time constants: the data's own, then extreme ones, then any."""
@@ -104,26 +133,28 @@ class _Guesser:
         return np.log(np.where(spreads > 0, spreads, 1.0))
 
     def _inside(self, theta: Floats) -> Floats:
-        return np.where(self.free, np.minimum(np.maximum(theta, self.lower), self.upper), self.known)
+        return np.where(
+            self.kinds.free, np.minimum(np.maximum(theta, self.kinds.lower), self.kinds.upper), self.known
+        )
 
     def _matched(self, theta: Floats, targets: Floats) -> Floats:
         """Gauss-Newton steps towards coefficients of the target sizes. Products of powers need one."""
         valid, expected, count = theta, np.inf, len(theta)
         for _ in range(12):
-            logs, slopes = self.sizes.measure(theta, self.inputs, self.scale, self.number)
+            logs, slopes = self.kinds.sizes.measure(theta, self.inputs, self.kinds.scale, self.kinds.number)
             if np.isnan(logs).any():  # outside the model's domain
                 theta = (theta + valid) / 2
                 continue
             if abs(logs - expected).max(initial=0, where=logs > -np.inf) < 0.1:
                 return theta
-            weights = self.sizes.weights * np.isfinite(logs)
-            design = np.concatenate([slopes, self.sizes.units], axis=1) * weights[:, None]
+            weights = self.kinds.sizes.weights * np.isfinite(logs)
+            design = np.concatenate([slopes, self.kinds.sizes.units], axis=1) * weights[:, None]
             normal = design.T @ design
             normal.flat[:: len(normal) + 1] += 1e-5
             step = dposv(normal, design.T @ np.where(weights > 0, weights * (targets - logs), 0))[1][:count]
             valid, expected = theta, logs + slopes @ step
             theta = self._inside(
-                np.where(self.scale, theta * np.exp(step.clip(-80, 80)), theta + step.clip(-30, 30))
+                np.where(self.kinds.scale, theta * np.exp(step.clip(-80, 80)), theta + step.clip(-30, 30))
             )
         return valid
 
@@ -133,7 +164,7 @@ class _Guesser:
 
     def _located(self, theta: Floats) -> Floats | None:
         """The best locations, given the other parameters. A step from very far off is repeated."""
-        block: Flags = self.location
+        block: Flags = self.kinds.location
         for _ in range(4):
             found = self.likelihood.evaluate(theta, 1)
             if not (found.value > -np.inf and np.isfinite(found.curvature).all()):

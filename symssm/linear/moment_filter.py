@@ -18,13 +18,14 @@ from symssm.linear.sweeps import Sweep, in_lanes, sweep
 from symssm.linear.system import System
 from symssm.linear.totals import Totals, misfit
 
-ECHO_ROWS = 2**18  # enough to tell whether the model fits
+ECHO_ROWS = 2**17  # enough to tell whether the model fits
 
 
 class Moments:
     """The runs' sweeps with one basis, each made when it is first needed."""
 
-    def __init__(self, system: System, recursion: Recursion) -> None:
+    def __init__(self, system: System, recursion: Recursion, loss: float) -> None:
+        self.loss = loss  # the factor by which cancellation magnifies errors
         self.system, self.basis = system, Basis(recursion.transition, system.module.DEEP_COPIES)
         self.sweeps: dict[tuple[int, int], Sweep] = {}
 
@@ -38,14 +39,14 @@ class Moments:
 class MomentFilter:
     def __init__(self, moments: Moments, recursion: Recursion) -> None:
         self.moments, self.basis, self.variance = moments, moments.basis, recursion.variance
-        omitted, *self.settled = _prepared(*recursion, self.basis.turns, copies=self.basis.copies)
+        omitted, self.settled = _prepared(self.basis.turns, *recursion, copies=self.basis.copies)
         self.omitted: float = omitted.item()
         self.runs: list[Run] = []
 
     def across(self, run: Run, law: Floats, totals: Totals) -> Floats:
         """As `ErrorFilter.across`, with no information."""
         sums, ends, *_ = self.moments.of(run)
-        loglik, law = _absorbed(law, run.centre, ends, sums, run.rows(self.basis.memory), *self.settled)
+        loglik, law = _absorbed(law, run.centre, ends, sums, run.rows(self.basis.memory), bundle=self.settled)
         totals[0][:] += loglik
         self.runs.append(run)
         return law
@@ -57,31 +58,30 @@ class MomentFilter:
         module, run = self.moments.system.module, max(self.runs, key=lambda run: run.count)
         *_, starts, length = self.moments.of(run)
         count, sums = min(length, ECHO_ROWS // LANES), np.zeros((module.SUMS, 1, LANES))
-        weights, bias = _errors(run.centre, *self.settled)
+        weights = _weights(bundle=self.settled)[0][:, :, None]
         state = in_lanes(starts[:LANES, : module.DEPTH])
-        module.echoes(run.record, run.first, length, count, self.basis.turns, state, sums, weights, bias)
+        module.echoes(run.record, run.first, length, count, self.basis.turns, state, sums, weights)
         echoes = sums[-module.OUTPUTS * module.ECHOES :].sum(axis=(1, 2)).reshape(module.OUTPUTS, -1)
         return misfit(echoes / self.variance[:, :, 0, 0].diagonal()[:, None], max(count * LANES, 1))
 
 
 @traced
-def _prepared(*recursion: Matrix, copies: int) -> list[Matrix]:
-    settled, omitted = Settled.of(*recursion, copies=copies)
-    return [omitted, *settled]
+def _prepared(turns: Matrix, *recursion: Matrix, copies: int) -> list[Matrix | Settled]:
+    settled, omitted = Settled.of(recursion, turns, copies)
+    return [omitted, settled]
 
 
 @traced
-def _errors(centre: Matrix, *matrices: Matrix) -> list[Matrix]:
-    settled = Settled(*matrices)
-    return [settled.weights().value, settled.level(centre)[1].value]
+def _weights(bundle: list[Matrix]) -> list[Matrix]:
+    return [Settled(*bundle).weights().value]
 
 
 @traced
 def _absorbed(
-    law: Matrix, centre: Matrix, ends: Matrix, sums: Matrix, rows: Matrix, *matrices: Matrix
+    law: Matrix, centre: Matrix, ends: Matrix, sums: Matrix, rows: Matrix, bundle: list[Matrix]
 ) -> list[Matrix]:
     """x' gramian x telescopes over the run, which leaves no product of two states."""
-    settled, feeds = Settled(*matrices), ends.shape[1]
+    settled, feeds = Settled(*bundle), ends.shape[1]
     gain, direct, gramian = settled.gain[:, :-1], settled.direct[:, :-1], settled.gramian
     products, total = sums[:-feeds].reshape(-1, feeds), sums[-feeds:]
     bias, (first, last) = settled.level(centre)[1], settled.states(ends)

@@ -20,7 +20,7 @@ class Opening:
         lower, upper = np.array([(each.min, each.max) for each in spec.free]).reshape(-1, 2).T
         free = np.array([name not in system.fixed for name in spec.names], dtype=bool)
         fixed = np.array([system.fixed.get(name, 0.0) for name in spec.names])
-        anywhere = np.where(free, np.linspace(0.31, 0.67, len(free)), fixed)
+        anywhere = np.where(free, system.anywhere, fixed)
         mean, slopes, variance = self._law(anywhere)
         least = self._law(np.where(free, np.clip(1e-30 * anywhere, lower, upper), fixed))[2]
         firsts = data.values[data.edges[:-1]]

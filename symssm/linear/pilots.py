@@ -1,7 +1,10 @@
 """Small data sets that follow the same model as a large one, on which to search for its maxima."""
 
+import functools
+import heapq
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -21,26 +24,26 @@ def pilots(system: System, data: Dataset, cost: float) -> Iterator[Dataset]:
 
 def sample(system: System, data: Dataset, size: int, unbroken: bool = False) -> Dataset:
     """About `size` of the rows."""
-    return _subset(data, _chosen_rows(system, data, size, unbroken), system.integrates >= 0)
+    return _subset(data, _chosen_rows(system, data, size, unbroken), system.integrated)
 
 
 def _chosen_rows(system: System, data: Dataset, size: int, unbroken: bool) -> list[Integers]:
-    lengths = data.edges[1:] - data.edges[:-1]
+    edges = data.edges.tolist()
+    lengths = [stop - first for first, stop in itertools.pairwise(edges)]
     count = min(len(lengths), max(1, size // min(len(data.values) // len(lengths), size // 4)))
     if count > 4:
         series = np.linspace(0, len(lengths) - 1, count).round().astype(int).tolist()
     else:
-        series = sorted(lengths.argsort()[-count:].tolist())
+        series = sorted(heapq.nlargest(count, range(len(lengths)), key=lengths.__getitem__))
     share = max(size // count, 100)
-    # Skipping rows would change the inputs that drive the states.
-    unbroken = unbroken or system.module.MOVES[:, system.size + 1 :].any()
+    unbroken = unbroken or system.driven  # skipping rows would change the inputs that drive the states
     return [
-        data.edges[i]
-        + (np.arange(min(int(lengths[i]), share)) if unbroken else _ladder(int(lengths[i]), share))
+        edges[i] + (np.arange(min(lengths[i], share)) if unbroken else _ladder(lengths[i], share))
         for i in series
     ]
 
 
+@functools.lru_cache(maxsize=16)
 def _ladder(length: int, size: int) -> Integers:
     """About `size` rows, close together at first and then ever further apart, to show every time scale."""
     if length <= size:
@@ -50,22 +53,32 @@ def _ladder(length: int, size: int) -> Integers:
     strides = [2 ** int(widest * rung / (rungs - 1)) for rung in range(rungs)]
     counts = [size // rungs] * (rungs - 1)
     counts.append((length - 1 - sum(strides[:-1]) * counts[0]) // strides[-1])
-    return np.cumsum(np.repeat([0, *strides], [1, *counts]))
+    firsts = itertools.accumulate(map(operator.mul, strides, counts), initial=0)
+    counts[-1] += 1
+    return np.concatenate(
+        [np.arange(a, a + k * count, k) for a, k, count in zip(firsts, strides, counts, strict=False)]
+    )
 
 
 def _subset(data: Dataset, series: list[Integers], integrated: Flags) -> Dataset:
     rows = np.concatenate(series)
     edges = np.array([0, *itertools.accumulate(map(len, series))])
-    values = data.values[rows]
-    before = np.concatenate([rows[:1], rows[:-1]])
+    values, spacing = data.values.take(rows, axis=0), np.zeros(len(rows))
+    skips = rows[1:] - rows[:-1]
     if data.step:
-        spacing = (rows - before) * data.step
+        spacing[1:] = skips * data.step
     else:
-        spacing = np.where(rows - before == 1, data.steps[rows], data.times[rows] - data.times[before])
+        spacing[1:] = np.where(skips == 1, data.steps[rows[1:]], np.diff(data.times[rows]))
     spacing[edges[:-1]] = 0
-    for output in np.flatnonzero(integrated & data.increments):
-        values[1:, output] = np.add.reduceat(data.values[: rows[-1] + 1, output], rows[:-1] + 1)
-        values[edges[:-1], output] = np.nan
+    for output, is_increment in enumerate(data.increments):
+        if is_increment and integrated[output]:
+            values[1:, output] = np.add.reduceat(data.values[: rows[-1] + 1, output], rows[:-1] + 1)
+            values[edges[:-1], output] = np.nan
     return Dataset(
-        values, data.increments, data.inputs[rows], edges, stamps=np.cumsum(spacing), spacing=spacing
+        values,
+        data.increments,
+        data.inputs.take(rows, axis=0),
+        edges,
+        stamps=spacing.cumsum(),
+        spacing=spacing,
     )

@@ -20,11 +20,11 @@ PRIME = 2**31 - 1
 
 def pins(system: System, data: Dataset) -> Integers:
     """The row and the output of each pin, in the order of the rows."""
-    if not system.flat.any():
+    if not system.diffuse:
         return np.empty((0, 2), dtype=np.int64)
     drift, design = _residues(system.spec, tuple(sorted(system.fixed.items())))
     steps = np.empty(0) if data.step else data.steps / (data.steps.max() or 1.0)
-    unseen = (system.integrates >= 0) & (system.kinds[system.integrates] == "diffuse")
+    unseen = system.integrated & ~system.declared
     found = np.empty(((len(data.edges) - 1) * system.size, 2), dtype=np.int64)
     count = _find(
         frozen(data.values), steps, data.edges.astype(np.int64), drift, design, system.flat.astype(np.int64),

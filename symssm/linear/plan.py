@@ -1,5 +1,6 @@
 """Data cut into long regular runs, for the settled filter, and stretches for the general one."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -8,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symssm.arrays import Flags, Floats, Integers, frozen
+from symssm.compiled.kernel import kernel
 from symssm.data.dataset import Dataset
-from symssm.linear import marks
+from symssm.linear.marks import DIFFUSE, FIRST, PIN, RESTART, SEEN, SKIP
 from symssm.linear.pins import pins
 from symssm.linear.system import System
 
@@ -54,7 +56,7 @@ class Plan:
     def __init__(self, system: System, data: Dataset, known: Flags) -> None:
         """`known` marks the outputs whose first value the start gives exactly."""
         self.system, self.data, self.known = system, data, known
-        self.levels = (system.integrates >= 0) & ~np.array(data.increments)
+        self.levels = system.integrated & ~np.array(data.increments)
         self.usual, self.longest, self.regular = _usual_step(data)
         self.pins = pins(system, data)
         self.diffuse = len(self.pins) > 0
@@ -73,7 +75,7 @@ class Plan:
         """The first part, if it is one row that only lets integrated outputs start from 0."""
         part, spec = self.parts[0], self.system.spec
         assert isinstance(part, Stretch)
-        bare = len(part.steps) == 1 and (part.marks == marks.RESTART).all()
+        bare = len(part.steps) == 1 and (part.marks == RESTART).all()
         return part if bare and not (spec.starts or spec.inputs or self.diffuse) else None
 
     @cached_property
@@ -81,7 +83,7 @@ class Plan:
         return sum(
             part.count * len(self.levels)
             if isinstance(part, Run)
-            else int(np.count_nonzero(part.marks == marks.SEEN))
+            else int(np.count_nonzero(part.marks == SEEN))
             for part in self.parts
         )
 
@@ -89,49 +91,29 @@ class Plan:
         return Run(first, stop - first, frozen(self.data.values), self._channels, self.levels)
 
     def stretch(self, first: int, stop: int) -> Stretch:
-        data, before = self.data, max(first - 1, 0)
-        starts = data.edges[(first <= data.edges) & (data.edges < stop)] - first
-        values = data.values[first:stop].copy()
-        kinds = (values == values).astype(np.int8)
-        kinds[starts] *= ~self.known
-        for output in np.flatnonzero(self.system.integrates >= 0).tolist():
-            if self.levels[output]:
-                self._difference(
-                    values[:, output], kinds[:, output], starts, data.values[before, output], output
-                )
-            else:
-                kinds[np.isnan(values[:, output]), output] = marks.RESTART
+        data, system, before = self.data, self.system, max(first - 1, 0)
         steps = np.full(stop - first, data.step) if data.step else data.steps[first:stop].copy()
-        phases = np.zeros(stop - first, dtype=np.int8)
-        steps[starts], phases[starts] = 0, marks.FIRST
+        outputs = self.known, system.integrated, self.levels, system.declared
+        values, kinds, phases = _marked(
+            frozen(data.values), first, data.edges.astype(np.int64), *outputs, steps
+        )
         if self.diffuse:
-            rows, outputs = self.pins[(first <= self.pins[:, 0]) & (self.pins[:, 0] < stop)].T
-            kinds[rows - first, outputs] = marks.PIN
+            rows, pinned = self.pins[(first <= self.pins[:, 0]) & (self.pins[:, 0] < stop)].T
+            kinds[rows - first, pinned] = PIN
             series = np.cumsum(phases)
             last = np.full(series[-1] + 1, -1)
             last[series[rows - first]] = rows - first
-            phases[np.arange(len(phases)) <= last[series]] |= marks.DIFFUSE
+            phases[np.arange(len(phases)) <= last[series]] |= DIFFUSE
         inputs = np.concatenate([data.inputs[before : before + 1], data.inputs[first:stop]])
         return Stretch(values, kinds, steps, phases, inputs, any(data.increments))
-
-    def _difference(
-        self, values: Floats, kinds: Integers, starts: Integers, before: float, output: int
-    ) -> None:
-        """Turns levels into changes. A series' first level counts only if its start is declared."""
-        present = values == values
-        seen = np.flatnonzero(present)
-        opening = seen[np.searchsorted(seen, starts[starts <= seen.max(initial=-1)])]
-        levels = values[opening]
-        values[present] = np.diff(values[present], prepend=before)
-        values[opening] = levels
-        declared = self.system.kinds[self.system.integrates[output]] != "diffuse"
-        kinds[opening[~(declared & (kinds[opening] == marks.SEEN))]] = marks.RESTART
 
     def _runs(self) -> list[tuple[int, int]]:
         data, module = self.data, self.system.module
         shortest = shortest_run(module)
         if not (module.STEADY and self.regular and len(data.values) > shortest):
             return []
+        if data.complete and data.step and not self.diffuse:
+            return [(a + 1, b) for a, b in itertools.pairwise(data.edges.tolist()) if b - a > shortest]
         breaks = [data.edges, self.pins[:, 0]]
         if not data.complete:
             blank = np.flatnonzero(np.isnan(data.values)) // len(self.levels)
@@ -155,6 +137,40 @@ class Plan:
         return module.channel_values(np.zeros(module.P), frozen(inputs))
 
 
+@kernel(compact=True)
+def _marked(
+    given: Floats,
+    first: int,
+    edges: Integers,
+    known: Flags,
+    integrated: Flags,
+    levels: Flags,
+    declared: Flags,
+    steps: Floats,
+) -> tuple[Floats, Integers, Integers]:
+    """A stretch's values, marks and phases. A series' first level counts only if its start is declared."""
+    values, phases = np.zeros((len(steps), len(known))), np.zeros(len(steps), np.int8)
+    kinds = np.zeros((len(steps), len(known)), np.int8)
+    for edge in edges:
+        if first <= edge < first + len(steps):
+            steps[edge - first], phases[edge - first] = 0.0, FIRST
+    for output in range(len(known)):
+        last, opens = given[first - 1, output], False
+        for row in range(len(steps)):
+            value = values[row, output] = given[first + row, output]
+            seen, opens = value == value and not (phases[row] and known[output]), opens or phases[row] != 0
+            kinds[row, output] = SEEN if seen else SKIP
+            if levels[output] and value == value:
+                if not opens:
+                    values[row, output] -= last
+                elif not (seen and declared[output]):
+                    kinds[row, output] = RESTART
+                last, opens = value, False
+            elif integrated[output] and not levels[output] and value != value:
+                kinds[row, output] = RESTART
+    return values, kinds, phases
+
+
 def shortest_run(module: ModuleType) -> int:
     """The rows that the general filter gets through in the time that it takes to set up a run."""
     return int(200 + 60_000 // module.JOINT**2)
@@ -164,13 +180,11 @@ def _usual_step(data: Dataset) -> tuple[float, float | None, bool]:
     """The step to tabulate, the longest one if they differ, and whether most steps are the former."""
     if data.step:
         return data.step, None, True
-    sample = data.steps[:: 1 + len(data.steps) // 997]
-    sample = np.sort(sample[sample > 0])
-    longest = float(data.steps.max()) or 1.0
+    sample = np.sort(data.steps[:: 1 + len(data.steps) // 997])
+    sample, longest = sample[sample.searchsorted(0, "right") :], float(data.steps.max()) or 1.0
     if not len(sample):
         return longest, longest, False
     middle = float(sample[len(sample) // 2])
-    if 2 * np.count_nonzero(sample == middle) > len(sample):
+    if 2 * (sample.searchsorted(middle, "right") - sample.searchsorted(middle)) > len(sample):
         return middle, longest, True
-    high = float(sample[len(sample) * 9 // 10])
-    return min(longest, 2 * high), longest, False
+    return min(longest, 2 * float(sample[len(sample) * 9 // 10])), longest, False

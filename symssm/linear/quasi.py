@@ -147,7 +147,7 @@ class QuasiLikelihood(Likelihood):
         return Stages(_NoiseLikelihood(self.exact), self, self._in_noise(), peak.theta)
 
     def _in_noise(self) -> Flags:
-        diffusion = self.system.coefficients(np.linspace(0.41, 0.67, len(self.free)), 1).diffusion
+        diffusion = self.system.coefficients(self.system.anywhere, 1).diffusion
         outputs = self.system.integrates
         return diffusion[outputs][:, outputs, 0, 1:].any(axis=(0, 1)) & self.free
 

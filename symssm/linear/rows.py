@@ -74,7 +74,7 @@ class Rows:
         """
         system, (values, kinds, *_) = plan.system, self.stretch
         flat = system.flat.copy()
-        for output in np.flatnonzero(plan.levels & (system.kinds[system.integrates] == "diffuse")):
+        for output in np.flatnonzero(plan.levels & ~system.declared):
             first = np.flatnonzero(kinds[:, output] == marks.RESTART)
             values[first, output], kinds[first, output] = 0.0, marks.PIN
             flat[system.integrates[output], system.integrates[output]] = 1

@@ -20,30 +20,29 @@ MOST_OMITTED = 1e-10  # of the errors' squares, by a basis that was made for oth
 
 class Runs:
     def __init__(self, system: System, runs: list[Run]) -> None:
-        self.system, self.runs = system, runs
+        self.system, self.all = system, runs
         self.long = sum(run.count for run in runs) >= WORTH_MOMENTS
         self.moments: Moments | None = None
 
     def filter(self, recursion: Recursion, order: int) -> ErrorFilter | MomentFilter:
-        """Raises Unsettled if there is none. Moments give no stand-in for the Hessian, which order 1 needs."""
+        """Raises Unsettled if there is none. Order 1 needs the information, which moments do not give."""
         if order != 1 and self.long:
+            if (kept := self.moments) and (
+                found := MomentFilter(kept, recursion)
+            ).omitted * kept.loss < MOST_OMITTED:
+                return found
             loss = 1 + _cancellation(recursion.direct, recursion.variance, self._spread)[0].item()
             if loss < MOST_CANCELLATION:
-                if (
-                    self.moments
-                    and (found := MomentFilter(self.moments, recursion)).omitted * loss < MOST_OMITTED
-                ):
-                    return found
-                self.moments = moments = Moments(self.system, recursion)
+                self.moments = moments = Moments(self.system, recursion, loss)
                 return MomentFilter(moments, recursion)
         return ErrorFilter(self.system.module, recursion)
 
     @cached_property
     def _spread(self) -> Floats:
         """The mean outer product of the centred feeds, on a sample of the rows."""
-        apart = 1 + sum(run.count for run in self.runs) // 200
+        apart = 1 + sum(run.count for run in self.all) // 200
         feeds = np.concatenate(
-            [run.feeds(slice(run.first, run.first + run.count, apart)) - run.centre for run in self.runs]
+            [run.feeds(slice(run.first, run.first + run.count, apart)) - run.centre for run in self.all]
         )
         return feeds.T @ feeds / len(feeds)
 

@@ -4,6 +4,7 @@ The filter is run from a convenient state. The true start, whose mean and covari
 is then a correction of low rank, so no row needs a filter that varies in time.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from symssm.compiled.matrix import Matrix
@@ -29,17 +30,9 @@ class Settled(NamedTuple):
     state: Matrix  # x, as weights on the states of the basis
 
     @staticmethod
-    def of(
-        transition: Matrix,
-        gain: Matrix,
-        design: Matrix,
-        direct: Matrix,
-        variance: Matrix,
-        cov: Matrix,
-        turns: Matrix,
-        copies: int,
-    ) -> tuple["Settled", Matrix]:
+    def of(recursion: Sequence[Matrix], turns: Matrix, copies: int) -> tuple["Settled", Matrix]:
         """With the share of the transition's powers that the basis leaves out."""
+        transition, gain, design, direct, variance, cov = recursion
         (precision, logdet), change = variance.inverse(), transition.T - transition.identity()
         pull, (powers, omitted) = design.T @ precision, expansion(transition, turns, copies)
         gramian = limit(change, pull.symmetric_product(design), list(range(len(cov))))[1]
@@ -49,8 +42,9 @@ class Settled(NamedTuple):
         return Settled(transition, gain, design, direct, cov, *matrices), omitted
 
     def weights(self) -> Matrix:
-        """The errors, less their bias, as weights on the feeds and then on the states of the basis."""
-        return self.direct[:, :-1].beside(-self.design @ self.state)
+        """The errors, as weights on the feeds' centre, on the centred feeds and on the basis."""
+        still = self.direct - self.design @ (self.resting.T @ self.gain)
+        return still.beside(self.direct[:, :-1], -self.design @ self.state)
 
     def level(self, centre: Matrix) -> tuple[Matrix, Matrix]:
         """The state and the error's bias if the feeds stayed at their centre for ever."""

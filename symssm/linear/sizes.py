@@ -1,17 +1,16 @@
 """The size that each of a linear model's coefficients should have, by dimensional analysis."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from symssm import cache
 from symssm.arrays import Flags, Floats
+from symssm.linear.system import System
 from symssm.linear.variogram import Variogram
-from symssm.spec.description import Spec
 
 # A size is a product of powers of: ("unit", state), the unknown size of a hidden state; ("span", state),
 # its time constant; ("move", output, state), an output's change over that time, or with state -1 over
@@ -28,10 +27,10 @@ class _Rule(NamedTuple):
 class Sizes:
     """Linear equations for the logarithms of the coefficients that are not zero."""
 
-    def __init__(self, spec: Spec, locations: Flags) -> None:
-        module = self.module = cache.module(spec)
-        anywhere = np.linspace(0.41, 0.67, module.P)
-        jets = self._entries(anywhere, np.full((1, len(spec.inputs)), 0.7))
+    def __init__(self, system: System, locations: Flags) -> None:
+        module = self.module = system.module
+        anywhere, inputs = system.anywhere, np.full((1, len(system.spec.inputs)), 0.7)
+        jets = self._entries(anywhere, inputs)
         rules = list(_Rules(module).each())
         self.rows = np.array(
             [
@@ -48,7 +47,7 @@ class Sizes:
         self.units = -_matrix(chosen, [("unit", i) for i in states])
         self.shares = np.log([rule.share for rule in chosen])
         self.weights = np.array([rule.weight for rule in chosen])
-        floors = self._entries(1e-30 * anywhere, np.full((1, len(spec.inputs)), 0.7))[self.rows, 0]
+        floors = self._entries(1e-30 * anywhere, inputs)[self.rows, 0]
         self.has_floor = (self.rows >= len(rules) - module.OUTPUTS**2) & (
             abs(floors / jets[self.rows, 0] - 0.5) < 0.5 - 1e-9
         )
@@ -88,23 +87,16 @@ class Sizes:
         return np.concatenate([matrix.reshape(-1, len(theta) + 1) for matrix in matrices])
 
 
-@functools.lru_cache(maxsize=256)
-def coefficient_sizes(spec: Spec, locations: tuple[bool, ...]) -> Sizes:
-    return Sizes(spec, np.array(locations, dtype=bool))
-
-
-def _matrix(rules: list[_Rule], keys: list[tuple]) -> Floats:  # type: ignore[type-arg]
+def _matrix(rules: list[_Rule], keys: Sequence[tuple[str | int, ...]]) -> Floats:
     powers = [[sum(power for name, power in rule.factors if name == key) for key in keys] for rule in rules]
     return np.array(powers, dtype=float).reshape(len(rules), len(keys))
 
 
 class _Rules:
-    def __init__(self, module: object) -> None:
-        self.states, self.outputs, self.channels, self.width, integrates, self.moves = (
-            getattr(module, name)
-            for name in ("STATES", "OUTPUTS", "CHANNELS", "WIDTH", "INTEGRATES", "MOVES")
-        )
-        self.output_of = {int(state): output for output, state in enumerate(integrates) if state >= 0}
+    def __init__(self, module: ModuleType) -> None:
+        self.states, self.outputs = module.STATES, module.OUTPUTS
+        self.channels, self.width = module.CHANNELS, module.WIDTH
+        self.output_of = {int(state): output for output, state in enumerate(module.INTEGRATES) if state >= 0}
 
     def each(self) -> Iterator[_Rule | None]:
         """A rule or None for each entry, in the order of `Sizes._entries`."""

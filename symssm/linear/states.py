@@ -56,7 +56,7 @@ def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> 
     else:
         diffuse = np.flatnonzero(stretch.phases & marks.DIFFUSE)
         means[diffuse] = np.where(tape.flats[:, -1, : system.size].any(axis=2), np.nan, means[diffuse])
-    for output in np.flatnonzero(system.integrates >= 0).tolist():
+    for output in np.flatnonzero(system.integrated).tolist():
         _restore_level(plan, rows, output, twins.get(output), means, covs)
 
     errors = found.errors[None, :, :, 0, 0]

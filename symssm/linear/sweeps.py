@@ -33,7 +33,7 @@ def sweep(
     back, work = _backwards(module, run, basis), run.count * (size + sum(each.size for each in weights))
     groups = max(1, min(work // WORTH_A_THREAD, 16, run.count // max(2**15, 16 * basis.memory)))
     length, tail = divmod(run.count, groups * LANES) if work > WORTH_LANES else (0, run.count)
-    first = basis.mirror @ back
+    first = basis.mirror.dot(back)
     starts = _carried(module, run, basis, first, run.first, length, groups, 1)
     sums, last = np.zeros((groups + 1, size, 1, LANES)), starts[-1]
 
@@ -49,7 +49,7 @@ def sweep(
         last = summed(groups, 0, tail, starts[-1:])
         sums[groups] /= LANES
     return Sweep(
-        sums.sum(axis=(0, 2, 3)), np.concatenate([first, last, basis.transition @ back]), starts, length
+        sums.sum(axis=(0, 2, 3)), np.concatenate([first, last, basis.transition.dot(back)]), starts, length
     )
 
 
@@ -90,7 +90,7 @@ def _carried(
         module.prime[basis.copies](run.record, row, apart, recent, direction, basis.turns, own)
         states[1 + group * LANES :][:LANES] = own.transpose(2, 0, 1)
     if length < basis.memory:
-        leap = np.linalg.matrix_power(basis.transition, length)
+        leap = basis.after(length)
         for piece in range(groups * LANES):
-            states[piece + 1] += leap @ states[piece]
+            states[piece + 1] += leap.dot(states[piece])
     return states

@@ -32,10 +32,15 @@ class System:
         self.spec, self.fixed = spec, dict(fixed)
         self.kinds = np.array(structure.start_kinds(spec, fixed))
         self.size = len(spec.states)
+        self.anywhere = np.linspace(0.41, 0.67, len(spec.names))  # parameters with nothing special about them
         self.integrates = self.module.INTEGRATES
+        self.integrated = self.integrates >= 0
+        self.driven = bool(self.module.MOVES[:, self.size + 1 :].any())  # whether inputs move any state
         self.hidden = np.ones(self.size, dtype=bool)
-        self.hidden[self.integrates[self.integrates >= 0]] = False
+        self.hidden[self.integrates[self.integrated]] = False
         self.flat = np.diag(1.0 * ((self.kinds == "diffuse") & self.hidden))
+        self.diffuse = bool(self.flat.any())
+        self.declared = self.kinds[self.integrates] != "diffuse"  # the start of each integrated output
         self.stationary = self.kinds == "stationary"
         flags = self.module.NONZERO, structure.settled_states(spec, fixed), self.stationary
         self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))

@@ -47,5 +47,5 @@ def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
     measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, 1, 1))
     sums = np.zeros((1, 1, 1, 1)), np.zeros((1, 1, module.P + 1, module.P + 1)), tuple(tape)
     state = np.zeros((size, size + 1, 1, 1))
-    module.record(theta, tuple(stretch), *table, measure, (*start, flat), state, sums)
+    module.record(theta, tuple(stretch), *table, measure, (*start, flat), state, sums, 0.0)
     return rows, tape

@@ -77,7 +77,7 @@ def tabulate_with_start(
     step: float,
     longest: float | None,
 ) -> tuple[Table, tuple[Floats, Floats] | None] | None:
-    """Also the start's mean and covariance with the stationary states' part added, or None if they have none."""
+    """Also the start's mean and covariance, or None if the stationary states have no law to add."""
     excess = step * _growth(drift) / REACH
     if not excess < 1e30:
         return None

@@ -1,8 +1,11 @@
 """How much each output moves over each span of time: all that start values need from the data."""
 
+import math
+
 import numpy as np
 
-from symssm.arrays import Flags, Floats
+from symssm.arrays import Flags, Floats, Integers, frozen
+from symssm.compiled.kernel import kernel
 from symssm.data.dataset import Dataset
 
 
@@ -10,43 +13,64 @@ class Variogram:
     """Mean squared changes by octave of the span, in logarithms. Any trend is taken out first."""
 
     def __init__(self, data: Dataset, integrated: Flags) -> None:
-        self.curves = [_curve(data, output, integrated[output]) for output in range(len(integrated))]
+        self.curves = [_curve(data, output, rises) for output, rises in enumerate(integrated.tolist())]
         self.shortest = min(spans[0] for spans, _ in self.curves)
         self.longest = max(spans[-1] for spans, _ in self.curves)
-        self.typical = float(
-            np.mean([_knee(*curve, rises) for curve, rises in zip(self.curves, integrated, strict=True)])
-        )
+        self.typical = sum(map(_knee, self.curves, integrated.tolist())) / len(self.curves)
 
     def at(self, spans: Floats) -> Floats:
         """The logarithm of each output's typical change, over each logarithm of a span."""
         return np.array([np.interp(spans, *curve) for curve in self.curves]) / 2
 
 
-def _curve(data: Dataset, output: int, integrated: bool) -> tuple[Floats, Floats]:
+Curve = tuple[list[float], list[float]]
+
+
+def _curve(data: Dataset, output: int, integrated: bool) -> Curve:
     values, times, series = data.values[:, output], data.times, data.series
     if integrated and data.increments[output]:
         values = np.nancumsum(values)
-    elif not (seen := values == values).all():
-        values, times, series = values[seen], times[seen], series[seen]
-    lags = 3 ** np.arange(1 + int(np.log(max(len(values) / 4, 1)) / np.log(3)))
-    before = np.arange(0, len(values), 1 + len(values) // 200)
-    after = np.minimum(before + lags[:, None], len(values) - 1)
-    spans, changes = times[after] - times[before], values[after] - values[before]
-    usable = (spans > 0) & (series[after] == series[before])
-    spans, changes = spans[usable], changes[usable]
-    if len(spans):
-        changes = changes - spans * (changes.sum() / spans.sum())
-    if not changes.any():
-        step = np.log(data.steps.max() or 1.0)
-        return np.array([step]), np.array([2 * np.log((np.ptp(values) if len(values) else 0) or 1.0)])
-    logs = np.log(spans)
-    octaves = ((logs - logs.min()) * 1.44 + 0.3).astype(int)
-    counts, squares = np.bincount(octaves), np.bincount(octaves, changes**2)
-    full = (counts >= min(8, counts[squares > 0].max())) & (squares > 0)
-    return np.bincount(octaves, logs)[full] / counts[full], np.log(squares[full] / counts[full])
+    seen = (values == values).nonzero()[0]
+    octaves = [each for each in _octaves(values[seen], frozen(times), series, seen).tolist() if each[2] > 0]
+    if not octaves:
+        spread = np.ptp(values[seen]) if len(seen) else 0
+        return [math.log(data.steps.max() or 1.0)], [2 * math.log(spread or 1.0)]
+    least = min(8, max(count for count, _, _ in octaves))
+    full = [(logs / count, math.log(squares / count)) for count, logs, squares in octaves if count >= least]
+    return [span for span, _ in full], [square for _, square in full]
 
 
-def _knee(spans: Floats, squares: Floats, integrated: bool) -> float:
+@kernel(compact=True)
+def _octaves(values: Floats, times: Floats, series: Integers, rows: Integers) -> Floats:
+    """Sums over pairs of values 1, 3, 9, ... apart: of 1, the span's logarithm and the squared change."""
+    spans, changes, count = np.empty(201 * 40), np.empty(201 * 40), 0
+    lag, total, rise, shortest, longest = 1, 0.0, 0.0, math.inf, 0.0
+    while lag == 1 or 4 * lag <= len(values):
+        for before in range(0, len(values), 1 + len(values) // 200):
+            after = min(before + lag, len(values) - 1)
+            spans[count], changes[count] = (
+                times[rows[after]] - times[rows[before]],
+                values[after] - values[before],
+            )
+            if spans[count] > 0 and series[rows[after]] == series[rows[before]]:
+                shortest, longest = min(shortest, spans[count]), max(longest, spans[count])
+                total, rise, count = total + spans[count], rise + changes[count], count + 1
+        lag *= 3
+    lowest = math.log(shortest)
+    sums = np.zeros((2 + int(1.44 * (math.log(longest) - lowest)) if count else 0, 3))
+    for i in range(count):
+        logarithm = math.log(spans[i])
+        octave = int(1.44 * (logarithm - lowest) + 0.3)
+        sums[octave, 0] += 1
+        sums[octave, 1] += logarithm
+        sums[octave, 2] += (changes[i] - spans[i] * (rise / total)) ** 2
+    return sums
+
+
+def _knee(curve: Curve, integrated: bool) -> float:
     """The span at which an output is half way to its largest spread."""
-    spread = np.exp(squares - squares[0] - integrated * (spans - spans[0]))
-    return float(spans[np.argmax(spread >= (spread[0] + spread.max()) / 2)])
+    spans, squares = curve
+    logs = [square - integrated * span for span, square in zip(spans, squares, strict=True)]
+    highest = max(logs)
+    half = highest + math.log((1 + math.exp(logs[0] - highest)) / 2)
+    return next((span for span, log in zip(spans, logs, strict=True) if log >= half), spans[0])
