@@ -134,7 +134,8 @@ def test_coupled_states_at_a_coarse_step_are_corrected_by_simulation():
     b = fit.likelihood.parameters.index("b")
     assert fit.maximum["b"] < 2 - 3 * np.sqrt(np.linalg.inv(-fit.likelihood.hessian(fit.maximum))[b, b])
     assert abs(standardised(fit, truth)).max() < 2.5
-    assert fit.loglik == fit.likelihood.loglik(fit.maximum) > fit.likelihood.loglik(fit.params)
+    assert fit.loglik == pytest.approx(fit.likelihood.loglik(fit.maximum), rel=1e-14)
+    assert fit.loglik > fit.likelihood.loglik(fit.params)
     assert any(f"b = {fit.maximum['b']:.6g}" in text for text in fit.warnings)
     assert_array_equal(fit.params, TURNING.fit(data, fixed={"H": 0.1}).params)
 

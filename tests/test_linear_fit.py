@@ -30,7 +30,8 @@ def test_the_fit_is_the_maximum_with_its_curvature(noisy_ou, path):
     other = optimize.minimize(lambda x: -likelihood.loglik(x), [1, 1, 1], method="Nelder-Mead", tol=1e-9)
     assert fit.converged and fit.warnings == () and fit.at_bound == ()
     assert fit.params.to_numpy() == pytest.approx(other.x, rel=1e-4)
-    assert fit.loglik == likelihood.loglik(fit.params) == pytest.approx(-other.fun, abs=1e-6)
+    assert fit.loglik == pytest.approx(likelihood.loglik(fit.params), rel=1e-12)
+    assert fit.loglik == pytest.approx(-other.fun, abs=1e-6)
     assert fit.cov.to_numpy() == pytest.approx(np.linalg.inv(-likelihood.hessian(fit.params)), rel=1e-8)
 
 

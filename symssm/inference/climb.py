@@ -42,7 +42,7 @@ def climb(
         )
         ascend = _roughly if rough else _exactly
         converged = state.at.value > -math.inf and ascend(state, abandon, steps)
-        if converged and not rough and state.snap():
+        if converged and not rough and (state.snap() or state.polish()):
             converged = ascend(state, abandon, steps)
         state.at.misfit = state.misfit()
     state.at.converged, state.at.evaluations = converged, state.evaluations

@@ -150,6 +150,10 @@ class Climber:
         tie = 1e-10 + 1e-13 * abs(at.value)
         return bool(close.any()) and self.attempt(np.where(close, bound, at.theta), tie)
 
+    def polish(self) -> bool:
+        """A loose parameter may still move in its fifth digit. One more step settles it, if that is cheap."""
+        return not self.likelihood.costly_hessian and 2e-5 < self.next.longest < 0.01 and self.step(self.next)
+
     def release(self) -> bool:
         """Move a parameter off its bound, if the log-likelihood rises inside."""
         at = self.at

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats, Integers, frozen
-from symssm.compiled.kernel import kernel
+from symssm.arrays import Flags, Floats
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import traced
 from symssm.errors import DataError, ModelError
@@ -20,10 +19,11 @@ from symssm.inference.stages import Stages
 from symssm.linear.basis import Basis, Unsettled
 from symssm.linear.continuous import has_paper_form, kalman_bucy
 from symssm.linear.exact import ExactLikelihood
+from symssm.linear.noise_stage import NoiseLikelihood
 from symssm.linear.runs import Runs
 from symssm.linear.steady import Recursion
 from symssm.linear.system import Coefficients, System
-from symssm.linear.totals import Totals, blank_totals, evaluation, variance_information
+from symssm.linear.totals import blank_totals, evaluation
 from symssm.linear.transitions import tabulate
 
 FORGOTTEN = math.log(1000)  # drop="auto" waits until the start's error has shrunk a thousandfold
@@ -35,40 +35,6 @@ def require_paper_form(system: System) -> None:
             "method='quasi' needs hidden states, no inputs, and outputs that are all integrated, as in "
             "dY = c X dt + sigma dW. Use the default, method='exact'."
         )
-
-
-class _NoiseLikelihood(Likelihood):
-    """H1 with its constant: the likelihood of the increments if they were noise alone."""
-
-    method = "quasi"
-
-    def __init__(self, exact: ExactLikelihood, rows: int | None = None) -> None:
-        """Takes each series' first `rows` increments, or all of them."""
-        super().__init__(exact.spec, exact.data, exact.fixed)
-        self.exact, levels, data = exact, exact.plan.levels, exact.data
-        self.squares, self.count = _squares(
-            frozen(data.values), levels, data.edges, len(data.values) if rows is None else rows
-        )
-        self.nobs = self.count * len(levels)
-
-    def totals(self, found: Coefficients) -> Totals:
-        system = self.exact.system
-        totals, sizes = (
-            blank_totals(system.module, found.drift.shape[2:]),
-            np.array([self.exact.plan.usual, self.count]),
-        )
-        if self.count:
-            outputs = tuple(system.integrates.tolist())
-            totals[0][:], relative = _noise_alone(found.diffusion, self.squares, sizes, outputs=outputs)
-            if relative.shape[3] > 1:
-                totals[1][0, 0, 1:, 1:] = self.count * variance_information(relative)
-        return totals
-
-    def evaluate(self, theta: Floats, order: int) -> Evaluation:
-        return evaluation(self.totals(self.exact.system.coefficients(theta, order)), self.nobs, order)
-
-    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
-        return self.exact.guesses(known)
 
 
 class QuasiLikelihood(Likelihood):
@@ -125,7 +91,7 @@ class QuasiLikelihood(Likelihood):
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
         """First the parameters of sigma from H1, then the others from H2."""
         names, in_noise = np.array(self.spec.names, dtype=object), self._in_noise()
-        noise = _NoiseLikelihood(self._exact()).restricted_as(self)
+        noise = NoiseLikelihood(self._exact()).restricted_as(self)
         guess = next(noise.guesses({**start, **self.fixed}), None)
         if guess is None:
             raise ModelError("No stable start values were found. Check the bounds, or give start values.")
@@ -144,7 +110,7 @@ class QuasiLikelihood(Likelihood):
         )
 
     def criterion(self, peak: Peak) -> Likelihood:
-        return Stages(_NoiseLikelihood(self.exact), self, self._in_noise(), peak.theta)
+        return Stages(NoiseLikelihood(self.exact), self, self._in_noise(), peak.theta)
 
     def _in_noise(self) -> Flags:
         diffusion = self.system.coefficients(self.system.anywhere, 1).diffusion
@@ -164,7 +130,7 @@ class QuasiLikelihood(Likelihood):
         )
 
     def _drop(self, count: int) -> None:
-        self.drop, self.dropped, plan = count, _NoiseLikelihood(self.exact, count), self.exact.plan
+        self.drop, self.dropped, plan = count, NoiseLikelihood(self.exact, count), self.exact.plan
         self.pairs = [
             (plan.run(first + 1, first + 1 + count) if count else None, plan.run(first + 1 + count, stop))
             for first, stop in zip(self.data.edges.tolist(), self.data.edges[1:].tolist(), strict=False)
@@ -183,14 +149,6 @@ class QuasiLikelihood(Likelihood):
 
 
 @traced
-def _noise_alone(diffusion: Matrix, squares: Matrix, sizes: Matrix, outputs: tuple[int, ...]) -> list[Matrix]:
-    """`sizes` holds the step and the count."""
-    variance = sizes[0] * diffusion[np.ix_(outputs, outputs)]
-    precision, logdet = variance.inverse()
-    return [-0.5 * (squares.dot(precision) + sizes[1] * logdet), precision.value @ variance]
-
-
-@traced
 def _sampled(
     change: Matrix, gain: Matrix, forcing: Matrix, design: Matrix, offset: Matrix, noise: Matrix, step: Matrix
 ) -> list[Matrix]:
@@ -198,24 +156,6 @@ def _sampled(
     decay, direct = change + change.identity(), noise.identity().beside(-step * offset)
     pushes = gain.beside(step * (forcing - gain @ offset))
     return [decay, decay @ pushes, step * design, direct, step * noise, 0 * decay]
-
-
-@kernel(fastmath={"reassoc", "contract"})
-def _squares(values: Floats, levels: Flags, edges: Integers, rows: int) -> tuple[Floats, int]:
-    """The sum of the outer products of each series' first increments, and their number."""
-    squares, count = np.zeros((len(levels), len(levels))), 0
-    for series in range(len(edges) - 1):
-        part = values[edges[series] : min(edges[series + 1], edges[series] + 1 + rows)]
-        count += len(part) - 1
-        for i in range(len(levels)):
-            for j in range(len(levels)):
-                total, u, v = 0.0, 1.0 * levels[i], 1.0 * levels[j]
-                for row in range(2 - (levels[i] and levels[j]), len(part)):
-                    total += (part[row, i] - u * part[row - 1, i]) * (part[row, j] - v * part[row - 1, j])
-                if len(part) > 1 and not (levels[i] and levels[j]):  # the row before increments is blank
-                    total += (part[1, i] - (part[0, i] if u else 0)) * (part[1, j] - (part[0, j] if v else 0))
-                squares[i, j] += total
-    return squares, count
 
 
 def first_mean(m0: Any, size: int) -> Floats:
