@@ -3,7 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
-from fractional_models import CIR, assert_exact_derivatives
+from fractional_models import CIR, CKLS, assert_exact_derivatives, standardised
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
@@ -56,6 +56,13 @@ def test_a_fit_is_at_the_exact_maximum(sigma, method, apart):
         lambda logs: -transitions(np.exp(logs), r[:-1], STEPS).logpdf(r[1:]).sum(), np.log([0.8, 0.05, sigma])
     )
     assert np.all(abs(fit.params - np.exp(exact.x)) < apart * fit.stderr)
+
+
+def test_with_an_unknown_power_the_steps_near_zero_are_left_out():
+    data, truth = path([0.8, 0.05, 0.35]), {"k": 0.8, "m": 0.05, "s": 0.35, "g": 0.5}
+    fit = CKLS.fit(data.rename(columns={"r": "X"}))
+    assert any("near a zero of sigma" in text for text in fit.warnings)
+    assert abs(standardised(fit, truth)).max() < 2.5
 
 
 def test_a_forecast_has_the_moments_of_the_transition():

@@ -6,7 +6,7 @@ from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.jets import Jets
 
-_DEEPEST = 40  # halvings of a chord
+_DEEPEST = 60  # halvings of a chord
 _TOLERANCE = 1e-7  # on the error of Gauss's rule; that of Kronrod's is about its square
 
 # Kronrod's rule of seven nodes on (0, 1), and Gauss's on three of them.

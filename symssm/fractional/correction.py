@@ -3,6 +3,7 @@
 That likelihood is blind to how the drift's slope varies along the path and couples the states. Under
 small noise the cure is to subtract the rule's error on the noiseless flow. Otherwise it is indirect
 inference: the parameters at which finely simulated copies of the data have the data's own maximum.
+A path that nears a zero of sigma is left to trimming.py.
 """
 
 import math
@@ -14,6 +15,7 @@ from symssm.arrays import Floats
 from symssm.fractional.copies import Copies
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
+from symssm.fractional.trimming import nears_a_zero, trimmed
 from symssm.inference.climb import climb
 from symssm.inference.likelihood import Estimate
 from symssm.inference.peak import Peak
@@ -30,28 +32,44 @@ def corrected(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> 
     if not peak.moving.any():
         return plain
     with np.errstate(all="ignore"):
-        by_flow, by_noise = _possible_biases(likelihood, peak.theta)
-        found: Estimate | None = plain
-        if by_flow > max(0.1, 3 * by_noise):
-            found = _along_the_flow(likelihood, peak)
-        elif peak.converged and np.isfinite(plain.covariance).all():
-            copies = Copies(likelihood, peak, plain.covariance)
-            if by_flow + by_noise > 1.2 / math.sqrt(copies.count):  # or else the copies could not show it
-                found = _by_copies(copies, plain)
+        if nears_a_zero(likelihood, peak.theta) and (clear := trimmed(likelihood, peak.theta)):
+            cause = (
+                "The data come near a zero of sigma, where the likelihood is inaccurate. The estimates and "
+                f"their errors therefore leave out the {clear[1]:,} steps that start there."
+            )
+            return Estimate(clear[0].theta, covariance(clear[0]), _caution(cause, likelihood, peak))
+        found = _unbiased(likelihood, peak, plain)
         if found is None:
             return plain._replace(caution=_UNCORRECTED)
         biases = (peak.theta - found.theta) / np.sqrt(found.covariance.diagonal())
     biases[~np.isfinite(biases)] = 0
-    if abs(biases).max() < _MATTERS:
+    worst = int(abs(biases).argmax())
+    if abs(biases[worst]) < _MATTERS:
         return plain
-    names, worst = likelihood.spec.names, int(abs(biases).argmax())
-    maximum = ", ".join(f"{names[i]} = {peak.theta[i]:.6g}" for i in np.flatnonzero(likelihood.free))
-    return found._replace(
-        caution=f"The step is coarse for this drift, which biases the maximum of the likelihood: "
-        f"{names[worst]} by {biases[worst]:+.1f} standard errors. The estimates and their errors are "
-        "corrected for that. The log-likelihood, profiles and comparisons stay with the plain maximum: "
-        f"{maximum}."
+    cause = (
+        "The step is coarse for this drift, which biases the maximum of the likelihood: "
+        f"{likelihood.spec.names[worst]} by {biases[worst]:+.1f} standard errors. The estimates and their "
+        "errors are corrected for that."
     )
+    return found._replace(caution=_caution(cause, likelihood, peak))
+
+
+def _caution(cause: str, likelihood: FractionalLikelihood, peak: Peak) -> str:
+    names = likelihood.spec.names
+    maximum = ", ".join(f"{names[i]} = {peak.theta[i]:.6g}" for i in np.flatnonzero(likelihood.free))
+    return f"{cause} The log-likelihood, profiles and comparisons stay with the plain maximum: {maximum}."
+
+
+def _unbiased(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> Estimate | None:
+    """The plain estimate, if no bias can be shown. None, if there is one that cannot be removed."""
+    by_flow, by_noise = _possible_biases(likelihood, peak.theta)
+    if by_flow > max(0.1, 3 * by_noise):
+        return _along_the_flow(likelihood, peak)
+    if peak.converged and np.isfinite(plain.covariance).all():
+        copies = Copies(likelihood, peak, plain.covariance)
+        if by_flow + by_noise > 1.2 / math.sqrt(copies.count):  # or else the copies could not show it
+            return _by_copies(copies, plain)
+    return plain
 
 
 def _possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[float, float]:
