@@ -53,6 +53,12 @@ def assert_finds_the_maximum(each, truth, data):
         ("dX = r*X*(1 - X/K)*dt + s*X*dB", {"r": 2e-3, "K": 4e6, "s": 2e-3, "H": 0.7}, 1e5, 10),
         ("dX = (X - X^3/K^2)/tau*dt + s*dB", {"K": 2e7, "tau": 5e-4, "s": 9e7, "H": 0.3}, 2e7, 1e-5),
         ("dX = -a*X*dt + exp(b + X/L)*dW", {"a": 0.05, "b": -10, "L": 2e-3}, 0, 1),
+        (
+            "dX = (f - A*sin(k*X))*dt + s*dB",
+            {"f": 4.4e4, "A": 6e4, "k": 4.6e-4, "s": 2700, "H": 0.2},
+            1e4,
+            0.005,
+        ),
     ],
 )
 def test_no_start_values_are_needed(equation, truth, x0, dt):

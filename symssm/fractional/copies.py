@@ -62,8 +62,11 @@ class Copies:
 
     def _estimate(self, offset: Floats, pulls: Floats) -> Estimate | None:
         """One Newton step on. The pull's weak response to the parameters is what widens the errors."""
-        base = self._batch(offset, 0)
-        moved = np.array([self._batch(offset + unit / 2, 0) - base for unit in np.eye(len(offset))]) * 2
+        base, units = self._batch(offset, 0), np.eye(len(offset))
+        sizes = [0.5 if self._allows(self.theta(offset + unit / 2)) else -0.5 for unit in units]
+        moved = np.array(
+            [(self._batch(offset + h * u, 0) - base) / h for h, u in zip(sizes, units, strict=True)]
+        )
         sound = np.isfinite(moved).all(axis=(0, 2))
         if not sound.any():
             return None

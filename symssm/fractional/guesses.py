@@ -39,7 +39,8 @@ def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Ite
         tuned = {i for wave in waves for i in (wave.frequency, wave.phase)}
         others = [i for i in search.settler.unsettled if i not in tuned]
         search.scatter(others)
-        if powers and search.settler.stalls >= 0:  # in extreme units, a product needs a start near its size
+        # In extreme units, a regression on a product of parameters needs a start near their size.
+        if (strays := search.settler.strays) and np.mean(strays) >= 0.5:
             search.scatter(others + powers)
         if waves:
             whole.add(search.best())
@@ -87,8 +88,8 @@ class _Search:
         return max(self._found, key=lambda each: each[0])[1].copy()
 
     def ranked(self) -> list[Floats]:
-        leaders, followers = self._leaders()
-        return [theta for _, theta in leaders + followers * bool(self.settler.unsettled)]
+        (leaders, followers), searched = self._leaders(), len(self.settler.unsettled)
+        return [theta for _, theta in (leaders + followers)[: 4 + 2 * searched if searched else 1]]
 
     def _leaders(self) -> tuple[list[_Draw], list[_Draw]]:
         """The draws from the best down, and apart from them those likely to share a better one's peak."""

@@ -60,7 +60,10 @@ class Sum(NamedTuple):
 
     def rows(self, variables: Sequence[int]) -> Floats:
         """The first derivative in each of some variables, or for 0 the value."""
-        out, wanted = np.zeros((len(variables), self.terms[0][0].rows.shape[1])), np.array(variables)
+        out, wanted = (
+            np.zeros((len(variables), self.terms[0][0].rows.shape[1])),
+            np.array(variables, dtype=int),
+        )
         for jets, factor in self.terms:
             _add_rows(jets.rows, jets.labels, factor, self.variable, wanted, out)
         return out

@@ -13,12 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.fractional.coefficients import (
-    fittable_module,
-    hurst_parameters,
-    hurst_values,
-    places,
-)
+from symssm.fractional.coefficients import fittable_module, hurst_parameters, hurst_values, places
 from symssm.fractional.draws import inside
 
 if TYPE_CHECKING:
@@ -26,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Settler:
+    """Sorts the parameters that are not known into those of the noise, `powers`, and the `unsettled`."""
+
     def __init__(self, likelihood: FractionalLikelihood, known: Collection[int]) -> None:
         self.likelihood, self.spec, self.steps = likelihood, likelihood.spec, likelihood.steps
         module = fittable_module(self.spec)
@@ -38,7 +35,7 @@ class Settler:
         self.powers = {i: power for i, power in powers if i not in taken}
         self.unsettled = [i for i in range(len(self.spec.names)) if i not in taken and i not in self.powers]
         self.of_noise = [i for i in (*self._hursts, *self._scalers) if i is not None]
-        self.stalls = 0  # regressions that did not converge, less those that did
+        self.strays: list[bool] = []  # for each regression on a product, whether it went astray
         crossed = (names for rows in module.ROWS["drift"].values() for names in rows if len(set(names)) == 2)
         self._separable = not any(set(places(module, names)) <= self.powers.keys() for names in crossed)
 
@@ -108,7 +105,7 @@ class Settler:
                 theta[index] = self.inside(index, roughness(noises[j] / np.sqrt(self.steps.lengths)))
             hurst = hurst_values(self.spec, theta)[j]
             white = self.likelihood.whitened(j, noises[j], hurst)
-            size = np.float64(np.sqrt(white @ white / len(white)))
+            size = math.sqrt(white @ white / len(white))
             if scaler is not None and 0 < size < math.inf:
                 self.solve(theta, scaler, "scale", j, size)
             scale = abs(self.likelihood.at(theta).scales()[j])
@@ -124,8 +121,9 @@ class Settler:
         while moving:
             trial = theta.copy()
             converged = any(self._improve(trial, moving) or self._separable for _ in range(6))
-            self.stalls += -1 if converged else 1
             outside = [i for i in moving if not lower[i] < trial[i] < upper[i]]
+            if len(moving) == len(self.powers) and not self._separable:
+                self.strays.append(bool(outside) or not converged)
             if not outside:
                 theta[:] = trial
                 return
@@ -139,11 +137,11 @@ class Settler:
         parts = self.chords(theta), at.at("drift", self.steps.before), at.hursts(), at.scales()
         for j, (chord, drift, hurst, scale) in enumerate(zip(*parts, strict=True)):
             own = [k for k, i in enumerate(moving) if i + 1 in drift.variables]
-            rows = drift.slopes([*(moving[k] for k in own), -1]) * self.steps.lengths
+            rows = np.vstack([drift.slopes(moving[k] for k in own), drift.value]) * self.steps.lengths
             rows[-1] = chord - rows[-1]
-            white = self.likelihood.whitened(j, rows, hurst) / scale
-            blocks.append(np.zeros((len(moving) + 1, len(own) + 1)))
-            blocks[-1][[*own, -1]] = np.transpose(np.linalg.qr(white.T, "r"))
+            root = np.transpose(np.linalg.qr(self.likelihood.whitened(j, rows, hurst).T / scale, "r"))
+            blocks.append(np.zeros((len(moving) + 1, root.shape[1])))
+            blocks[-1][[*own, -1]] = root
         table = np.hstack(blocks)
         sizes = np.sqrt((table * table).sum(axis=1))
         if not np.isfinite(sizes).all() or sizes[-1] == 0:

@@ -23,9 +23,14 @@ class Wave:
         """Theta with each likely frequency, and with each of four phases if those can be had."""
         coordinate, envelopes = self._along(theta)
         shifts = [phase / coordinate.mean() for phase in _PHASES] if self._is_remote(coordinate) else [0.0]
-        for frequency in self._frequencies(theta, coordinate, envelopes):
-            tuned = [self._tuned(theta, frequency + shift) for shift in shifts]
-            yield from tuned if self.phase is None else (self._shifted(tuned[0], each) for each in _PHASES)
+        peaks = self._frequencies(theta, coordinate, envelopes)
+        frequencies = [frequency + shift for frequency in peaks for shift in shifts]
+        # A state lingers in a few troughs, which misleads a periodogram, so the longest waves are all tried.
+        if (np.diff(coordinate) < 0).mean() > 0.1:
+            reach, count = (2 * abs(coordinate).max(), 48) if self.phase is None else (np.ptp(coordinate), 12)
+            frequencies += [math.pi * (k + 1) / reach for k in range(count)]
+        for tuned in (self._tuned(theta, frequency) for frequency in frequencies):
+            yield from [tuned] if self.phase is None else (self._shifted(tuned, each) for each in _PHASES)
 
     def neighbours(self, theta: Floats) -> Iterator[Floats]:
         """Starts on the nearest other peaks, if the frequency also sets the phase."""
