@@ -10,10 +10,11 @@ from symssm.arrays import Floats
 _MOST_BINS = 2**21
 
 
-def strongest_frequencies(coordinate: Floats, rows: Floats, most: int) -> Floats:
+def strongest_frequencies(coordinate: Floats, rows: Floats, most: int, white: bool = False) -> Floats:
     """The angular frequencies that stand out most in the periodograms of rows along a coordinate.
 
     It need be neither even nor in order. A wave shorter than two of its usual moves is not looked for.
+    If the noise is known to be `white`, a broad peak is not mistaken for its level.
     """
     moves, span = abs(np.diff(coordinate)), np.ptp(coordinate)
     if not 0 < span < math.inf or not np.isfinite(rows).all():
@@ -24,7 +25,7 @@ def strongest_frequencies(coordinate: Floats, rows: Floats, most: int) -> Floats
     size = scipy.fft.next_fast_len(4 * (int(bins.max()) + 16), real=True)
     power = np.sum([abs(scipy.fft.rfft(np.bincount(bins, row), size)) ** 2 for row in rows], axis=0)
     logs = np.log(power[: max(int(size / 2 * width / usual), 8)])
-    logs -= _floor(logs)
+    logs -= 0 if white else _floor(logs)
     left, middle, right = logs[:-2], logs[1:-1], logs[2:]
     peaks = np.flatnonzero((middle > left) & (middle >= right) & (middle > middle.max() - 1.5))
     peaks = peaks[np.argsort(-middle[peaks])[:most]]

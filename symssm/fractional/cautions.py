@@ -5,8 +5,8 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients, hurst_parameters
 from symssm.fractional.density import log_density
+from symssm.fractional.draws import roughness
 from symssm.fractional.likelihood import FractionalLikelihood
-from symssm.fractional.settling import roughness
 from symssm.fractional.toeplitz import Toeplitz
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import fittable_module, hurst_parameters, hurst_values, places
-from symssm.fractional.draws import inside
+from symssm.fractional.draws import inside, roughness
 
 if TYPE_CHECKING:
     from symssm.fractional.likelihood import FractionalLikelihood
@@ -152,15 +152,6 @@ class Settler:
         for i, change in zip(moving, step * sizes[-1] / sizes[:-1], strict=True):
             theta[i] = _moved(theta[i], change, self.powers[i])
         return bool(np.sum((step @ table[:-1]) ** 2) * self.likelihood.nobs < 1)
-
-
-def roughness(increments: Floats) -> float:
-    """A Hurst index, from how the second differences of the path grow when their lag doubles."""
-    pairs = increments[1:] + increments[:-1]
-    near, far = np.diff(increments), pairs[2:] - pairs[:-2]
-    if len(far) < 8 or not 0 < near @ near < math.inf or far @ far == 0:
-        return 0.5
-    return round(min(max(math.log2(far @ far / (near @ near)) / 2, 0.05), 0.95), 2)
 
 
 def _moved(value: float, change: float, power: int) -> float:

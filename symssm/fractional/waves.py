@@ -56,10 +56,13 @@ class Wave:
     def _frequencies(self, theta: Floats, coordinate: Floats, envelopes: Floats) -> list[float]:
         """The rest of the drift can mimic a strong wave, so the bare steps are looked at too."""
         at, found = self._likelihood.at(theta), []
-        for noises, most in (self._settler.residuals(theta), 4), (self._settler.chords(theta), 1):
+        for noises, most, flat in (
+            (self._settler.residuals(theta), 6, True),
+            (self._settler.chords(theta), 2, False),
+        ):
             white = np.array([self._likelihood.whitened(j, noises[j], h) for j, h in enumerate(at.hursts())])
             rows = white / white.std(axis=1, keepdims=True) * envelopes / at.scales()[:, None]
-            found += strongest_frequencies(coordinate, rows, most).tolist()
+            found += strongest_frequencies(coordinate, rows, most, flat).tolist()
         return found + [each / 2 for each in found[:1]]  # a wave may be squared
 
     def _tuned(self, theta: Floats, frequency: float) -> Floats:
