@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from common import model as from_equations
 from conftest import EXAMPLES
 from scipy import optimize
 from statsmodels.datasets import nile
@@ -143,6 +144,17 @@ def test_a_steep_trend_costs_the_settled_path_no_digits(random_walk):
     assert fit.converged and fit.loglik == pytest.approx(flat.loglik, abs=1e-2)
     assert fit.stderr.to_numpy() == pytest.approx(flat.stderr.to_numpy(), rel=1e-2)
     assert random_walk.fit(np.diff(phase), dt=1, values="rate").loglik == pytest.approx(fit.loglik, abs=1e-2)
+
+
+@pytest.mark.parametrize("period, origin, even", [(2.7, 0, True), (42.0, 2000, True), (13.0, 0, False)])
+def test_an_unknown_period_is_found(period, origin, even):
+    model = from_equations("dx = a*(m + A*cos(2*pi*t/P + f) - x)*dt + s*dW")
+    truth = {"a": 0.8, "m": 10, "A": 1.5, "P": period, "f": 2.0, "s": 0.5}
+    steps = np.full(1000, 0.25) if even else np.random.default_rng(0).exponential(0.25, 1000)
+    frame = model.simulate(truth, times=origin + steps.cumsum(), seed=0)
+    fit = model.fit(frame)
+    assert fit.converged and abs(abs(fit.params["P"]) - period) < 4 * fit.stderr["P"] < period / 20
+    assert fit.loglik == pytest.approx(model.fit(frame, start=truth, restarts=False).loglik, abs=1e-5)
 
 
 def test_increments_are_refused_where_the_level_matters(noisy_ou, path):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import random_models
+from common import HIDDEN, OU
 
 import symssm
 from symssm.linear import plan, runs
@@ -83,6 +84,22 @@ def test_mixtures(seed, layout, route):
     )
 
 
+def row_by_row(likelihood, precision=0.0):
+    """The same data through the general filter alone. At precision 0 its covariance never rests."""
+    other = type(likelihood)(likelihood.system, likelihood.data)
+    other.plan.parts, other.precision = [other.plan.stretch(0, len(other.data.values))], precision
+    return other
+
+
+def assert_agree(likelihood, reference, theta):
+    """In value, and in derivatives on the scale of the standard errors."""
+    hessian = reference.hessian(theta)
+    scale = np.sqrt(abs(hessian.diagonal())) + 1e-3
+    assert likelihood.loglik(theta) == pytest.approx(reference.loglik(theta), rel=1e-10)
+    assert likelihood.score(theta) / scale == pytest.approx(reference.score(theta) / scale, abs=1e-5)
+    assert abs((likelihood.hessian(theta) - hessian) / np.outer(scale, scale)).max() < 1e-6
+
+
 @pytest.mark.parametrize("gaps", [0, 3])
 @pytest.mark.parametrize("seed", MIXTURES)
 def test_long_runs_equal_the_general_filter(seed, gaps):
@@ -91,13 +108,45 @@ def test_long_runs_equal_the_general_filter(seed, gaps):
     inputs = {"u": rng.uniform(0, 2, n + 1), "e": 0.5}
     frame = model.simulate(truth, n=n, dt=[0.002, 0.3][gaps > 0], inputs=inputs, seed=1)
     frame = frame.drop(rng.choice(n, gaps))
-    settled, general = model.likelihood(frame), model.likelihood(frame)
-    general.plan.parts = [general.plan.stretch(0, len(frame))]
-    theta = np.array([*truth.values()]) * 1.02
-    scale = np.sqrt(abs(general.hessian(theta).diagonal())) + 1e-3
-    assert settled.loglik(theta) == pytest.approx(general.loglik(theta), rel=1e-10)
-    assert settled.score(theta) / scale == pytest.approx(general.score(theta) / scale, abs=1e-5)
-    assert abs((settled.hessian(theta) - general.hessian(theta)) / np.outer(scale, scale)).max() < 1e-6
+    settled = model.likelihood(frame)
+    assert_agree(settled, row_by_row(settled), np.array([*truth.values()]) * 1.02)
+
+
+@pytest.mark.parametrize("name, truth", [("noisy_ou", OU), ("hidden_ou", HIDDEN)])
+def test_one_pass_serves_nearby_points_and_no_others(name, truth, request):
+    model = request.getfixturevalue(name)
+    frame, theta = model.simulate(truth, n=40_000, dt=0.1, seed=0), np.array([*truth.values()])
+    used = model.likelihood(frame)
+    general = row_by_row(used)
+    used.loglik(theta)
+    for factors, reuses in ([1.01, 0.99, 1], True), ([1, 1.5, 1.5], True), ([1, 5, 1], False), (1, False):
+        before = used.runs.moments
+        assert_agree(used, general, theta * factors)
+        assert_agree(used, model.likelihood(frame), theta * factors)
+        assert used.runs.moments.sweeps and (used.runs.moments is before) == reuses
+
+
+def test_a_trend_is_not_summed_by_moments(noisy_ou):
+    """Its squares would swamp those of the errors."""
+    theta = np.array([1e-9, 1, 0.3])
+    y = noisy_ou.simulate({**OU, "a": 1e-9}, n=40_000, dt=1, seed=0)["y"] + np.arange(40_001)
+    likelihood = noisy_ou.likelihood(y.to_numpy(), dt=1)
+    assert_agree(likelihood, row_by_row(likelihood), theta)
+    assert likelihood.runs.long and likelihood.runs.moments is None
+
+
+@pytest.mark.parametrize("zero", [None, "k", "b1", "b2", "r1"])
+def test_a_resting_covariance_changes_nothing(oscillator, zero):
+    """At 0 a parameter may move only the derivatives. A blank and a missing row must wake the covariance."""
+    truth = {"w": 2.0, "g": 0.6, "k": 1.0, "a": 0.4, "b1": 0.5, "b2": 0.7, "r1": 0.1, "r2": 0.2}
+    frame = oscillator.simulate(truth, n=3000, dt=0.125, seed=0).drop(2000)
+    frame.loc[1000, "y1"] = np.nan
+    likelihood, theta = oscillator.likelihood(frame), truth | ({zero: 0} if zero else {})
+    unrested = row_by_row(likelihood)
+    assert_agree(row_by_row(likelihood, likelihood.precision), unrested, theta)
+    assert (
+        0 < abs(row_by_row(likelihood, 1e-6).loglik(theta) - unrested.loglik(theta)) < 1e-3
+    )  # so it does rest
 
 
 def test_a_long_record_equals_the_plain_reference(hidden_ou, route):
