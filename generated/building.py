@@ -17,14 +17,14 @@ from symssm.compiled.cholesky import cholesky
 from symssm.compiled.jets import differ, jets, outer, through, value
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
-from symssm.compiled.packs import series, zero, zeros
+from symssm.compiled.packs import release, series, zero, zeros
 from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
 PARAMETERS = ('Ro', 'Ri', 'Cw', 'Ci', 'q', 's')
 DERIVED = ('heat_loss',)
-ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale')
+ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale')  # how each start value is found
 POSITIVE = ()  # each stands alone under a root
 P = 6
 STATES = 2  # wall, room
@@ -37,8 +37,10 @@ WIDTH = 5  # the states, the constant 1, the channels, and under a linear hold t
 JOINT = STATES + OUTPUTS
 STEADY = True  # whether the filter can settle
 
-# Which entries of the drift, and of the diffusion, are not zero.
-NONZERO = [[[1, 1, 0, 1, 0], [1, 1, 0, 0, 1], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0]], [[1, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0]]]
+NONZERO = (
+    [[1, 1, 0, 1, 0], [1, 1, 0, 0, 1], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0]],  # which entries of the drift are not zero
+    [[1, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0]],  # and of the diffusion
+)
 # Which columns of a step's transition reach each state.
 MOVES = np.array([[1, 1, 0, 1, 1], [1, 1, 0, 1, 1]], dtype=np.bool_)
 # An output's weight on each state, on 1 and on each channel is absent (0), one (1) or general (2).
@@ -54,11 +56,11 @@ def derived(theta):
     out = np.zeros((len(DERIVED), 1, len(theta) + 1))
     Ro = theta[0]
     Ri = theta[1]
+    out[0, 0, 0] = 1/(Ri + Ro)  # heat_loss
     _0 = Ri + Ro
-    out[0, 0, 0] = 1/_0
     _1 = -1/_0**2
-    out[0, 0, 1] = _1
-    out[0, 0, 2] = _1
+    out[0, 0, 1] = _1  # heat_loss ∂/∂Ro
+    out[0, 0, 2] = _1  # heat_loss ∂/∂Ri
     return out
 
 
@@ -81,76 +83,75 @@ def coefficients(theta, order):
     Ci = theta[3]
     q = theta[4]
     s = theta[5]
-    _0 = 1/Cw
-    _1 = 1/Ri
-    _2 = 1/Ro
-    _3 = -_1 - _2
-    drift[0, 0, 0, 0] = _0*_3
-    drift[0, 1, 0, 0] = _0*_1
-    drift[0, 3, 0, 0] = _0*_2
-    _4 = 1/Ci
-    _5 = _1*_4
-    drift[1, 0, 0, 0] = _5
-    drift[1, 1, 0, 0] = -_5
-    drift[1, 4, 0, 0] = _4
-    diffusion[0, 0, 0, 0] = q**2
-    design[0, 1, 0, 0] = 1
-    errors[0, 0, 0, 0] = s**2
+    drift[0, 0, 0, 0] = (-1/Ro - 1/Ri)/Cw  # [wall, wall]
+    drift[0, 1, 0, 0] = 1/(Cw*Ri)  # [wall, room]
+    drift[0, 3, 0, 0] = 1/(Cw*Ro)  # [wall, channel 0]
+    drift[1, 0, 0, 0] = 1/(Ci*Ri)  # [room, wall]
+    drift[1, 1, 0, 0] = -1/(Ci*Ri)  # [room, room]
+    drift[1, 4, 0, 0] = 1/Ci  # [room, channel 1]
+    diffusion[0, 0, 0, 0] = q**2  # [wall, wall]
+    design[0, 1, 0, 0] = 1  # [indoor, room]
+    errors[0, 0, 0, 0] = s**2  # [indoor, indoor]
     if order >= 1:
-        _6 = 1/Ro**2
-        _7 = _0*_6
-        drift[0, 0, 0, 1] = _7
-        _8 = 1/Ri**2
-        _9 = _0*_8
-        drift[0, 0, 0, 2] = _9
-        _10 = 1/Cw**2
-        drift[0, 0, 0, 3] = -_10*_3
-        drift[0, 1, 0, 2] = -_9
-        drift[0, 1, 0, 3] = -_1*_10
-        drift[0, 3, 0, 1] = -_7
-        drift[0, 3, 0, 3] = -_10*_2
-        _11 = _4*_8
-        drift[1, 0, 0, 2] = -_11
-        _12 = 1/Ci**2
-        _13 = _1*_12
-        drift[1, 0, 0, 4] = -_13
-        drift[1, 1, 0, 2] = _11
-        drift[1, 1, 0, 4] = _13
-        drift[1, 4, 0, 4] = -_12
-        diffusion[0, 0, 0, 5] = 2*q
-        errors[0, 0, 0, 6] = 2*s
+        _0 = 1/Cw
+        _1 = 1/Ro**2
+        _2 = _0*_1
+        drift[0, 0, 0, 1] = _2  # [wall, wall] ∂/∂Ro
+        _3 = 1/Ri**2
+        _4 = _0*_3
+        drift[0, 0, 0, 2] = _4  # [wall, wall] ∂/∂Ri
+        _5 = 1/Cw**2
+        _6 = 1/Ri
+        _7 = 1/Ro
+        _8 = -_6 - _7
+        drift[0, 0, 0, 3] = -_5*_8  # [wall, wall] ∂/∂Cw
+        drift[0, 1, 0, 2] = -_4  # [wall, room] ∂/∂Ri
+        drift[0, 1, 0, 3] = -_5*_6  # [wall, room] ∂/∂Cw
+        drift[0, 3, 0, 1] = -_2  # [wall, channel 0] ∂/∂Ro
+        drift[0, 3, 0, 3] = -_5*_7  # [wall, channel 0] ∂/∂Cw
+        _9 = 1/Ci
+        _10 = _3*_9
+        drift[1, 0, 0, 2] = -_10  # [room, wall] ∂/∂Ri
+        _11 = 1/Ci**2
+        _12 = _11*_6
+        drift[1, 0, 0, 4] = -_12  # [room, wall] ∂/∂Ci
+        drift[1, 1, 0, 2] = _10  # [room, room] ∂/∂Ri
+        drift[1, 1, 0, 4] = _12  # [room, room] ∂/∂Ci
+        drift[1, 4, 0, 4] = -_11  # [room, channel 1] ∂/∂Ci
+        diffusion[0, 0, 0, 5] = 2*q  # [wall, wall] ∂/∂q
+        errors[0, 0, 0, 6] = 2*s  # [indoor, indoor] ∂/∂s
     if order >= 2:
-        _14 = 2*_0
-        _15 = _14/Ro**3
-        drift[0, 0, 1, 1] = -_15
-        _16 = 1/Ri**3
-        _17 = _14*_16
-        drift[0, 0, 2, 2] = -_17
-        _18 = _10*_6
-        drift[0, 0, 3, 1] = -_18
-        _19 = _10*_8
-        drift[0, 0, 3, 2] = -_19
-        _20 = 2/Cw**3
-        drift[0, 0, 3, 3] = _20*_3
-        drift[0, 1, 2, 2] = _17
-        drift[0, 1, 3, 2] = _19
-        drift[0, 1, 3, 3] = _1*_20
-        drift[0, 3, 1, 1] = _15
-        drift[0, 3, 3, 1] = _18
-        drift[0, 3, 3, 3] = _2*_20
-        _21 = 2*_16*_4
-        drift[1, 0, 2, 2] = _21
-        _22 = _12*_8
-        drift[1, 0, 4, 2] = _22
-        _23 = 2/Ci**3
-        _24 = _1*_23
-        drift[1, 0, 4, 4] = _24
-        drift[1, 1, 2, 2] = -_21
-        drift[1, 1, 4, 2] = -_22
-        drift[1, 1, 4, 4] = -_24
-        drift[1, 4, 4, 4] = _23
-        diffusion[0, 0, 5, 5] = 2
-        errors[0, 0, 6, 6] = 2
+        _13 = 2*_0
+        _14 = _13/Ro**3
+        drift[0, 0, 1, 1] = -_14  # [wall, wall] ∂/∂Ro ∂/∂Ro
+        _15 = 1/Ri**3
+        _16 = _13*_15
+        drift[0, 0, 2, 2] = -_16  # [wall, wall] ∂/∂Ri ∂/∂Ri
+        _17 = _1*_5
+        drift[0, 0, 3, 1] = -_17  # [wall, wall] ∂/∂Ro ∂/∂Cw
+        _18 = _3*_5
+        drift[0, 0, 3, 2] = -_18  # [wall, wall] ∂/∂Ri ∂/∂Cw
+        _19 = 2/Cw**3
+        drift[0, 0, 3, 3] = _19*_8  # [wall, wall] ∂/∂Cw ∂/∂Cw
+        drift[0, 1, 2, 2] = _16  # [wall, room] ∂/∂Ri ∂/∂Ri
+        drift[0, 1, 3, 2] = _18  # [wall, room] ∂/∂Ri ∂/∂Cw
+        drift[0, 1, 3, 3] = _19*_6  # [wall, room] ∂/∂Cw ∂/∂Cw
+        drift[0, 3, 1, 1] = _14  # [wall, channel 0] ∂/∂Ro ∂/∂Ro
+        drift[0, 3, 3, 1] = _17  # [wall, channel 0] ∂/∂Ro ∂/∂Cw
+        drift[0, 3, 3, 3] = _19*_7  # [wall, channel 0] ∂/∂Cw ∂/∂Cw
+        _20 = 2*_15*_9
+        drift[1, 0, 2, 2] = _20  # [room, wall] ∂/∂Ri ∂/∂Ri
+        _21 = _11*_3
+        drift[1, 0, 4, 2] = _21  # [room, wall] ∂/∂Ri ∂/∂Ci
+        _22 = 2/Ci**3
+        _23 = _22*_6
+        drift[1, 0, 4, 4] = _23  # [room, wall] ∂/∂Ci ∂/∂Ci
+        drift[1, 1, 2, 2] = -_20  # [room, room] ∂/∂Ri ∂/∂Ri
+        drift[1, 1, 4, 2] = -_21  # [room, room] ∂/∂Ri ∂/∂Ci
+        drift[1, 1, 4, 4] = -_23  # [room, room] ∂/∂Ci ∂/∂Ci
+        drift[1, 4, 4, 4] = _22  # [room, channel 1] ∂/∂Ci ∂/∂Ci
+        diffusion[0, 0, 5, 5] = 2  # [wall, wall] ∂/∂q ∂/∂q
+        errors[0, 0, 6, 6] = 2  # [indoor, indoor] ∂/∂s ∂/∂s
     return drift, diffusion, design, errors, start_mean, start_cov
 
 
@@ -159,8 +160,8 @@ def varying(theta, inputs, row, order, channels, errors):
     """Fills in the jets that change with the inputs."""
     outdoor = inputs[row, 0]
     heating = inputs[row, 1]
-    channels[0, 0, 0, 0] = outdoor
-    channels[1, 0, 0, 0] = heating
+    channels[0, 0, 0, 0] = outdoor  # [channel 0, 1]
+    channels[1, 0, 0, 0] = heating  # [channel 1, 1]
 
 
 @kernel
@@ -209,6 +210,9 @@ def walk(states, first, count, steps, laws, channels, rng):
             states[i, row] = drive[i] + move
 
 
+# From here on every model has the same text. The constants above specialise it when it is compiled.
+
+
 @helper(forceinline=True)
 def _advance(columns, change, work):
     """Carries the columns of a square matrix over a piece of a step."""
@@ -251,7 +255,8 @@ def _filter(name, order, diffuse, recording=False):
         channels, before = jets(measure[2], P, order), zeros(CHANNELS, 1, design)
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
         nothing, length, scale = zero(design), 0.0, 1.0
-        earlier, calm = zeros(JOINT, 1, design), 0  # the last variances and their product; rows with no change
+        # The last variances of the states, the product of the outputs', and the rows since any of them changed.
+        earlier, calm = zeros(JOINT, 1, design), 0
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -337,6 +342,10 @@ def _filter(name, order, diffuse, recording=False):
                 if recording:
                     _advance(moved, change, work)
 
+            for i in range(STATES if alike and moving else 0):
+                calm *= abs(value(cov[i, i]) - value(earlier[i, 0])) <= share * value(cov[i, i])
+                earlier[i, 0] = cov[i, i]
+
             # Extend the law to the outputs.
             for at in range(STATES, JOINT):
                 output = JOINT - 1 - at
@@ -397,8 +406,7 @@ def _filter(name, order, diffuse, recording=False):
                             for j in range(i + 1):
                                 cov[i, j] -= x * cov[at, j]
                         if alike:
-                            calm *= abs(w * value(earlier[output, 0]) - 1) < share
-                            earlier[output, 0], volume = variance, w * variance * volume
+                            volume = w * variance * volume
                 elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
@@ -420,8 +428,8 @@ def _filter(name, order, diffuse, recording=False):
                             cancels = recording and abs(value(y)) < 1e-11 * abs(value(flat[i, j]))
                             flat[i, j] = nothing if j == pivot or cancels else y
             if alike and moving:
-                calm *= not differ(volume, earlier[OUTPUTS, 0], share)
-                earlier[OUTPUTS, 0] = volume
+                calm *= not differ(volume, earlier[STATES, 0], share)
+                earlier[STATES, 0] = volume
             if recording:
                 for i in range(STATES):
                     means[row, i] = value(mean[i, 0])
@@ -437,6 +445,7 @@ def _filter(name, order, diffuse, recording=False):
             carried[i, STATES] = mean[i, 0]
             for j in range(STATES):
                 carried[i, j] = cov[max(i, j), min(i, j)]
+        release()
 
     return kernel(run, name=name)
 
@@ -486,6 +495,7 @@ def _leave(signals, carried, depth):
     for a in range(depth):
         for feed in range(FEEDS):
             carried[a, feed] = signals[1 + a, feed]
+    release()
 
 
 def _prime(name, depth):

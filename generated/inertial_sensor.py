@@ -16,14 +16,14 @@ from symssm.compiled.cholesky import cholesky
 from symssm.compiled.jets import differ, jets, outer, through, value
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
-from symssm.compiled.packs import series, zero, zeros
+from symssm.compiled.packs import release, series, zero, zeros
 from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN, SKIP
 from symssm.linear.transitions import piece
 
 PARAMETERS = ('offset', 'tau', 'q', 'arw')
 DERIVED = ('bias_sd',)
-ROLES = ('location', 'scale', 'scale', 'scale')
+ROLES = ('location', 'scale', 'scale', 'scale')  # how each start value is found
 POSITIVE = ()  # each stands alone under a root
 P = 4
 STATES = 2  # bias, angle
@@ -36,8 +36,10 @@ WIDTH = 3  # the states, the constant 1, the channels, and under a linear hold t
 JOINT = STATES + OUTPUTS
 STEADY = True  # whether the filter can settle
 
-# Which entries of the drift, and of the diffusion, are not zero.
-NONZERO = [[[1, 0, 0], [1, 0, 1], [0, 0, 0]], [[1, 0, 0], [0, 1, 0], [0, 0, 0]]]
+NONZERO = (
+    [[1, 0, 0], [1, 0, 1], [0, 0, 0]],  # which entries of the drift are not zero
+    [[1, 0, 0], [0, 1, 0], [0, 0, 0]],  # and of the diffusion
+)
 # Which columns of a step's transition reach each state.
 MOVES = np.array([[1, 0, 0], [1, 0, 1]], dtype=np.bool_)
 # An output's weight on each state, on 1 and on each channel is absent (0), one (1) or general (2).
@@ -53,13 +55,12 @@ def derived(theta):
     out = np.zeros((len(DERIVED), 1, len(theta) + 1))
     tau = theta[1]
     q = theta[2]
+    out[0, 0, 0] = (0.5)*math.sqrt(2)*q*math.sqrt(tau)  # bias_sd
     _0 = math.sqrt(2)
     _1 = math.sqrt(tau)
-    _2 = (0.5)*_0*_1
-    out[0, 0, 0] = _2*q
-    _3 = (0.25)*_0/_1
-    out[0, 0, 2] = _3*q
-    out[0, 0, 3] = _2
+    _2 = (0.25)*_0/_1
+    out[0, 0, 2] = _2*q  # bias_sd ∂/∂tau
+    out[0, 0, 3] = (0.5)*_0*_1  # bias_sd ∂/∂q
     return out
 
 
@@ -80,21 +81,21 @@ def coefficients(theta, order):
     tau = theta[1]
     q = theta[2]
     arw = theta[3]
-    drift[0, 0, 0, 0] = -1/tau
-    drift[1, 0, 0, 0] = 1
-    drift[1, 2, 0, 0] = offset
-    diffusion[0, 0, 0, 0] = q**2
-    diffusion[1, 1, 0, 0] = arw**2
-    design[0, 1, 0, 0] = 1
+    drift[0, 0, 0, 0] = -1/tau  # [bias, bias]
+    drift[1, 0, 0, 0] = 1  # [angle, bias]
+    drift[1, 2, 0, 0] = offset  # [angle, 1]
+    diffusion[0, 0, 0, 0] = q**2  # [bias, bias]
+    diffusion[1, 1, 0, 0] = arw**2  # [angle, angle]
+    design[0, 1, 0, 0] = 1  # [angle, angle]
     if order >= 1:
-        drift[0, 0, 0, 2] = 1/tau**2
-        drift[1, 2, 0, 1] = 1
-        diffusion[0, 0, 0, 3] = 2*q
-        diffusion[1, 1, 0, 4] = 2*arw
+        drift[0, 0, 0, 2] = 1/tau**2  # [bias, bias] ∂/∂tau
+        drift[1, 2, 0, 1] = 1  # [angle, 1] ∂/∂offset
+        diffusion[0, 0, 0, 3] = 2*q  # [bias, bias] ∂/∂q
+        diffusion[1, 1, 0, 4] = 2*arw  # [angle, angle] ∂/∂arw
     if order >= 2:
-        drift[0, 0, 2, 2] = -2/tau**3
-        diffusion[0, 0, 3, 3] = 2
-        diffusion[1, 1, 4, 4] = 2
+        drift[0, 0, 2, 2] = -2/tau**3  # [bias, bias] ∂/∂tau ∂/∂tau
+        diffusion[0, 0, 3, 3] = 2  # [bias, bias] ∂/∂q ∂/∂q
+        diffusion[1, 1, 4, 4] = 2  # [angle, angle] ∂/∂arw ∂/∂arw
     return drift, diffusion, design, errors, start_mean, start_cov
 
 
@@ -147,6 +148,9 @@ def walk(states, first, count, steps, laws, channels, rng):
             states[i, row] = drive[i] + move
 
 
+# From here on every model has the same text. The constants above specialise it when it is compiled.
+
+
 @helper(forceinline=True)
 def _advance(columns, change, work):
     """Carries the columns of a square matrix over a piece of a step."""
@@ -188,7 +192,8 @@ def _filter(name, order, diffuse, recording=False):
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
         nothing, length, scale = zero(design), 0.0, 1.0
-        earlier, calm = zeros(JOINT, 1, design), 0  # the last variances and their product; rows with no change
+        # The last variances of the states, the product of the outputs', and the rows since any of them changed.
+        earlier, calm = zeros(JOINT, 1, design), 0
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -262,6 +267,10 @@ def _filter(name, order, diffuse, recording=False):
                 if recording:
                     _advance(moved, change, work)
 
+            for i in range(STATES if alike and moving else 0):
+                calm *= abs(value(cov[i, i]) - value(earlier[i, 0])) <= share * value(cov[i, i])
+                earlier[i, 0] = cov[i, i]
+
             # Extend the law to the outputs.
             for at in range(STATES, JOINT):
                 output = JOINT - 1 - at
@@ -319,8 +328,7 @@ def _filter(name, order, diffuse, recording=False):
                             for j in range(i + 1):
                                 cov[i, j] -= x * cov[at, j]
                         if alike:
-                            calm *= abs(w * value(earlier[output, 0]) - 1) < share
-                            earlier[output, 0], volume = variance, w * variance * volume
+                            volume = w * variance * volume
                 elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
@@ -342,8 +350,8 @@ def _filter(name, order, diffuse, recording=False):
                             cancels = recording and abs(value(y)) < 1e-11 * abs(value(flat[i, j]))
                             flat[i, j] = nothing if j == pivot or cancels else y
             if alike and moving:
-                calm *= not differ(volume, earlier[OUTPUTS, 0], share)
-                earlier[OUTPUTS, 0] = volume
+                calm *= not differ(volume, earlier[STATES, 0], share)
+                earlier[STATES, 0] = volume
             for output in range(OUTPUTS):
                 if INTEGRATES[output] >= 0 and marks[row, output] != SKIP:
                     i = INTEGRATES[output]
@@ -365,6 +373,7 @@ def _filter(name, order, diffuse, recording=False):
             carried[i, STATES] = mean[i, 0]
             for j in range(STATES):
                 carried[i, j] = cov[max(i, j), min(i, j)]
+        release()
 
     return kernel(run, name=name)
 
@@ -414,6 +423,7 @@ def _leave(signals, carried, depth):
     for a in range(depth):
         for feed in range(FEEDS):
             carried[a, feed] = signals[1 + a, feed]
+    release()
 
 
 def _prime(name, depth):

@@ -47,9 +47,9 @@ def derived(theta):
     """The named expressions of the parameters, as jets of order 1."""
     out = np.zeros((len(DERIVED), 1, len(theta) + 1))
     kappa = theta[0]
+    out[0, 0, 0] = math.log(2)/kappa  # half_life
     _0 = math.log(2)
-    out[0, 0, 0] = _0/kappa
-    out[0, 0, 1] = -_0/kappa**2
+    out[0, 0, 1] = -_0/kappa**2  # half_life ∂/∂kappa
     return out
 
 

@@ -18,14 +18,14 @@ from symssm.compiled.cholesky import cholesky
 from symssm.compiled.jets import differ, jets, outer, through, value
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
-from symssm.compiled.packs import series, zero, zeros
+from symssm.compiled.packs import release, series, zero, zeros
 from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
 PARAMETERS = ('w', 'g', 'a', 'b1', 'b2', 'r1', 'r2', 'k')
 DERIVED = ()
-ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale')
+ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale')  # how each start value is found
 POSITIVE = ()  # each stands alone under a root
 P = 8
 STATES = 3  # x1, x2, x3
@@ -38,8 +38,10 @@ WIDTH = 4  # the states, the constant 1, the channels, and under a linear hold t
 JOINT = STATES + OUTPUTS
 STEADY = True  # whether the filter can settle
 
-# Which entries of the drift, and of the diffusion, are not zero.
-NONZERO = [[[0, 1, 0, 0], [1, 1, 1, 0], [0, 0, 1, 0], [0, 0, 0, 0]], [[0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]]]
+NONZERO = (
+    [[0, 1, 0, 0], [1, 1, 1, 0], [0, 0, 1, 0], [0, 0, 0, 0]],  # which entries of the drift are not zero
+    [[0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]],  # and of the diffusion
+)
 # Which columns of a step's transition reach each state.
 MOVES = np.array([[1, 1, 1, 0], [1, 1, 1, 0], [0, 0, 1, 0]], dtype=np.bool_)
 # An output's weight on each state, on 1 and on each channel is absent (0), one (1) or general (2).
@@ -77,32 +79,32 @@ def coefficients(theta, order):
     r1 = theta[5]
     r2 = theta[6]
     k = theta[7]
-    drift[0, 1, 0, 0] = 1
-    drift[1, 0, 0, 0] = -w**2
-    drift[1, 1, 0, 0] = -g
-    drift[1, 2, 0, 0] = k
-    drift[2, 2, 0, 0] = -a
-    diffusion[1, 1, 0, 0] = b1**2
-    diffusion[2, 2, 0, 0] = b2**2
-    design[0, 0, 0, 0] = 1
-    design[1, 2, 0, 0] = 1
-    errors[0, 0, 0, 0] = r1**2
-    errors[1, 1, 0, 0] = r2**2
+    drift[0, 1, 0, 0] = 1  # [x1, x2]
+    drift[1, 0, 0, 0] = -w**2  # [x2, x1]
+    drift[1, 1, 0, 0] = -g  # [x2, x2]
+    drift[1, 2, 0, 0] = k  # [x2, x3]
+    drift[2, 2, 0, 0] = -a  # [x3, x3]
+    diffusion[1, 1, 0, 0] = b1**2  # [x2, x2]
+    diffusion[2, 2, 0, 0] = b2**2  # [x3, x3]
+    design[0, 0, 0, 0] = 1  # [y1, x1]
+    design[1, 2, 0, 0] = 1  # [y2, x3]
+    errors[0, 0, 0, 0] = r1**2  # [y1, y1]
+    errors[1, 1, 0, 0] = r2**2  # [y2, y2]
     if order >= 1:
-        drift[1, 0, 0, 1] = -2*w
-        drift[1, 1, 0, 2] = -1
-        drift[1, 2, 0, 8] = 1
-        drift[2, 2, 0, 3] = -1
-        diffusion[1, 1, 0, 4] = 2*b1
-        diffusion[2, 2, 0, 5] = 2*b2
-        errors[0, 0, 0, 6] = 2*r1
-        errors[1, 1, 0, 7] = 2*r2
+        drift[1, 0, 0, 1] = -2*w  # [x2, x1] ∂/∂w
+        drift[1, 1, 0, 2] = -1  # [x2, x2] ∂/∂g
+        drift[1, 2, 0, 8] = 1  # [x2, x3] ∂/∂k
+        drift[2, 2, 0, 3] = -1  # [x3, x3] ∂/∂a
+        diffusion[1, 1, 0, 4] = 2*b1  # [x2, x2] ∂/∂b1
+        diffusion[2, 2, 0, 5] = 2*b2  # [x3, x3] ∂/∂b2
+        errors[0, 0, 0, 6] = 2*r1  # [y1, y1] ∂/∂r1
+        errors[1, 1, 0, 7] = 2*r2  # [y2, y2] ∂/∂r2
     if order >= 2:
-        drift[1, 0, 1, 1] = -2
-        diffusion[1, 1, 4, 4] = 2
-        diffusion[2, 2, 5, 5] = 2
-        errors[0, 0, 6, 6] = 2
-        errors[1, 1, 7, 7] = 2
+        drift[1, 0, 1, 1] = -2  # [x2, x1] ∂/∂w ∂/∂w
+        diffusion[1, 1, 4, 4] = 2  # [x2, x2] ∂/∂b1 ∂/∂b1
+        diffusion[2, 2, 5, 5] = 2  # [x3, x3] ∂/∂b2 ∂/∂b2
+        errors[0, 0, 6, 6] = 2  # [y1, y1] ∂/∂r1 ∂/∂r1
+        errors[1, 1, 7, 7] = 2  # [y2, y2] ∂/∂r2 ∂/∂r2
     return drift, diffusion, design, errors, start_mean, start_cov
 
 
@@ -155,6 +157,9 @@ def walk(states, first, count, steps, laws, channels, rng):
             states[i, row] = drive[i] + move
 
 
+# From here on every model has the same text. The constants above specialise it when it is compiled.
+
+
 @helper(forceinline=True)
 def _advance(columns, change, work):
     """Carries the columns of a square matrix over a piece of a step."""
@@ -196,7 +201,8 @@ def _filter(name, order, diffuse, recording=False):
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
         nothing, length, scale = zero(design), 0.0, 1.0
-        earlier, calm = zeros(JOINT, 1, design), 0  # the last variances and their product; rows with no change
+        # The last variances of the states, the product of the outputs', and the rows since any of them changed.
+        earlier, calm = zeros(JOINT, 1, design), 0
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -270,6 +276,10 @@ def _filter(name, order, diffuse, recording=False):
                 if recording:
                     _advance(moved, change, work)
 
+            for i in range(STATES if alike and moving else 0):
+                calm *= abs(value(cov[i, i]) - value(earlier[i, 0])) <= share * value(cov[i, i])
+                earlier[i, 0] = cov[i, i]
+
             # Extend the law to the outputs.
             for at in range(STATES, JOINT):
                 output = JOINT - 1 - at
@@ -327,8 +337,7 @@ def _filter(name, order, diffuse, recording=False):
                             for j in range(i + 1):
                                 cov[i, j] -= x * cov[at, j]
                         if alike:
-                            calm *= abs(w * value(earlier[output, 0]) - 1) < share
-                            earlier[output, 0], volume = variance, w * variance * volume
+                            volume = w * variance * volume
                 elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
@@ -350,8 +359,8 @@ def _filter(name, order, diffuse, recording=False):
                             cancels = recording and abs(value(y)) < 1e-11 * abs(value(flat[i, j]))
                             flat[i, j] = nothing if j == pivot or cancels else y
             if alike and moving:
-                calm *= not differ(volume, earlier[OUTPUTS, 0], share)
-                earlier[OUTPUTS, 0] = volume
+                calm *= not differ(volume, earlier[STATES, 0], share)
+                earlier[STATES, 0] = volume
             if recording:
                 for i in range(STATES):
                     means[row, i] = value(mean[i, 0])
@@ -367,6 +376,7 @@ def _filter(name, order, diffuse, recording=False):
             carried[i, STATES] = mean[i, 0]
             for j in range(STATES):
                 carried[i, j] = cov[max(i, j), min(i, j)]
+        release()
 
     return kernel(run, name=name)
 
@@ -416,6 +426,7 @@ def _leave(signals, carried, depth):
     for a in range(depth):
         for feed in range(FEEDS):
             carried[a, feed] = signals[1 + a, feed]
+    release()
 
 
 def _prime(name, depth):

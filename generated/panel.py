@@ -15,14 +15,14 @@ from symssm.compiled.cholesky import cholesky
 from symssm.compiled.jets import differ, jets, outer, through, value
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
-from symssm.compiled.packs import series, zero, zeros
+from symssm.compiled.packs import release, series, zero, zeros
 from symssm.linear.cascade import cascade
 from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
 PARAMETERS = ('a1', 'a2', 'c1', 'c2', 'g1', 'g2')
 DERIVED = ()
-ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale')
+ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale')  # how each start value is found
 POSITIVE = ()  # each stands alone under a root
 P = 6
 STATES = 2  # stress, sleep
@@ -35,8 +35,10 @@ WIDTH = 3  # the states, the constant 1, the channels, and under a linear hold t
 JOINT = STATES + OUTPUTS
 STEADY = True  # whether the filter can settle
 
-# Which entries of the drift, and of the diffusion, are not zero.
-NONZERO = [[[1, 1, 0], [1, 1, 0], [0, 0, 0]], [[1, 0, 0], [0, 1, 0], [0, 0, 0]]]
+NONZERO = (
+    [[1, 1, 0], [1, 1, 0], [0, 0, 0]],  # which entries of the drift are not zero
+    [[1, 0, 0], [0, 1, 0], [0, 0, 0]],  # and of the diffusion
+)
 # Which columns of a step's transition reach each state.
 MOVES = np.array([[1, 1, 0], [1, 1, 0]], dtype=np.bool_)
 # An output's weight on each state, on 1 and on each channel is absent (0), one (1) or general (2).
@@ -72,24 +74,24 @@ def coefficients(theta, order):
     c2 = theta[3]
     g1 = theta[4]
     g2 = theta[5]
-    drift[0, 0, 0, 0] = -a1
-    drift[0, 1, 0, 0] = c1
-    drift[1, 0, 0, 0] = c2
-    drift[1, 1, 0, 0] = -a2
-    diffusion[0, 0, 0, 0] = g1**2
-    diffusion[1, 1, 0, 0] = g2**2
-    design[0, 0, 0, 0] = 1
-    design[1, 1, 0, 0] = 1
+    drift[0, 0, 0, 0] = -a1  # [stress, stress]
+    drift[0, 1, 0, 0] = c1  # [stress, sleep]
+    drift[1, 0, 0, 0] = c2  # [sleep, stress]
+    drift[1, 1, 0, 0] = -a2  # [sleep, sleep]
+    diffusion[0, 0, 0, 0] = g1**2  # [stress, stress]
+    diffusion[1, 1, 0, 0] = g2**2  # [sleep, sleep]
+    design[0, 0, 0, 0] = 1  # [stress, stress]
+    design[1, 1, 0, 0] = 1  # [sleep, sleep]
     if order >= 1:
-        drift[0, 0, 0, 1] = -1
-        drift[0, 1, 0, 3] = 1
-        drift[1, 0, 0, 4] = 1
-        drift[1, 1, 0, 2] = -1
-        diffusion[0, 0, 0, 5] = 2*g1
-        diffusion[1, 1, 0, 6] = 2*g2
+        drift[0, 0, 0, 1] = -1  # [stress, stress] ∂/∂a1
+        drift[0, 1, 0, 3] = 1  # [stress, sleep] ∂/∂c1
+        drift[1, 0, 0, 4] = 1  # [sleep, stress] ∂/∂c2
+        drift[1, 1, 0, 2] = -1  # [sleep, sleep] ∂/∂a2
+        diffusion[0, 0, 0, 5] = 2*g1  # [stress, stress] ∂/∂g1
+        diffusion[1, 1, 0, 6] = 2*g2  # [sleep, sleep] ∂/∂g2
     if order >= 2:
-        diffusion[0, 0, 5, 5] = 2
-        diffusion[1, 1, 6, 6] = 2
+        diffusion[0, 0, 5, 5] = 2  # [stress, stress] ∂/∂g1 ∂/∂g1
+        diffusion[1, 1, 6, 6] = 2  # [sleep, sleep] ∂/∂g2 ∂/∂g2
     return drift, diffusion, design, errors, start_mean, start_cov
 
 
@@ -142,6 +144,9 @@ def walk(states, first, count, steps, laws, channels, rng):
             states[i, row] = drive[i] + move
 
 
+# From here on every model has the same text. The constants above specialise it when it is compiled.
+
+
 @helper(forceinline=True)
 def _advance(columns, change, work):
     """Carries the columns of a square matrix over a piece of a step."""
@@ -183,7 +188,8 @@ def _filter(name, order, diffuse, recording=False):
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
         nothing, length, scale = zero(design), 0.0, 1.0
-        earlier, calm = zeros(JOINT, 1, design), 0  # the last variances and their product; rows with no change
+        # The last variances of the states, the product of the outputs', and the rows since any of them changed.
+        earlier, calm = zeros(JOINT, 1, design), 0
         if order:
             echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
         if recording:
@@ -257,6 +263,10 @@ def _filter(name, order, diffuse, recording=False):
                 if recording:
                     _advance(moved, change, work)
 
+            for i in range(STATES if alike and moving else 0):
+                calm *= abs(value(cov[i, i]) - value(earlier[i, 0])) <= share * value(cov[i, i])
+                earlier[i, 0] = cov[i, i]
+
             # Extend the law to the outputs.
             for at in range(STATES, JOINT):
                 output = JOINT - 1 - at
@@ -314,8 +324,7 @@ def _filter(name, order, diffuse, recording=False):
                             for j in range(i + 1):
                                 cov[i, j] -= x * cov[at, j]
                         if alike:
-                            calm *= abs(w * value(earlier[output, 0]) - 1) < share
-                            earlier[output, 0], volume = variance, w * variance * volume
+                            volume = w * variance * volume
                 elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
                     pivot = 0
                     for j in range(STATES):
@@ -337,8 +346,8 @@ def _filter(name, order, diffuse, recording=False):
                             cancels = recording and abs(value(y)) < 1e-11 * abs(value(flat[i, j]))
                             flat[i, j] = nothing if j == pivot or cancels else y
             if alike and moving:
-                calm *= not differ(volume, earlier[OUTPUTS, 0], share)
-                earlier[OUTPUTS, 0] = volume
+                calm *= not differ(volume, earlier[STATES, 0], share)
+                earlier[STATES, 0] = volume
             if recording:
                 for i in range(STATES):
                     means[row, i] = value(mean[i, 0])
@@ -354,6 +363,7 @@ def _filter(name, order, diffuse, recording=False):
             carried[i, STATES] = mean[i, 0]
             for j in range(STATES):
                 carried[i, j] = cov[max(i, j), min(i, j)]
+        release()
 
     return kernel(run, name=name)
 
@@ -403,6 +413,7 @@ def _leave(signals, carried, depth):
     for a in range(depth):
         for feed in range(FEEDS):
             carried[a, feed] = signals[1 + a, feed]
+    release()
 
 
 def _prime(name, depth):

@@ -13,6 +13,7 @@ from symssm.symbolic.linear import LinearSystem, linear_system
 
 MATRICES = ("drift", "diffusion", "design", "errors", "start_mean", "start_cov")
 LOCALS = {*MATRICES, "channels", "jet", "STATES", "OUTPUTS", "CHANNELS", "WIDTH", "P"}
+Labels = dict[str, tuple[list[str], list[str]]]  # of each matrix's rows and columns
 
 
 def source(spec: Spec) -> str:
@@ -34,6 +35,7 @@ def source(spec: Spec) -> str:
     everything = sympy.Tuple(*constant.values(), *varying.values())
     roots = _radicands(system)
     waves = _waves(channels, inputs)
+    labels = _labels(spec, len(channels))
     return render(
         "linear.py.j2",
         spec,
@@ -51,9 +53,9 @@ def source(spec: Spec) -> str:
         roles=tuple(_role(parameter, spreads, channels, everything) for parameter in parameters),
         positive=tuple(each.name for each in parameters if any(_has_sign_of(root, each) for root in roots)),
         waves=tuple(column for column, _ in waves),
-        frequencies=gradients(system.scope, [frequency for _, frequency in waves]),
-        coefficients=_statements(system, constant, roots),
-        varying=_statements(system, varying, []),
+        frequencies=gradients(system.scope, {f"wave {i}": each for i, (_, each) in enumerate(waves)}),
+        coefficients=_statements(system, constant, roots, labels),
+        varying=_statements(system, varying, [], labels),
     )
 
 
@@ -150,11 +152,11 @@ def _has_sign_of(expression: sympy.Expr, parameter: sympy.Symbol) -> bool:
 
 
 def _statements(
-    system: LinearSystem, matrices: dict[str, sympy.Matrix], roots: list[sympy.Expr]
+    system: LinearSystem, matrices: dict[str, sympy.Matrix], roots: list[sympy.Expr], labels: Labels
 ) -> list[list[str]]:
     """Statements that fill the matrices: their values, first derivatives and second derivatives."""
     parameters, inputs = system.scope.parameters, system.scope.inputs
-    printer, entries = Printer(parameters + inputs, LOCALS), list(_entries(matrices))
+    printer, entries = Printer(parameters + inputs, LOCALS), list(_entries(matrices, labels))
     used = [expression for _, expression in entries] + roots
     values, slopes, bends = printer.jets(entries, parameters)
     names = printer.unpack(parameters, "theta[{}]", used) + printer.unpack(inputs, "inputs[row, {}]", used)
@@ -163,7 +165,23 @@ def _statements(
     return [names + values, slopes, bends]
 
 
-def _entries(matrices: dict[str, sympy.Matrix]) -> Iterable[Assignment]:
+def _labels(spec: Spec, channels: int) -> Labels:
+    states, outputs = [state.name for state in spec.states], [output.name for output in spec.outputs]
+    known = ["1", *(f"channel {c}" for c in range(channels))]
+    columns = [*states, *known, *(f"slope of {name}" for name in known[1:])]
+    sides = [
+        (columns, columns),
+        (states, states),
+        (outputs, columns),
+        (outputs, outputs),
+        (states, known),
+        (states, states),
+    ]
+    return dict(zip(MATRICES, sides, strict=True)) | {"channels": (known[1:], ["1"])}
+
+
+def _entries(matrices: dict[str, sympy.Matrix], labels: Labels) -> Iterable[Assignment]:
     for name, matrix in matrices.items():
+        rows, columns = labels[name]
         for (i, j), entry in sorted(matrix.todok().items()):
-            yield f"{name}[{i}, {j}, {{}}]", entry
+            yield f"{name}[{i}, {j}, {{}}]  # [{rows[i]}, {columns[j]}]", entry

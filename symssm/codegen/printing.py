@@ -89,6 +89,11 @@ def jet(expression: sympy.Expr, parameters: Sequence[sympy.Symbol]) -> Iterator[
     return (entry for entry in entries if entry[2] != 0)
 
 
+def _statement(target: str, value: str) -> str:
+    place, *comment = target.partition("  # ")
+    return "".join([f"{place} = {value}", *comment])
+
+
 class Printer(PythonCodePrinter):
     """Prints the user's symbols under their own names, changed only where Python or we need them."""
 
@@ -111,7 +116,10 @@ class Printer(PythonCodePrinter):
         return [f"{self.names[s]} = {source.format(i)}" for i, s in enumerate(symbols) if s in needed]
 
     def stages(self, *stages: Sequence[Assignment]) -> list[list[str]]:
-        """Statements for each group of assignments. A group may use the temporaries of those before it."""
+        """Statements for each group of assignments. A group may use the temporaries of those before it.
+
+        A comment in a target goes to the end of its line.
+        """
         expressions = [differentiable(expression) for stage in stages for _, expression in stage]
         shared, reduced = sympy.cse(expressions, sympy.numbered_symbols("_", sympy.Dummy), order="none")
         waiting, results, count = dict(shared), iter(reduced), 0
@@ -129,17 +137,26 @@ class Printer(PythonCodePrinter):
         for stage in stages:
             lines: list[str] = []
             for target, _ in stage:
-                lines.append(f"{target} = {define(next(results), lines)}")
+                lines.append(_statement(target, define(next(results), lines)))
             printed.append(lines)
         return printed
 
     def jets(self, entries: Sequence[Assignment], parameters: Sequence[sympy.Symbol]) -> list[list[str]]:
-        """Statements for the values, the first and the second derivatives of targets such as "out[2, {}]"."""
+        """Statements for the values and each order of derivatives, of targets such as "out[2, {}]  # name".
+
+        Short values are printed whole, so that their author recognises them.
+        """
         orders: list[list[Assignment]] = [[], [], []]
         for target, expression in entries:
             for i, j, part in jet(expression, parameters):
-                orders[2 if i else min(j, 1)].append((target.format(f"{i}, {j}"), part))
-        return self.stages(*orders)
+                slopes = [f" ∂/∂{parameters[index - 1].name}" for index in (j, i) if index]
+                orders[len(slopes)].append((target.replace("{}", f"{i}, {j}", 1) + "".join(slopes), part))
+        if any(part.count_ops() > 20 for _, part in orders[0]):
+            return self.stages(*orders)
+        return [
+            [_statement(target, self.doprint(part)) for target, part in orders[0]],
+            *self.stages(*orders[1:]),
+        ]
 
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         return self.names[symbol]

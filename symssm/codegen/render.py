@@ -1,6 +1,7 @@
 """Names and statements in, the text of a module out."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
@@ -30,20 +31,18 @@ def render(template: str, spec: Spec, **context: Any) -> str:
         equations=equations(spec),
         parameters=spec.names,
         derived_names=tuple(scope.derived),
-        derived=gradients(scope, list(scope.derived.values())),
+        derived=gradients(scope, scope.derived),
         **context,
     )
     return _without_unused_imports(text)
 
 
-def gradients(scope: Scope, expressions: list[sympy.Expr]) -> list[str]:
+def gradients(scope: Scope, named: Mapping[str, sympy.Expr]) -> list[str]:
     """Statements that fill `out` with jets of order 1, for expressions of the parameters."""
-    printer, entries = (
-        Printer(scope.parameters),
-        [(f"out[{i}, {{}}]", each) for i, each in enumerate(expressions)],
-    )
+    printer = Printer(scope.parameters)
+    entries = [(f"out[{i}, {{}}]  # {name}", each) for i, (name, each) in enumerate(named.items())]
     values, slopes, _ = printer.jets(entries, scope.parameters)
-    return printer.unpack(scope.parameters, "theta[{}]", expressions) + values + slopes
+    return printer.unpack(scope.parameters, "theta[{}]", named.values()) + values + slopes
 
 
 def _without_unused_imports(text: str) -> str:

@@ -6,6 +6,7 @@ as one number. jets.py and lanes.py each say what a pack's product is.
 
 import itertools
 import operator
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,6 +20,10 @@ from symssm.compiled.kernel import helper
 
 DOUBLE, INDEX, WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 FUSE = ("contract",)
+MOST_ON_STACK = 2**16  # bytes of one matrix
+_OWNERS: weakref.WeakKeyDictionary[Any, list[Any]] = (
+    weakref.WeakKeyDictionary()
+)  # by kernel, as it is compiled
 
 
 class Pack(types.Type):
@@ -86,24 +91,48 @@ def view(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def zeros(typing: Any, rows: Any, columns: Any, like: Any) -> Any:
-    """A matrix of a constant size on the stack, where LLVM may keep it in registers."""
-
+    """A matrix of a constant size, which LLVM may keep in registers. The kernel must end with `release`."""
     matrix = PackMatrix.aligned(like.pack)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         size = max(1, rows.literal_value * columns.literal_value) * matrix.size
         with builder.goto_entry_block():
-            memory = builder.alloca(ir.ArrayType(DOUBLE, size))
-            memory.align = 64
-            # One aligned byte that LLVM cannot remove aligns the frame, or spills straddle cache lines.
-            anchor = builder.alloca(ir.IntType(8))
-            anchor.align = 64
-            builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
+            memory = (
+                _on_stack(builder, size) if 8 * size <= MOST_ON_STACK else _on_heap(context, builder, size)
+            )
         cgutils.memset(builder, memory, WORD(8 * size), 0)
         first = builder.bitcast(memory, DOUBLE.as_pointer())
         return cgutils.make_anonymous_struct(builder, [first, WORD(columns.literal_value)])
 
     return (matrix(rows, columns, like), build) if isinstance(columns, types.IntegerLiteral) else None
+
+
+def _on_stack(builder: Any, size: int) -> Any:
+    memory = builder.alloca(ir.ArrayType(DOUBLE, size))
+    memory.align = 64
+    # One aligned byte that LLVM cannot remove aligns the frame, or spills straddle cache lines.
+    anchor = builder.alloca(ir.IntType(8))
+    anchor.align = 64
+    builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
+    return memory
+
+
+def _on_heap(context: Any, builder: Any, size: int) -> Any:
+    owner = context.nrt.meminfo_alloc_aligned_unchecked(builder, WORD(8 * size), 64)
+    _OWNERS.setdefault(builder, []).append(owner)
+    return context.nrt.meminfo_data(builder, owner)
+
+
+@intrinsic
+def release(typing: Any) -> Any:
+    """Frees the kernel's matrices that were too large for the stack."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for owner in _OWNERS.pop(builder, []):
+            context.nrt.decref(builder, types.MemInfoPointer(types.voidptr), owner)
+        return context.get_dummy_value()
+
+    return types.none(), build
 
 
 @intrinsic

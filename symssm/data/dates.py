@@ -87,7 +87,7 @@ def _from_numbers(cells: pd.Series, name: Any, options: Options) -> Any:
 
 def _are_packed_dates(cells: pd.Series, name: Any, options: Options) -> bool:
     """Whole numbers such as 20240131, which would give false steps at each month's end."""
-    if not 18e6 < float(cells.head(20).astype(float).max()) < 22e6:
+    if not 18e6 < np.fmax.reduce(cells.array[:20].to_numpy(float, na_value=np.nan)) < 22e6:
         return False
     present = cells.dropna().astype(float)
     if not (present.between(18e6, 22e6) & (present % 1 == 0)).all():

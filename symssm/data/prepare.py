@@ -81,7 +81,7 @@ def _is_complete(columns: dict[str, Floats], roles: Roles, table: Table, outputs
     """Are all values there? Infinite ones, and outputs with none, are refused."""
     complete = True
     for name, column in columns.items():
-        if math.isfinite(np.einsum("i->", column)):  # one pass, with no temporary array
+        if _surely_finite(column):
             continue
         complete = False
         if np.any(infinite := np.isinf(column)):
@@ -95,6 +95,13 @@ def _is_complete(columns: dict[str, Floats], roles: Roles, table: Table, outputs
             f"Every value of {', '.join(outputs)} is missing. Check that the right columns are used."
         )
     return complete
+
+
+def _surely_finite(column: Floats) -> bool:
+    """One pass with no temporary array. Memory gives two halves side by side faster than the whole."""
+    half = len(column) // 2
+    with np.errstate(all="ignore"):
+        return math.isfinite(column[half:].dot(column[: len(column) - half]))
 
 
 def _timeline(
@@ -125,7 +132,7 @@ def _timeline(
 def _timed_rows(times: Any, name: Any, columns: dict[str, Floats], table: Table) -> Integers | None:
     """The rows that have a time, or None for all. Only an empty row may lack one."""
     dated = isinstance(times, pd.Index)
-    if not times.hasnans if dated else math.isfinite(np.einsum("i->", times)):
+    if not times.hasnans if dated else _surely_finite(times):
         return None
     timed = times.notna() if dated else np.isfinite(times)
     if np.any(lost := _filled(columns) & ~timed):

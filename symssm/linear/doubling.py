@@ -38,7 +38,7 @@ def repeated(change: Matrix, noise: Matrix, count: Matrix) -> list[Matrix]:
 
 
 def limit(change: Matrix, noise: Matrix, decaying: Sequence[int]) -> list[Matrix]:
-    """A transition repeated for ever, and whether the `decaying` states do forget their start."""
+    """A transition repeated for ever, and the doublings until `decaying` states forget their start, or 0."""
 
     def remnant(change: Matrix, _: Matrix) -> Matrix:
         block = change[decaying, :][:, decaying].value
@@ -71,7 +71,7 @@ def radius(matrix: Matrix) -> Matrix:
 def _doubled(
     twice: Callable[..., list[Matrix]], state: list[Matrix], remnant: Callable[..., Matrix]
 ) -> list[Matrix]:
-    """The state once what remains of the start has vanished, with its derivatives, and whether it has."""
+    """The state once what remains of the start has vanished, and the rounds that took; 0 if it stays."""
 
     def counted(rounds: Matrix, calm: Matrix, *state: Matrix) -> list[Matrix]:
         following = twice(*state)
@@ -79,7 +79,7 @@ def _doubled(
         return [rounds + 1 + (left - left), calm + left.below(1e-6), *following]  # an overflow makes NaN
 
     none = state[0].ones(0)
-    _, calm, *state = loop(
+    rounds, calm, *state = loop(
         counted, [none, none, *state], lambda rounds, calm, *_: rounds.below(MOST_DOUBLINGS) * calm.below(3)
     )
-    return [*state, (-calm).below(-2)]
+    return [*state, ((-calm).below(-2) * rounds).value]

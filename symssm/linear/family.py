@@ -14,6 +14,7 @@ from symssm.linear.levels import with_levels
 from symssm.linear.quasi import QuasiLikelihood
 from symssm.linear.simulation import simulate
 from symssm.linear.system import system_of
+from symssm.spec import limits
 from symssm.spec.description import Spec
 
 __all__ = ["information", "likelihood", "simulate"]
@@ -25,6 +26,9 @@ def likelihood(
     spec: Spec, data: Dataset, method: str | None, fixed: Mapping[str, float], **tuning: Any
 ) -> Likelihood:
     _require_known(method)
+    limits.require_at_most(len(spec.names), limits.FITTED_PARAMETERS, "parameters for a likelihood")
+    size = len(spec.states) * len(spec.names)
+    limits.require_at_most(size, limits.FITTED_SIZE, "states times parameters for a likelihood")
     system = system_of(spec, fixed)
     exact = ExactLikelihood(system, with_levels(system, data))
     exact.keep_positive(system.module.POSITIVE)

@@ -156,6 +156,8 @@ class _Guesser:
             theta = self._inside(
                 np.where(self.kinds.scale, theta * np.exp(step.clip(-80, 80)), theta + step.clip(-30, 30))
             )
+            if self.kinds.sizes.are_powers and abs(step).max() < 80:
+                return theta
         return valid
 
     def _is_stable(self, theta: Floats) -> bool:

@@ -24,8 +24,7 @@ ECHO_ROWS = 2**17  # enough to tell whether the model fits
 class Moments:
     """The runs' sweeps with one basis, each made when it is first needed."""
 
-    def __init__(self, system: System, recursion: Recursion, loss: float) -> None:
-        self.loss = loss  # the factor by which cancellation magnifies errors
+    def __init__(self, system: System, recursion: Recursion) -> None:
         self.system, self.basis = system, Basis(recursion.transition, system.module.DEEP_COPIES)
         self.sweeps: dict[tuple[int, int], Sweep] = {}
 

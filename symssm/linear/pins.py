@@ -13,7 +13,6 @@ from symssm.arrays import Flags, Floats, Integers, frozen
 from symssm.compiled.kernel import helper, kernel
 from symssm.data.dataset import Dataset
 from symssm.linear.system import System
-from symssm.spec.description import Spec
 
 PRIME = 2**31 - 1
 
@@ -22,7 +21,7 @@ def pins(system: System, data: Dataset) -> Integers:
     """The row and the output of each pin, in the order of the rows."""
     if not system.diffuse:
         return np.empty((0, 2), dtype=np.int64)
-    drift, design = _residues(system.spec, tuple(sorted(system.fixed.items())))
+    drift, design = _residues(system)
     steps = np.empty(0) if data.step else data.steps / (data.steps.max() or 1.0)
     unseen = system.integrated & ~system.declared
     found = np.empty(((len(data.edges) - 1) * system.size, 2), dtype=np.int64)
@@ -34,13 +33,16 @@ def pins(system: System, data: Dataset) -> Integers:
 
 
 @functools.lru_cache(maxsize=256)
-def _residues(spec: Spec, fixed: tuple[tuple[str, float], ...]) -> list[Integers]:
+def _residues(system: System) -> list[Integers]:
     def compute() -> list[list[list[int]]]:
         from symssm.symbolic.residues import drift_and_design
 
-        return drift_and_design(spec, dict(fixed), PRIME)
+        return drift_and_design(system.spec, system.fixed, PRIME)
 
-    return [np.array(matrix, dtype=np.int64) for matrix in cache.remember(spec, f"residues {fixed}", compute)]
+    return [
+        np.array(matrix, dtype=np.int64)
+        for matrix in cache.remember(system.spec, f"residues {system.fixed}", compute)
+    ]
 
 
 @helper

@@ -1,6 +1,7 @@
 """Data cut into long regular runs, for the settled filter, and stretches for the general one."""
 
 import itertools
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -173,7 +174,9 @@ def _marked(
 
 def shortest_run(module: ModuleType) -> int:
     """The rows that the general filter gets through in the time that it takes to set up a run."""
-    return int(200 + 60_000 // module.JOINT**2)
+    if module.HIDDEN**3 * max(module.P, 16) ** 2 > 5 * 10**6:  # the set-up would take gigabytes
+        return sys.maxsize
+    return int(200 + 60_000 // module.JOINT**2 + 30 * module.HIDDEN**2)
 
 
 def _usual_step(data: Dataset) -> tuple[float, float | None, bool]:

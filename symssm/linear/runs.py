@@ -27,13 +27,14 @@ class Runs:
     def filter(self, recursion: Recursion, order: int) -> ErrorFilter | MomentFilter:
         """Raises Unsettled if there is none. Order 1 needs the information, which moments do not give."""
         if order != 1 and self.long:
-            if (kept := self.moments) and (
-                found := MomentFilter(kept, recursion)
-            ).omitted * kept.loss < MOST_OMITTED:
-                return found
             loss = 1 + _cancellation(recursion.direct, recursion.variance, self._spread)[0].item()
             if loss < MOST_CANCELLATION:
-                self.moments = moments = Moments(self.system, recursion, loss)
+                if (
+                    self.moments
+                    and (found := MomentFilter(self.moments, recursion)).omitted * loss < MOST_OMITTED
+                ):
+                    return found
+                self.moments = moments = Moments(self.system, recursion)
                 return MomentFilter(moments, recursion)
         return ErrorFilter(self.system.module, recursion)
 

@@ -52,6 +52,11 @@ class Sizes:
             abs(floors / jets[self.rows, 0] - 0.5) < 0.5 - 1e-9
         )
         self.signs = self._stable_signs(anywhere)
+        with np.errstate(all="ignore"):
+            here, there = (
+                self.measure(x, inputs, ~locations, locations & False)[1] for x in (anywhere, anywhere**2)
+            )
+        self.are_powers = bool(np.allclose(here, there)) and not self.has_floor.any()  # of the parameters
 
     def _stable_signs(self, theta: Floats) -> Floats:
         """The sign of each parameter that damps the states more, or 0 if neither does."""

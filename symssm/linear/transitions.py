@@ -15,6 +15,7 @@ from symssm.compiled.tracing import loop, traced
 from symssm.linear.doubling import limit, then
 
 MOST_TERMS = 64
+SUSPECT = 45  # doublings, after which rounding alone may have damped an oscillation
 REACH = 0.5  # the most that rate * step may be within the Taylor series
 
 
@@ -86,11 +87,20 @@ def tabulate_with_start(
     levels = max(halvings + 1, math.frexp((longest or 0) / unit)[1])
     room = 2 * width**2 * (MOST_TERMS + levels if longest else 1)
     plan = np.array([unit, levels - 1])
-    mean, cov, stable, entries = _tabulated(
+    mean, cov, doublings, entries = _tabulated(
         drift, diffusion, mean, cov, plan, structure=structure, any_step=bool(longest), room=room
     )
     entries = entries.reshape(-1, width, *drift.shape[2:])
-    return Table(entries, *((unit, levels) if longest else (step, 1))), (mean, cov) if stable.item() else None
+    stable = 0 < doublings.item() < SUSPECT or (
+        doublings.item() and structure and _is_damped(drift, structure)
+    )
+    return Table(entries, *((unit, levels) if longest else (step, 1))), (mean, cov) if stable else None
+
+
+def _is_damped(drift: Floats, structure: Structure) -> bool:
+    settled = np.flatnonzero(np.frombuffer(structure.settled, dtype=bool))
+    rates = np.linalg.eigvals(drift[settled][:, settled, 0, 0])
+    return not ((rates.imag != 0) & (rates.real > -1e-13 * abs(rates.imag))).any()
 
 
 @helper
