@@ -23,7 +23,7 @@ class Climber:
         self.damping, self.easing = 0.0, 10  # the most that the damping may fall by in one step
         self.evaluations, self.last_rise = 0, math.inf
         self.misses = np.zeros(len(theta), dtype=int)  # times that each parameter's bound proved wrong
-        self.beside = np.full(len(theta), np.nan)  # a point close to each bound that was reached
+        self.beside: dict[int, float] = {}  # a point close to each bound that was reached
         self.at = Peak(theta, -math.inf, theta, np.eye(len(theta)), free)
         self.misfit: Callable[[], float] = float
         self.attempt(theta)
@@ -126,16 +126,21 @@ class Climber:
         step = self.next
         heading = (step.landing == step.landing) & (self.misses < 2)
         if heading.any() and self.attempt(np.where(heading, step.landing, step.theta), 1e-10):
-            self.beside[heading] = (step.landing + 0.01 * (step.theta - step.landing))[heading]
+            for i in heading.nonzero()[0].tolist():
+                self.beside[i] = step.landing[i] + 0.01 * (step.theta[i] - step.landing[i])
             return True
         self.misses += heading
         return False
 
     def reopen(self) -> bool:
         """Without a Hessian, only the score just beside a bound shows if the log-likelihood rises inside."""
-        at = self.at
-        offsets = np.nan_to_num(self.beside - at.theta) * (self.free > at.moving) * (self.misses < 2)
-        if not offsets.any() or (found := self.evaluate(at.theta + offsets)).value == -math.inf:
+        at, offsets = self.at, np.zeros(len(self.free))
+        for i, beside in self.beside.items():
+            offsets[i] = (beside - at.theta[i]) * (not at.moving[i] and self.misses[i] < 2)
+        if (
+            not (self.beside and offsets.any())
+            or (found := self.evaluate(at.theta + offsets)).value == -math.inf
+        ):
             return False
         rises = offsets * found.score > 0
         self.misses += rises

@@ -53,7 +53,8 @@ class ExactLikelihood(Likelihood):
         for part in plan.parts:
             if isinstance(part, Run):
                 if settled and settled.basis.margin * part.count > SLOWEST:
-                    state[system.law] = settled.across(part, state[system.law], totals)
+                    entries = state.reshape(-1, *jet)
+                    entries[system.law] = settled.across(part, entries.take(system.law, axis=0), totals)
                     continue
                 part = plan.stretch(part.first, part.first + part.count)
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter

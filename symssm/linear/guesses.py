@@ -104,7 +104,7 @@ class _Guesser:
         if attempt > 2:
             targets += self.random.normal(0, 0.7, len(targets))
         theta = self._matched(self._inside(theta), targets)
-        if not self._is_stable(theta):
+        if not self.system.is_stable(theta):
             return None
         self.theta = theta
         return self._located(theta) if self.kinds.location.any() else theta
@@ -159,10 +159,6 @@ class _Guesser:
             if self.kinds.sizes.are_powers and abs(step).max() < 80:
                 return theta
         return valid
-
-    def _is_stable(self, theta: Floats) -> bool:
-        found, step = self.system.coefficients(theta, 0), np.exp(self.variogram.typical)
-        return self.system.sampled(found, step)[1] is not None
 
     def _located(self, theta: Floats) -> Floats | None:
         """The best locations, given the other parameters. A step from very far off is repeated."""

@@ -19,7 +19,7 @@ def pilots(system: System, data: Dataset, cost: float) -> Iterator[Dataset]:
     size = 300 + 100 * len(system.spec.names)
     while 3 * size < cost or (size < 2000 and 8 * size < len(data.values)):
         yield sample(system, data, size)
-        size *= 6
+        size *= 5
 
 
 def sample(system: System, data: Dataset, size: int, unbroken: bool = False) -> Dataset:

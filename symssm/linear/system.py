@@ -1,11 +1,13 @@
 """A linear model's numbers at given parameters: its coefficients, its start and its transitions."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dgeev
 
 from symssm import cache, structure
 from symssm.arrays import Flags, Floats, Integers
@@ -43,6 +45,7 @@ class System:
         self.declared = self.kinds[self.integrates] != "diffuse"  # the start of each integrated output
         self.stationary = self.kinds == "stationary"
         flags = self.module.NONZERO, structure.settled_states(spec, fixed), self.stationary
+        self.settled = np.ix_(*[np.flatnonzero(flags[1])] * 2)  # their block of a matrix
         self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
 
     @property
@@ -55,13 +58,20 @@ class System:
         return np.eye(self.size)[self.hidden] if self.hidden.any() else np.zeros((1, self.size))
 
     @cached_property
-    def law(self) -> tuple[Integers, ...]:
-        """Where the kept states stand in the general filter's covariance and mean."""
+    def law(self) -> Integers:
+        """The entries of the general filter's covariance and mean that belong to the kept states."""
         kept = self.keep.argmax(axis=1)
-        return np.ix_(kept, [*kept, self.size])
+        return kept[:, None] * (self.size + 1) + [*kept, self.size]
 
     def coefficients(self, theta: Floats, order: int) -> Coefficients:
         return Coefficients(*self.module.coefficients(theta, order))
+
+    def is_stable(self, theta: Floats) -> bool:
+        """Whether the coefficients are finite, and the states that start stationary have a law."""
+        drift = self.coefficients(theta, 0).drift[:, :, 0, 0]
+        if not math.isfinite(drift.sum()):
+            return False
+        return not any(self.structure.stationary) or dgeev(drift[self.settled], 0, 0)[0].max() < 0
 
     def sampled(
         self, found: Coefficients, step: float, longest: float | None = None, given: Flags | None = None
