@@ -17,16 +17,17 @@ class Draws:
 
     def __init__(self, likelihood: Likelihood, steps: Steps, known: Mapping[str, float]) -> None:
         self._steps, self._bounds = steps, list(zip(likelihood.lower, likelihood.upper, strict=True))
-        self.known = {likelihood.spec.names.index(name): value for name, value in known.items()}
+        self.given = known
+        self._known = {likelihood.spec.names.index(name): value for name, value in known.items()}
         self._module = fittable_module(likelihood.spec)
 
     def varying(self, varied: Iterable[int]) -> Iterator[Floats]:
         """Values near 1, and then without end those with some of them drawn."""
         theta = np.array([inside(0.7 + 0.01 * i, *pair) for i, pair in enumerate(self._bounds)])
-        theta[list(self.known)] = list(self.known.values())
+        theta[list(self._known)] = list(self._known.values())
         while True:
             yield theta.copy()
-            for i in sorted({*varied} - {*self.known}):
+            for i in sorted({*varied} - {*self._known}):
                 theta[i] = self.one(i)
 
     def one(self, i: int) -> float:

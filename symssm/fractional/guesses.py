@@ -56,7 +56,7 @@ def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Ite
 
 def highest_nearby(likelihood: FractionalLikelihood, peak: Peak) -> Peak:
     """Walk up a wave's comb of peaks, which are too alike in height for start values to choose between."""
-    waves = waves_of(Settler(likelihood, np.flatnonzero(~likelihood.free).tolist()))
+    waves = waves_of(Settler(likelihood, likelihood.fixed))
     for _ in range(_HOPS):
         with np.errstate(all="ignore"):
             starts = [start for wave in waves for start in wave.neighbours(peak.theta)]
@@ -71,7 +71,7 @@ class _Search:
     """Settled draws on one sample of the steps."""
 
     def __init__(self, likelihood: FractionalLikelihood, draws: Draws) -> None:
-        self.likelihood, self.draws, self.settler = likelihood, draws, Settler(likelihood, draws.known)
+        self.likelihood, self.draws, self.settler = likelihood, draws, Settler(likelihood, draws.given)
         self._found: list[_Draw] = []
 
     def add(self, theta: Floats) -> float:

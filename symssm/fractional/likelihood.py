@@ -26,6 +26,7 @@ from symssm.fractional.domain import require_domain
 from symssm.fractional.draws import Draws
 from symssm.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.fractional.residuals import Residuals
+from symssm.fractional.settling import Settler
 from symssm.fractional.steps import Steps, levels_of, steps_of
 from symssm.fractional.toeplitz import Toeplitz
 from symssm.inference.likelihood import INVALID, Estimate, Evaluation, Likelihood
@@ -92,6 +93,11 @@ class FractionalLikelihood(Likelihood):
         # A faint wave stands out from the peaks of chance only in all of the data.
         if len(self.steps) > 3 * _EXCERPT * _EXCERPTS and not self._has_waves:
             yield self.on(self.steps.excerpts(_EXCERPT, max(_EXCERPTS, len(self.steps) // (16 * _EXCERPT))))
+
+    @property
+    def confirmations(self) -> int:
+        """Drawn start values agree more readily by chance than fitted ones."""
+        return super().confirmations + 2 * bool(Settler(self, self.fixed).unsettled)
 
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
         peak = super().maximum(start, restarts)

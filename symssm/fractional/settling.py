@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 
 
 class Settler:
-    """Sorts the parameters that are not known into those of the noise, `powers`, and the `unsettled`."""
+    """Sorts the parameters that are not given into those of the noise, `powers`, and the `unsettled`."""
 
-    def __init__(self, likelihood: FractionalLikelihood, known: Collection[int]) -> None:
+    def __init__(self, likelihood: FractionalLikelihood, given: Collection[str]) -> None:
         self.likelihood, self.spec, self.steps = likelihood, likelihood.spec, likelihood.steps
         module = fittable_module(self.spec)
+        known = places(module, given)
         self._hursts = [None if i in known else i for i in hurst_parameters(self.spec)]
         taken, self._scalers = {*known, *self._hursts}, []
         for names in module.IN_SCALE:
