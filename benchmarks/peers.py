@@ -33,7 +33,7 @@ import symssm
 
 STEP = 0.2
 AGREEMENT = 0.01  # in log-likelihood
-PATIENCE = 10  # seconds; a peer that takes longer is spared the longer records of the same kind
+PATIENCE = 60  # seconds; a peer is spared a record that would take it longer
 
 
 @dataclass(frozen=True)
@@ -250,7 +250,7 @@ def peer(name, shape):
     return PEERS[name](shape) if applies else None
 
 
-def row(shape, even, n, folder, outrun):
+def row(shape, even, n, folder, paces):
     """Print one row, and return what is wrong with it."""
     records = [simulate(shape, n, even, seed) for seed in range(3 if n * len(shape.truth) <= 10**4 else 1)]
     frames = [record.frame() for record in records]
@@ -263,7 +263,7 @@ def row(shape, even, n, folder, outrun):
     faults += ["the command differs"] * bool(abs(loglik - maxima[0]) > AGREEMENT)
     line = f"{shape!s:26}{'even' if even else 'uneven':7}{n:9}{first:8.2f}{ours:9.4f}{command:9.2f}"
     for name in PEERS:
-        if not (other := peer(name, shape)) or (name, shape, even) in outrun:
+        if not (other := peer(name, shape)) or n * paces.get((name, shape, even), 0) > PATIENCE:
             line += f"{'-':>13}{'':9}"
             continue
         other(records[0] if name == "jax" else simulate(shape, 100, even, 0))  # JAX compiles for each length
@@ -271,7 +271,7 @@ def row(shape, even, n, folder, outrun):
         gap = min(maxima - found) if min(maxima - found) < -AGREEMENT else max(maxima - found, key=abs)
         line += f"{theirs / ours:12.1f}x{gap:9.3f}"
         faults += [f"{name} is faster"] * (theirs < ours) + [f"{name} is higher"] * bool(gap < -AGREEMENT)
-        outrun |= {(name, shape, even)} if theirs > PATIENCE else set()
+        paces[name, shape, even] = theirs / n
         short += [f"({name} stopped short)"] * bool(gap > AGREEMENT)
     print(line, *faults, *short, sep="  ", flush=True)
     return faults
@@ -293,8 +293,8 @@ def main():
         print("first: with any compiling. warm: the same call again. Peers: their time over the warm one.")
         peers = "".join(f"{name:>13}{'gap':>9}" for name in PEERS)
         print(f"{'model':26}{'steps':7}{'n':>9}{'first':>8}{'warm':>9}{'command':>9}{peers}")
-        outrun = set()
-        faults = [fault for each in rows for fault in row(*each, folder, outrun)]
+        paces = {}  # seconds for each row, on the last record of a kind
+        faults = [fault for each in rows for fault in row(*each, folder, paces)]
         shapes = list(dict.fromkeys(shape for shape, _, _ in rows))
         for number, shape in enumerate(shapes if options.full else shapes[:1]):
             seconds, _ = by_command(shape, simulate(shape, 1000, True, 0).frame(), folder, f"empty{number}")
