@@ -1,10 +1,11 @@
 """Linear fits of many sizes, beside statsmodels, celerite2 and a hand-written JAX scan.
 
-    python benchmarks/peers.py [--full] [--only "12 states"]
+    python benchmarks/peers.py [--only "12 states"]
 
 Times are processor seconds on one thread, from an empty cache. symssm gets no start values, and its time
 includes the standard errors. Each peer starts near the truth, finds only the estimates, and is timed after
-any compiling. "gap" is symssm's maximum less the peer's. Peers come with `pip install ".[benchmark]"`.
+any compiling. "one climb" is symssm from that same start, with no search. "gap" is symssm's maximum less
+the peer's. Peers come with `pip install ".[benchmark]"`.
 """
 
 import os
@@ -32,8 +33,9 @@ from scipy import linalg, optimize
 import symssm
 
 STEP = 0.2
+NEAR = 1.2  # the peers start at this multiple of the truth
 AGREEMENT = 0.01  # in log-likelihood
-PATIENCE = 60  # seconds; a peer is spared a record that would take it longer
+PATIENCE = 20  # seconds; a peer is spared a record that would take it longer
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def climb(cost, shape, n, jac):
     options = {"ftol": 1e-4 / n / len(shape.design), "gtol": 1e-3 / n}
     return (
         -n
-        * optimize.minimize(cost, np.log(1.2 * shape.truth), jac=jac, method="L-BFGS-B", options=options).fun
+        * optimize.minimize(cost, np.log(NEAR * shape.truth), jac=jac, method="L-BFGS-B", options=options).fun
     )
 
 
@@ -200,16 +202,16 @@ def with_jax(shape):
 
 PEERS = {"statsmodels": with_statsmodels, "celerite2": with_celerite2, "jax": with_jax}
 
-# A shape, whether its steps are even, the default lengths, and those that --full adds.
+# A shape, whether its steps are even, and the lengths.
 SWEEP = [
-    (Shape(1), True, [100, 1000, 10**5], [10**6, 10**7]),
-    (Shape(1), False, [100, 10**4], [10**6]),
-    (Shape(1, noisy=False), True, [100, 10**4], [10**6]),
-    (Shape(2), True, [300, 10**4], [10**6]),
-    (Shape(2), False, [300, 10**4], [10**5]),
-    (Shape(4, chain=True), True, [300, 3000], [10**5]),
-    (Shape(6, chain=True), True, [], [300, 10**4]),
-    (Shape(12, chain=True), True, [], [300, 3000]),
+    (Shape(1), True, [100, 1000, 10**5, 10**6, 10**7]),
+    (Shape(1), False, [100, 10**4, 10**6]),
+    (Shape(1, noisy=False), True, [100, 10**4, 10**6]),
+    (Shape(2), True, [300, 10**4, 10**6]),
+    (Shape(2), False, [300, 10**4, 10**5]),
+    (Shape(4, chain=True), True, [300, 3000, 10**5]),
+    (Shape(6, chain=True), True, [300, 10**4]),
+    (Shape(12, chain=True), True, [300, 3000]),
 ]
 
 
@@ -229,8 +231,8 @@ def typical(function, cases):
     return statistics.median(times), np.array(results)
 
 
-def in_python(model, frame):
-    fit = model.fit(frame)
+def in_python(model, frame, **options):
+    fit = model.fit(frame, **options)
     return fit.loglik if fit.converged and fit.stderr.notna().any() else np.nan
 
 
@@ -254,14 +256,19 @@ def row(shape, even, n, folder, paces):
     """Print one row, and return what is wrong with it."""
     records = [simulate(shape, n, even, seed) for seed in range(3 if n * len(shape.truth) <= 10**4 else 1)]
     frames = [record.frame() for record in records]
-    fit = functools.partial(in_python, symssm.loads(shape.text()))
+    model = symssm.loads(shape.text())
+    fit, start = (
+        functools.partial(in_python, model),
+        dict(zip(model.parameters, NEAR * shape.truth, strict=True)),
+    )
     first, _ = timed(fit, frames[0])
     ours, maxima = typical(fit, frames)
+    single, _ = typical(functools.partial(fit, start=start, restarts=False), frames * (3 // len(frames)))
     command, loglik = by_command(shape, frames[0], folder, "cache")
     short = []
     faults = [] if np.isfinite(maxima).all() else ["did not converge"]
     faults += ["the command differs"] * bool(abs(loglik - maxima[0]) > AGREEMENT)
-    line = f"{shape!s:26}{'even' if even else 'uneven':7}{n:9}{first:8.2f}{ours:9.4f}{command:9.2f}"
+    line = f"{shape!s:26}{'even' if even else 'uneven':7}{n:9}{first:8.2f}{ours:9.4f}{single:10.4f}{command:9.2f}"
     for name in PEERS:
         if not (other := peer(name, shape)) or n * paces.get((name, shape, even), 0) > PATIENCE:
             line += f"{'-':>13}{'':9}"
@@ -279,24 +286,24 @@ def row(shape, even, n, folder, paces):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--full", action="store_true", help="up to 1e7 rows, 12 states and 30 parameters")
     parser.add_argument("--only", default="", help="the models whose label starts with this")
     options = parser.parse_args()
     rows = [
         (shape, even, n)
-        for shape, even, short, long in SWEEP
-        for n in short + long * options.full
+        for shape, even, lengths in SWEEP
+        for n in lengths
         if str(shape).startswith(options.only)
     ]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SYMSSM_CACHE_DIR"] = str(Path(folder, "cache"))
         print("first: with any compiling. warm: the same call again. Peers: their time over the warm one.")
         peers = "".join(f"{name:>13}{'gap':>9}" for name in PEERS)
-        print(f"{'model':26}{'steps':7}{'n':>9}{'first':>8}{'warm':>9}{'command':>9}{peers}")
+        ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one climb':>10}{'command':>9}"
+        print(f"{'model':26}{'steps':7}{ours}{peers}")
         paces = {}  # seconds for each row, on the last record of a kind
         faults = [fault for each in rows for fault in row(*each, folder, paces)]
-        shapes = list(dict.fromkeys(shape for shape, _, _ in rows))
-        for number, shape in enumerate(shapes if options.full else shapes[:1]):
+        shapes = [shape for shape, _, _ in rows]
+        for number, shape in enumerate(dict.fromkeys([shapes[0], shapes[-1]])):
             seconds, _ = by_command(shape, simulate(shape, 1000, True, 0).frame(), folder, f"empty{number}")
             print(f"the command on an empty cache, {shape}: {seconds:.1f} s", flush=True)
     return 1 if faults else 0

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import random_models
 from common import HIDDEN, OU
+from common import model as from_equations
 
 import symssm
 from symssm.linear import plan, runs
@@ -133,6 +134,31 @@ def test_a_trend_is_not_summed_by_moments(noisy_ou):
     likelihood = noisy_ou.likelihood(y.to_numpy(), dt=1)
     assert_agree(likelihood, row_by_row(likelihood), theta)
     assert likelihood.runs.long and likelihood.runs.moments is None
+
+
+def test_a_pass_is_not_reused_where_it_would_lose_digits(noisy_ou):
+    """Scaling both noises keeps the poles, but beside large ones the trend is harmless."""
+    y = 100 * np.arange(40_000) + np.random.default_rng(0).normal(size=40_000)
+    used, theta = noisy_ou.likelihood(y, dt=1), np.array([1e-15, 1, 0.3])
+    used.loglik(theta * [1, 1e8, 1e8])
+    assert used.runs.moments and used.loglik(theta) == noisy_ou.likelihood(y, dt=1).loglik(theta)
+
+
+@pytest.fixture(scope="module")
+def dosed():
+    return from_equations("dX = (c*u - a*X)*dt + b*dW; y ~ Normal(X, s); X(0) = 0", 'inputs = ["u"]')
+
+
+def test_rare_large_inputs_cost_no_digits(dosed):
+    theta, doses = {"c": 1e7, "a": 1, "b": 1, "s": 0.3}, np.arange(100_001) % 5010 == 250
+    likelihood = dosed.likelihood(dosed.simulate(theta, n=100_000, dt=1, inputs={"u": 1.0 * doses}, seed=0))
+    assert likelihood.loglik(theta) == pytest.approx(row_by_row(likelihood).loglik(theta), rel=1e-10)
+
+
+def test_a_covariance_that_grows_unseen_does_not_rest(dosed):
+    theta = {"c": 0, "a": -1, "b": 1e-7, "s": 1}
+    likelihood = dosed.likelihood(dosed.simulate(theta, n=800, dt=0.03, inputs={"u": 0}, seed=0))
+    assert likelihood.loglik(theta) == pytest.approx(row_by_row(likelihood).loglik(theta), rel=1e-10)
 
 
 @pytest.mark.parametrize("zero", [None, "k", "b1", "b2", "r1"])

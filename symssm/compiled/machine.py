@@ -77,6 +77,7 @@ def run(
                 x = y = np.uint32(ZERO)
             x0, y0 = scale * values[x], scale * values[y]
             values[out] = values[base] + x0 * values[y]
+            # A constant takes its derivatives from ZERO.
             base, x, y = np.uint32(base * varies[base]), np.uint32(x * varies[x]), np.uint32(y * varies[y])
             varies[out], v = (base | x | y) > 0, width
             if base | x | y:

@@ -1,12 +1,11 @@
 """The moves of a climb: damped steps, and steps on to a bound and off it."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from symssm.arrays import Flags, Floats
-from symssm.inference.likelihood import Evaluation, Likelihood
+from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.peak import Peak
 from symssm.inference.quadratic import Proposal, propose
 
@@ -25,7 +24,7 @@ class Climber:
         self.misses = np.zeros(len(theta), dtype=int)  # times that each parameter's bound proved wrong
         self.beside: dict[int, float] = {}  # a point close to each bound that was reached
         self.at = Peak(theta, -math.inf, theta, np.eye(len(theta)), free)
-        self.misfit: Callable[[], float] = float
+        self.misfit = INVALID.misfit
         self.attempt(theta)
 
     def proposal(self, theta: Floats, found: Evaluation | Peak, damping: float) -> Proposal:

@@ -29,7 +29,7 @@ class Evaluation(NamedTuple):
     value: float
     score: Floats = np.empty(0)
     curvature: Floats = np.empty((0, 0))
-    misfit: Callable[[], float] = float  # roughly what a model that fitted better could gain, or 0
+    misfit: Callable[[], float] = lambda: 0.0  # roughly what a model that fitted better could gain
 
 
 INVALID = Evaluation(-np.inf)

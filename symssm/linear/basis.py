@@ -35,7 +35,7 @@ class Basis:
         if not self.margin > 1e-12:
             raise Unsettled
         self.poles, self.copies, self.depth = len(matrix), copies, copies * len(matrix)
-        self.memory = math.ceil((30 + 12 * self.poles) / self.margin)  # steps, to 1e-14
+        self.memory = math.ceil((30 + 12 * self.poles) / self.margin)  # steps to 1e-14, if poles repeat
         self.turns = _turns(real, imaginary)
 
     @cached_property

@@ -63,7 +63,10 @@ def _prepared(turns: Matrix, *recursion: Matrix, copies: int) -> list[Matrix | S
 def _absorbed(
     law: Matrix, centre: Matrix, ends: Matrix, products: Matrix, rows: Matrix, bundle: list[Matrix]
 ) -> list[Matrix]:
-    """As `Settled.absorb`, but for the products of the errors' slopes."""
+    """As `Settled.absorb`, but for the products of the errors' slopes.
+
+    The errors are the kernel's plus `omitted` times the signals, which has derivatives but no value.
+    """
     settled = Settled(*bundle)
     weights = settled.level(centre)[1].beside(settled.weights()[:, len(centre) :])
     # The kernel's errors are the values of the weights on 1, on the feeds and on the first copy of the basis.

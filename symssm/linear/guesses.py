@@ -101,6 +101,8 @@ class _Guesser:
         if self.waves:
             theta = self.waves.tuned(theta, attempt, self.random)
         targets = self.kinds.sizes.targets(self.variogram, spans, self._channel_spreads(self._inside(theta)))
+        if attempt % 3 == 2:  # a lightly damped oscillation is not found from an overdamped one
+            targets -= 1.5 * self.kinds.sizes.damps
         if attempt > 2:
             targets += self.random.normal(0, 0.7, len(targets))
         theta = self._matched(self._inside(theta), targets)

@@ -34,6 +34,12 @@ class Moments:
             self.sweeps[key] = sweep(module, run, self.basis, module.moments, module.MOMENTS)
         return self.sweeps[key]
 
+    def spread(self, runs: list[Run]) -> Floats:
+        """The mean outer product of the centred feeds."""
+        feeds = self.system.module.FEEDS
+        total = np.add.reduce([self.of(run).sums[: feeds**2] for run in runs])
+        return total.reshape(feeds, feeds) / sum(run.count for run in runs)
+
 
 class MomentFilter:
     def __init__(self, moments: Moments, recursion: Recursion) -> None:
@@ -79,7 +85,11 @@ def _weights(bundle: list[Matrix]) -> list[Matrix]:
 def _absorbed(
     law: Matrix, centre: Matrix, ends: Matrix, sums: Matrix, rows: Matrix, bundle: list[Matrix]
 ) -> list[Matrix]:
-    """x' gramian x telescopes over the run, which leaves no product of two states."""
+    """As `Settled.absorb`, from the moments.
+
+    Adding up x' gramian x less the same a row later cancels every product of two states in the errors'
+    squares. What is left is products of a feed with a feed or a state, the two ends, and the bias.
+    """
     settled, feeds = Settled(*bundle), ends.shape[1]
     gain, direct, gramian = settled.gain[:, :-1], settled.direct[:, :-1], settled.gramian
     products, total = sums[:-feeds].reshape(-1, feeds), sums[-feeds:]

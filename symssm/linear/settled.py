@@ -60,8 +60,10 @@ class Settled(NamedTuple):
     ) -> list[Matrix]:
         """A run's log-likelihood, and the state's covariance beside its mean after it, from the `law` before.
 
-        `squares` is the sum for the swept errors. `rows` holds their count, and whether that is endless
-        for the filter. A start that is off by d moves the error on row t by -design transition**t d.
+        `squares` is the sum for the swept errors e. `rows` holds their count, and whether that is endless
+        for the filter. A start that is off by d moves the error on row t by -design transition**t d, so the
+        sum becomes squares - 2 d' evidence + d' seen d, with evidence = the sum of transition'**t pull e.
+        Integrating over d, whose mean is `offset` and covariance `excess`, gives the rest.
         """
         size, one, gramian, (count, endless) = len(law), law.identity(), self.gramian, (rows[0], rows[1])
         (rest, bias), (first, last) = self.level(centre), self.states(ends)

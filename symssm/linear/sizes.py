@@ -51,6 +51,9 @@ class Sizes:
         self.has_floor = (self.rows >= len(rules) - module.OUTPUTS**2) & (
             abs(floors / jets[self.rows, 0] - 0.5) < 0.5 - 1e-9
         )
+        coupled = np.array(module.NONZERO[0], dtype=bool)
+        swings = np.diag((coupled & coupled.T).sum(axis=1) > coupled.diagonal())
+        self.damps = np.isin(self.rows, np.flatnonzero(swings))  # two states that drive each other
         self.signs = self._stable_signs(anywhere)
         with np.errstate(all="ignore"):
             here, there = (

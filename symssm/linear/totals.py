@@ -20,7 +20,9 @@ def blank_totals(module: ModuleType, jet: tuple[int, ...]) -> Totals:
     return np.zeros((1, 1, *jet)), np.zeros((1, 1, side, side)), np.zeros((module.OUTPUTS, len(FADES)))
 
 
-def evaluation(totals: Totals, nobs: int, order: int, misfit: Callable[[], float] = float) -> Evaluation:
+def evaluation(
+    totals: Totals, nobs: int, order: int, misfit: Callable[[], float] = INVALID.misfit
+) -> Evaluation:
     value, score, curvature = _read(totals[0], totals[1], order)
     if not math.isfinite(value):
         return INVALID
