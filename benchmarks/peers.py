@@ -268,7 +268,8 @@ def row(shape, even, n, folder, paces):
     short = []
     faults = [] if np.isfinite(maxima).all() else ["did not converge"]
     faults += ["the command differs"] * bool(abs(loglik - maxima[0]) > AGREEMENT)
-    line = f"{shape!s:26}{'even' if even else 'uneven':7}{n:9}{first:8.2f}{ours:9.4f}{single:10.4f}{command:9.2f}"
+    line = f"{shape!s:26}{'even' if even else 'uneven':7}{n:9}"
+    line += f"{first:8.2f}{ours:9.4f}{single:10.4f}{command:9.2f}"
     for name in PEERS:
         if not (other := peer(name, shape)) or n * paces.get((name, shape, even), 0) > PATIENCE:
             line += f"{'-':>13}{'':9}"

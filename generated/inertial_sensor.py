@@ -210,6 +210,7 @@ def _filter(name, order, diffuse, recording=False):
             for output in range(OUTPUTS):
                 alike = alike and marks[row, output] == SEEN
             calm = calm + 1 if alike else 0
+            # Several calm rows are needed, since an oscillating change passes through 0.
             moving, share, volume = calm < 4, precision / (len(values) - row), through(nothing, 1.0, 0.0, 0.0)
             if recording:
                 slot += unpinned

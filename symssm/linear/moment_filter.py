@@ -22,23 +22,22 @@ ECHO_ROWS = 2**17  # enough to tell whether the model fits
 
 
 class Moments:
-    """The runs' sweeps with one basis, each made when it is first needed."""
+    """The runs' sweeps with one basis."""
 
-    def __init__(self, system: System, recursion: Recursion) -> None:
+    def __init__(self, system: System, recursion: Recursion, runs: list[Run]) -> None:
         self.system, self.basis = system, Basis(recursion.transition, system.module.DEEP_COPIES)
         self.sweeps: dict[tuple[int, int], Sweep] = {}
+        feeds, rows = system.module.FEEDS, sum(run.count for run in runs)
+        # The mean outer product of the centred feeds.
+        self.spread = (
+            np.add.reduce([self.of(run).sums[: feeds**2] for run in runs]).reshape(feeds, feeds) / rows
+        )
 
     def of(self, run: Run) -> Sweep:
         module, key = self.system.module, (run.first, run.count)
         if key not in self.sweeps:
             self.sweeps[key] = sweep(module, run, self.basis, module.moments, module.MOMENTS)
         return self.sweeps[key]
-
-    def spread(self, runs: list[Run]) -> Floats:
-        """The mean outer product of the centred feeds."""
-        feeds = self.system.module.FEEDS
-        total = np.add.reduce([self.of(run).sums[: feeds**2] for run in runs])
-        return total.reshape(feeds, feeds) / sum(run.count for run in runs)
 
 
 class MomentFilter:

@@ -37,16 +37,11 @@ class Run:
     levels: Flags
 
     def __post_init__(self) -> None:
-        self.centre = self.feeds(slice(self.first, self.first + 1))[0]
+        now, before = self.first, self.first - 1
+        outputs = self.values[now] - np.where(self.levels, self.values[before], 0)
+        # The feeds on the first row, and 1.
+        self.centre = np.concatenate([outputs, self.channels[now], self.channels[before], [1.0]])
         self.record = self.values, self.channels, self.levels, self.centre
-
-    def feeds(self, rows: slice) -> Floats:
-        """On each row: the outputs or their changes, the channels, those of the row before, and 1."""
-        before = slice(rows.start - 1, rows.stop - 1, rows.step)
-        outputs = self.values[rows] - np.where(self.levels, self.values[before], 0)
-        return np.concatenate(
-            [outputs, self.channels[rows], self.channels[before], np.ones((len(outputs), 1))], axis=1
-        )
 
     def rows(self, memory: int) -> Floats:
         """Their count, and whether a filter with this memory forgets its start within them."""

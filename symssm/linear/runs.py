@@ -1,10 +1,5 @@
 """Which of the two settled filters takes a data set's regular runs."""
 
-from functools import cached_property
-
-import numpy as np
-
-from symssm.arrays import Floats
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import traced
 from symssm.linear.error_filter import ErrorFilter
@@ -26,28 +21,15 @@ class Runs:
 
     def filter(self, recursion: Recursion, order: int) -> ErrorFilter | MomentFilter:
         """Raises Unsettled if there is none. Order 1 needs the information, which moments do not give."""
-        if order != 1 and self.long and (loss := self._loss(recursion)) < MOST_CANCELLATION:
-            found = self.moments and MomentFilter(self.moments, recursion)
-            if found and found.omitted * loss < MOST_OMITTED:
-                return found
-            self.moments = moments = Moments(self.system, recursion)
-            self._spread = moments.spread(self.all)  # a sample misses rare large feeds
-            if self._loss(recursion) < MOST_CANCELLATION:
+        if order != 1 and self.long:
+            moments = self.moments = self.moments or Moments(self.system, recursion, self.all)
+            loss = 1 + _cancellation(recursion.direct, recursion.variance, moments.spread)[0].item()
+            if loss < MOST_CANCELLATION:
+                if (found := MomentFilter(moments, recursion)).omitted * loss < MOST_OMITTED:
+                    return found
+                moments = self.moments = Moments(self.system, recursion, self.all)
                 return MomentFilter(moments, recursion)
         return ErrorFilter(self.system.module, recursion)
-
-    def _loss(self, recursion: Recursion) -> float:
-        """The factor by which cancellation magnifies errors."""
-        return 1 + _cancellation(recursion.direct, recursion.variance, self._spread)[0].item()
-
-    @cached_property
-    def _spread(self) -> Floats:
-        """The mean outer product of the centred feeds, on a sample of the rows until a pass gives all."""
-        apart = 1 + sum(run.count for run in self.all) // 200
-        feeds = np.concatenate(
-            [run.feeds(slice(run.first, run.first + run.count, apart)) - run.centre for run in self.all]
-        )
-        return feeds[:, :-1].T.dot(feeds[:, :-1]) / len(feeds)
 
 
 @traced
