@@ -6,12 +6,11 @@ convergence is false if a derivative-free search nearby still gains.
     python benchmarks/fractional_reliability.py [--draws 10] [--only NAME] [--seed 0]
 """
 
-import argparse
+import functools
 import re
-import time
 
 import numpy as np
-from reliability import local_gain
+from reliability import survey
 
 import symssm
 
@@ -112,34 +111,12 @@ def in_units(unit, units):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=10)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="*", default=MODELS)
-    arguments, totals = parser.parse_args(), np.zeros(4, dtype=int)
-    print(f"{'model':18}{'fits':>5}{'reached':>9}{'converged':>11}{'false claims':>14}{'median ms':>11}")
-    for number, (name, (equations, table)) in enumerate(MODELS.items()):
-        if name not in arguments.only:
-            continue
-        parameters, counts, times = [each.split() for each in table.split(", ")], np.zeros(4, dtype=int), []
-        model = build(equations, parameters, (number + arguments.seed) % 2)
-        for repeat in range(arguments.draws):
-            truth, data = draw(model, parameters, np.random.default_rng([arguments.seed, number, repeat]))
-            began = time.process_time()
-            fit = model.fit(data)
-            times.append(time.process_time() - began)
-            short = fit.likelihood.maximum(truth, restarts=False).value - fit.loglik
-            counts += (outcome := [1, short < 0.01, fit.converged, fit.converged and local_gain(fit) > 0.01])
-            if outcome[1:] != [True, True, False]:
-                print(f"  draw {repeat}, {len(data)} rows: short by {short:.3g}, {[*map(bool, outcome[1:])]}")
-        print(
-            f"{name:18}{counts[0]:5}{counts[1]:9}{counts[2]:11}{counts[3]:14}{1e3 * np.median(times):11.1f}",
-            flush=True,
-        )
-        totals += counts
-    print(f"{'all':18}{totals[0]:5}{totals[1]:9}{totals[2]:11}{totals[3]:14}")
+def prepared(name, number, seed):
+    equations, table = MODELS[name]
+    parameters = [each.split() for each in table.split(", ")]
+    model = build(equations, parameters, (number + seed) % 2)
+    return model, functools.partial(draw, model, parameters)
 
 
 if __name__ == "__main__":
-    main()
+    survey(__doc__, MODELS, prepared)

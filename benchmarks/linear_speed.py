@@ -79,14 +79,14 @@ def warm():
     fit_a = fitted(HIDDEN, dt=1e-4)
     assert_agree(fit_a(records[0]), baselines.a_fit(records[0]), baselines.A_TRUTH)
     a = typical(fit_a, records)
-    report(
-        "A: a million regular steps", a, typical(baselines.a_fit, records[:8]), "a_fit", "1/50, goal 1/100"
-    )
+    report("A: a million regular steps", a, typical(baselines.a_fit, records[:8]), "a_fit", "1/100")
 
-    likelihood = HIDDEN.likelihood(records[0], dt=1e-4)
-    hessian = typical(likelihood.hessian, np.outer(np.linspace(0.9, 1.1, 30), [1.5, 0.3, 0.02]))
+    likelihood, truth = HIDDEN.likelihood(records[0], dt=1e-4), np.array([*baselines.A_TRUTH.values()])
+    hessian = typical(likelihood.hessian, [truth * [1, 1.3 ** (i % 2), 1] for i in range(30)])
+    nearby = typical(likelihood.hessian, np.outer(np.linspace(0.9, 1.1, 30), truth))
     lfilter = typical(lambda y: signal.lfilter([1, -0.9], [1, -0.8], y), records)
-    report("  one Hessian", hessian, lfilter, "an lfilter pass", "1/3")
+    report("  one Hessian, far from the last", hessian, lfilter, "an lfilter pass", "1/3")
+    report("  one Hessian, near the last", nearby, lfilter, "an lfilter pass", "1/3")
 
     noisy, rng = symssm.load(EXAMPLES / "noisy_ou.toml"), np.random.default_rng(0)
     points = [
@@ -104,7 +104,7 @@ def warm():
 
     assert_agree(fit_b(series[0]), baselines.b_fit(*series[0]), baselines.B_TRUTH)
     b, theirs = typical(fit_b, series), typical(lambda case: baselines.b_fit(*case), series[:4])
-    report("B: 10,000 irregular steps, 3 states", b, theirs, "b_fit", "1/50, goal 1/100")
+    report("B: 10,000 irregular steps, 3 states", b, theirs, "b_fit", "1/100")
     panels = [survey(seed) for seed in range(4)]
     report(
         "a panel of 2,722 series",

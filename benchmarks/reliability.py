@@ -7,6 +7,7 @@ convergence is false if a derivative-free search nearby still gains.
 """
 
 import argparse
+import functools
 import re
 import time
 
@@ -116,24 +117,24 @@ def local_gain(fit):
     return -optimize.minimize(loss, simplex[0], method="Nelder-Mead", options=options).fun - fit.loglik
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def survey(description, models, prepared):
+    """Prints the table. `prepared` gives a model, and a function that draws its truth and data."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--draws", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="*", default=MODELS)
-    arguments = parser.parse_args()
-    totals = np.zeros(4, dtype=int)
+    parser.add_argument("--only", nargs="*", default=models)
+    arguments, totals = parser.parse_args(), np.zeros(4, dtype=int)
     print(f"{'model':18}{'fits':>5}{'reached':>9}{'converged':>11}{'false claims':>14}{'median ms':>11}")
-    for number, (name, (equations, dimensions)) in enumerate(MODELS.items()):
+    for number, name in enumerate(models):
         if name not in arguments.only:
             continue
-        model, counts, times = build(equations, dimensions, number % 3 != 2), np.zeros(4, dtype=int), []
+        (model, drawn), counts, times = prepared(name, number, arguments.seed), np.zeros(4, dtype=int), []
         for repeat in range(arguments.draws):
-            truth, data = draw(model, dimensions, np.random.default_rng([arguments.seed, number, repeat]))
+            truth, data = drawn(np.random.default_rng([arguments.seed, number, repeat]))
             began = time.process_time()
             fit = model.fit(data)
             times.append(time.process_time() - began)
-            short = model.fit(data, start=truth, restarts=False).loglik - fit.loglik
+            short = fit.likelihood.maximum(truth, restarts=False).value - fit.loglik
             counts += (outcome := [1, short < 0.01, fit.converged, fit.converged and local_gain(fit) > 0.01])
             if outcome[1:] != [True, True, False]:
                 print(f"  draw {repeat}, {len(data)} rows: short by {short:.3g}, {[*map(bool, outcome[1:])]}")
@@ -145,5 +146,11 @@ def main():
     print(f"{'all':18}{totals[0]:5}{totals[1]:9}{totals[2]:11}{totals[3]:14}")
 
 
+def prepared(name, number, seed):
+    equations, dimensions = MODELS[name]
+    model = build(equations, dimensions, number % 3 != 2)
+    return model, functools.partial(draw, model, dimensions)
+
+
 if __name__ == "__main__":
-    main()
+    survey(__doc__, MODELS, prepared)

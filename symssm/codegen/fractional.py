@@ -128,7 +128,6 @@ def _table(
 ) -> dict[str, Any]:
     """A kernel's statements for each order, and what each row of its output holds."""
     parameters, rows = system.scope.parameters, {}
-    notes: dict[str, str] = {}
     orders: list[list[tuple[str, sympy.Expr]]] = [[], [], []]
     for entry, expression in entries.items():
         parts = {(): expression}
@@ -136,17 +135,16 @@ def _table(
             parts[tuple(parameters[index - 1].name for index in (j, i) if index)] = part
         rows[entry] = sorted(parts, key=len)
         for names in rows[entry]:
-            orders[len(names)].append((target := f"out[{len(notes)}, row]", parts[names]))
-            notes[target] = _note(entry, names)
+            orders[len(names)].append(
+                (f"out[{sum(map(len, orders))}, row]{_note(entry, names)}", parts[names])
+            )
     constants, used = parameters + _widths(system), [part for order in orders for _, part in order]
     printer = Printer(constants + columns, _RESERVED)
     return {
         "rows": rows,
         "parameters": printer.unpack(constants, "theta[{}]", used),
         "point": printer.unpack(columns, "points[row, {}]", used),
-        "orders": [
-            [line + notes.get(line.split(" = ")[0], "") for line in s] for s in printer.stages(*orders)
-        ],
+        "orders": printer.stages(*orders),
     }
 
 

@@ -60,7 +60,7 @@ class Dataset:
     @cached_property
     def series(self) -> Integers:
         """The number of each row's series."""
-        return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+        return np.arange(len(self.edges) - 1).repeat(self.edges[1:] - self.edges[:-1])
 
     def index(self, times: Floats | None = None, series: Integers | None = None) -> pd.Index:
         """Labels for results at these times in these series, or at every row: the user's dates and labels."""

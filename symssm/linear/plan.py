@@ -178,7 +178,7 @@ def _usual_step(data: Dataset) -> tuple[float, float | None, bool]:
     """The step to tabulate, the longest one if they differ, and whether most steps are the former."""
     if data.step:
         return data.step, None, True
-    sample = np.sort(data.steps[:: 1 + len(data.steps) // 997])
+    sample = np.sort(data.steps[:: 1 + len(data.steps) // 251])
     sample, longest = sample[sample.searchsorted(0, "right") :], float(data.steps.max()) or 1.0
     if not len(sample):
         return longest, longest, False

@@ -68,9 +68,14 @@ def _octaves(values: Floats, times: Floats, series: Integers, rows: Integers) ->
 
 
 def _knee(curve: Curve, integrated: bool) -> float:
-    """The span at which an output is half way to its largest spread."""
+    """About an output's time constant, from the span at which it is half way to its largest spread."""
     spans, squares = curve
     logs = [square - integrated * span for span, square in zip(spans, squares, strict=True)]
     highest = max(logs)
     half = highest + math.log((1 + math.exp(logs[0] - highest)) / 2)
-    return next((span for span, log in zip(spans, logs, strict=True) if log >= half), spans[0])
+    after = next((i for i, log in enumerate(logs) if log >= half), 0)
+    if not after:
+        return spans[0]
+    share = (half - logs[after - 1]) / (logs[after] - logs[after - 1])
+    knee = spans[after - 1] + share * (spans[after] - spans[after - 1])
+    return knee - math.log(1.6 if integrated else 0.7)  # where an Ornstein-Uhlenbeck process has its knee
