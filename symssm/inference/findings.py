@@ -73,10 +73,15 @@ def _stays_high(likelihood: Likelihood, peak: Peak, lower: Floats, index: int, d
         ridge = covariance(peak)[index] / slope
         ridge = np.clip(np.nan_to_num(ridge / ridge[index]), -1, 1) * (np.isfinite(lower) & peak.moving)
     ridge[index] = 1
+
+    def high_enough(point: Peak) -> bool:
+        return point.value > peak.value - FALL / 2
+
     theta = peak.theta
     for _ in range(2 * abs(decades)):
         start = moved(theta, lower, upper, np.copysign(np.log(10) / 2, decades) * ridge)
-        far = climb(likelihood, np.where(peak.moving, start, theta), free=free, rough=True, steps=25)
+        start = np.where(peak.moving, start, theta)
+        far = climb(likelihood, start, free=free, rough=True, abandon=high_enough, steps=25)
         if far.value < peak.value - FALL:
             return False
         theta = far.theta

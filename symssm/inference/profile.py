@@ -17,6 +17,7 @@ from symssm.inference.peak import Peak
 from symssm.inference.search import maximise
 from symssm.inference.uncertainty import covariance
 
+MOST_EXACT = 20  # parameters; beyond them Hessians would take minutes, and rough climbs trace the profile
 Function = Callable[[Floats], Floats]  # a value, then its gradient
 
 
@@ -59,6 +60,8 @@ class ParameterProfile(Profile):
     def at(self, value: float, origin: Point) -> Point:
         free = self.likelihood.free & ~self.own
         start = np.where(self.own, value, self._along_ridge(value, origin.peak))
+        if self.likelihood.costly_hessian and len(free) > MOST_EXACT:
+            return self._point(climb(self.likelihood, start, free=free, rough=True, steps=40))
         peak = climb(self.likelihood, start, free=free, near=True, steps=30)
         if not peak.converged:
             again = climb(self.likelihood, np.where(self.own, value, origin.peak.theta), free=free, steps=80)
