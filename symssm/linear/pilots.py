@@ -16,7 +16,7 @@ from symssm.linear.system import System
 
 def pilots(system: System, data: Dataset, cost: float) -> Iterator[Dataset]:
     """Ever larger ones, while they cost much less than `cost` rows of the general filter."""
-    size = 300 + 100 * len(system.spec.names)
+    size = 300 + 70 * len(system.spec.names)
     while 3 * size < cost or (size < 2000 and 8 * size < len(data.values)):
         yield sample(system, data, size)
         size *= 5
