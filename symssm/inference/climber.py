@@ -23,7 +23,7 @@ class Climber:
         self.evaluations, self.last_rise = 0, math.inf
         self.misses = np.zeros(len(theta), dtype=int)  # times that each parameter's bound proved wrong
         self.beside: dict[int, float] = {}  # a point close to each bound that was reached
-        self.at = Peak(theta, -math.inf, theta, np.zeros((len(theta),) * 2), free)
+        self.at = Peak(theta, -math.inf, 0 * theta, np.zeros((len(theta),) * 2), free)
         self.misfit = INVALID.misfit
         self.attempt(theta)
 

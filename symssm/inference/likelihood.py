@@ -91,6 +91,7 @@ class Likelihood(ABC):
         return None
 
     def copy(self) -> Self:
+        """A shallow copy, without the overhead of copy.copy, since every fit makes several."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other

@@ -106,9 +106,8 @@ def _explore(likelihood: Likelihood, seeds: list[Floats]) -> list[Peak]:
     peaks: list[Peak] = []
     rejected: list[Peak] = []
     visits = 0
-    for count, start in enumerate(
-        progress.watched(itertools.islice(starts, min(12 + 4 * size, 4 + 3000 // size**2)), "starts")
-    ):
+    most = min(12 + 4 * size, 4 + 3000 // size**2)
+    for count, start in enumerate(progress.watched(itertools.islice(starts, most), "starts")):
         peak = climb(
             likelihood, start, rough=True, abandon=_pointless(likelihood, peaks), steps=40 + 10 * size
         )

@@ -102,8 +102,7 @@ class ExactLikelihood(Likelihood):
 
     def _needs_every_row(self) -> bool:
         """A part of the data would not tell an unknown frequency closely enough for the whole."""
-        module = self.system.module
-        return bool(module.WAVES and module.frequencies(self.system.anywhere)[:, 0, 1:][:, self.free].any())
+        return bool(self.system.module.WAVES and self.system.tunes[:, self.free].any())
 
     def _on(self, data: Dataset) -> Likelihood:
         return ExactLikelihood(self.system, data).restricted_as(self)

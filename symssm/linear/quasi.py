@@ -141,9 +141,8 @@ class QuasiLikelihood(Likelihood):
     def _drop_until_forgotten(self) -> None:
         """The start is forgotten at the slowest rate of alpha. A bad start biases alpha, so look twice."""
         for _ in range(2):
-            margin = Basis(
-                self._recursion(self.system.coefficients(self.maximum({}).theta, 0)).transition, 1
-            ).margin
+            recursion = self._recursion(self.system.coefficients(self.maximum({}).theta, 0))
+            margin = Basis(recursion.transition, 1).margin
             rate = -math.log1p(-margin) if margin < 1 else math.inf
             self._drop(min(math.ceil(FORGOTTEN / rate), self.room // 2))
 

@@ -63,11 +63,16 @@ class System:
         kept = self.keep.argmax(axis=1)
         return kept[:, None] * (self.size + 1) + [*kept, self.size]
 
+    @cached_property
+    def tunes(self) -> Flags:
+        """For each wave of unknown frequency, the parameters that set it."""
+        return self.module.frequencies(self.anywhere)[:, 0, 1:] != 0
+
     def coefficients(self, theta: Floats, order: int) -> Coefficients:
         return Coefficients(*self.module.coefficients(theta, order))
 
     def is_stable(self, theta: Floats) -> bool:
-        """Whether the coefficients are finite, and the states that start stationary have a law."""
+        """Whether the drift is finite, and the states that start stationary have a law."""
         drift = self.coefficients(theta, 0).drift[:, :, 0, 0]
         if not math.isfinite(drift.sum()):
             return False

@@ -132,7 +132,7 @@ def _tabulated(
     if not (structure and stationary.any()):
         return [mean, cov, drift.ones(1).value]
     size, columns = mean.shape
-    change, noise, stable = limit(
+    change, noise, doublings = limit(
         change[: size + columns, : size + columns].only(np.pad(settled, (0, columns))[:, None]),
         noise[:size, :size].only(np.outer(settled, settled)),
         np.flatnonzero(settled).tolist(),
@@ -140,7 +140,7 @@ def _tabulated(
     return [
         mean + change[:size, size:].only(stationary[:, None]),
         cov + noise.only(np.outer(stationary, stationary)),
-        stable,
+        doublings,
     ]
 
 

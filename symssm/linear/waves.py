@@ -13,10 +13,9 @@ from symssm.periodogram import strongest_frequencies
 class Waves:
     def __init__(self, system: System, data: Dataset, free: Flags) -> None:
         self.module, self.data = system.module, data
-        slopes = self.module.frequencies(system.anywhere)[:, 0, 1:]
         self.setters: dict[int, int] = {}  # the wave that each parameter tunes
-        for wave, row in enumerate(slopes):
-            if not row[list(self.setters)].any() and (options := np.flatnonzero(free & (row != 0))).size:
+        for wave, row in enumerate(system.tunes):
+            if not row[list(self.setters)].any() and (options := np.flatnonzero(free & row)).size:
                 self.setters[int(options[0])] = wave
         columns = {self.module.WAVES[wave] for wave in self.setters.values()}
         self.candidates = {column: _candidates(data, column, 2 + len(self.setters)) for column in columns}
@@ -25,16 +24,13 @@ class Waves:
         """Each attempt gives the waves the next of the likely frequencies."""
         theta = theta.copy()
         for count, (index, wave) in enumerate(self.setters.items()):
-            along, candidates = (
-                self.data.inputs[:, self.module.WAVES[wave]],
-                self.candidates[self.module.WAVES[wave]],
-            )
+            column = self.module.WAVES[wave]
+            along, candidates = self.data.inputs[:, column], self.candidates[column]
             if not candidates:
                 continue
             target = candidates[(attempt + count * (1 + attempt // len(candidates))) % len(candidates)]
-            if attempt >= len(candidates) and abs(along.mean()) > np.ptp(
-                along
-            ):  # far from 0, it sets the phase
+            # Far from 0, the frequency also sets the phase.
+            if attempt >= len(candidates) and abs(along.mean()) > np.ptp(along):
                 target += random.uniform(-math.pi, math.pi) / along.mean()
             for _ in range(8):  # Newton's method for a power law
                 jet = self.module.frequencies(theta)[wave, 0]
