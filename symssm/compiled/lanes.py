@@ -5,23 +5,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, register_model
+from numba.extending import intrinsic
 
-from symssm.compiled.packs import FUSE, INDEX, WORD, Pack, PackMatrix, PackModel, spread, view
+from symssm.compiled.packs import INDEX, WORD, Pack, PackMatrix, spread, view
 
 LANES = 8 if "+avx512f" in get_host_cpu_features() else 4
 
 
-class Lanes(Pack):
-    def __init__(self) -> None:
-        super().__init__(f"Lanes{LANES}", [LANES])
-
-    def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
-        return [builder.fmul(left[0], right[0], flags=FUSE)]
-
-
-register_model(Lanes)(PackModel)
-_LANES = Lanes()
+_LANES = Pack(f"Lanes{LANES}", [LANES])
 
 
 def _lanes(typing: Any, array: Any) -> Any:

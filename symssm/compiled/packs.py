@@ -1,7 +1,7 @@
 """Numbers made of vector registers, and matrices of them, for use inside kernels.
 
 LLVM does not vectorise a large loop body by itself. A pack is a few LLVM vectors that add and scale
-as one number. jets.py and lanes.py each say what a pack's product is.
+as one number. They multiply lane by lane, unless a kind of pack says otherwise, as a jet does.
 """
 
 import itertools
@@ -40,7 +40,7 @@ class Pack(types.Type):
         return cgutils.make_anonymous_struct(builder, vectors)
 
     def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
-        raise NotImplementedError
+        return _lane_by_lane("fmul")(self, builder, left, right)
 
 
 class PackMatrix(types.Type):
@@ -62,6 +62,9 @@ class PackMatrix(types.Type):
 class PackModel(models.PrimitiveModel):
     def __init__(self, manager: Any, pack: Pack) -> None:
         super().__init__(manager, pack, ir.LiteralStructType(pack.vectors))
+
+
+register_model(Pack)(PackModel)
 
 
 @register_model(PackMatrix)

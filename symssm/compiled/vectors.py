@@ -3,21 +3,15 @@
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic, register_model
+from numba.extending import intrinsic
 
-from symssm.compiled.packs import FUSE, INDEX, Pack, PackMatrix, PackModel, pick, spread, view
+from symssm.compiled.packs import INDEX, Pack, PackMatrix, pick, spread, view
 
 WIDTH = 8
 _intrinsic: Any = intrinsic  # its stubs do not know that callers leave out the first argument
 
 
-class Vector(Pack):
-    def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
-        return [builder.fmul(left[0], right[0], flags=FUSE)]
-
-
-register_model(Vector)(PackModel)
-_VECTOR = Vector("Vector", [WIDTH])
+_VECTOR = Pack("Vector", [WIDTH])
 
 
 @_intrinsic
