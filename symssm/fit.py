@@ -32,10 +32,14 @@ if TYPE_CHECKING:
 class Fit:
     """Estimates with their uncertainty. A parameter fixed for this fit has a standard error of 0."""
 
+    starts: dict[str, str] = {}  # noqa: RUF012
+    start_parameters = 0
+
     def __init__(self, model: Model, likelihood: Likelihood, peak: Peak) -> None:
         self.model, self.peak, self.estimate = model, peak, likelihood.estimate(peak)
         self.method, self.fixed, self.tuning = likelihood.method, likelihood.fixed, likelihood.tuning
         self.loglik, self.nobs = float(peak.value), int(likelihood.nobs)
+        self.starts, self.start_parameters = dict(likelihood.starts), likelihood.start_parameters
         self.on_bound = likelihood.free & ~peak.moving
         self.profiled: dict[tuple[str, float], intervals.Ends] = {}  # default intervals, by name and level
         self.attached: Likelihood | None = likelihood
@@ -105,7 +109,7 @@ class Fit:
     @property
     def estimated(self) -> int:
         """The number of parameters that AIC and BIC count."""
-        return 0 if self.applied else len(self.model.parameters) - len(self.fixed)
+        return 0 if self.applied else len(self.model.parameters) - len(self.fixed) + self.start_parameters
 
     @property
     def aic(self) -> float:
@@ -117,7 +121,8 @@ class Fit:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        return (*findings(self.likelihood, self.peak), *filter(None, [self.estimate.caution]))
+        found = (*self.likelihood.start_warnings, *findings(self.likelihood, self.peak))
+        return (*found, *filter(None, [self.estimate.caution]))
 
     def summary(self, level: float = 0.95, method: str = "wald") -> Text:
         """The estimates with their intervals, and all that they rest on. It is a string."""
@@ -226,7 +231,7 @@ class Fit:
             "derived": self.derived.T,
         }
         others = ("method", "loglik", "aic", "bic", "nobs", "converged", "at_bound", "fixed", "warnings")
-        return jsonable(tables | {name: getattr(self, name) for name in others})
+        return jsonable(tables | {name: getattr(self, name) for name in (*others, "starts")})
 
     def __repr__(self) -> str:
         return str(self.summary())

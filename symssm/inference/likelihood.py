@@ -50,6 +50,9 @@ class Likelihood(ABC):
     nobs: int
     costly_hessian = False  # compared with the score
     tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
+    start_parameters = 0  # of a start that is estimated, and profiled out inside `evaluate`
+    start_notes: tuple[str, ...] = ()  # lines for the summary
+    start_warnings: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec, data: Dataset, fixed: Mapping[str, float]) -> None:
         self.spec, self.data, self.fixed = spec, data, dict(fixed)
@@ -57,6 +60,8 @@ class Likelihood(ABC):
         self.free = np.array([name not in fixed for name in spec.names], dtype=bool)
         self.lower = np.array([parameter.min for parameter in spec.free], dtype=float)
         self.upper = np.array([parameter.max for parameter in spec.free], dtype=float)
+        # By state: "stationary", "diffuse" (which means conditioned on), "declared" or "estimated".
+        self.starts = {state.name: "diffuse" for state in spec.states}
 
     @abstractmethod
     def evaluate(self, theta: Floats, order: int) -> Evaluation:

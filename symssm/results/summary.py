@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symssm import structure
 from symssm.errors import counted, listed
 from symssm.inference.likelihood import Likelihood
 from symssm.results.intervals import standard_errors
@@ -21,7 +20,8 @@ APPLIED = "The estimates come from other data. The log-likelihood is that of the
 STARTS = {
     "stationary": "{} from the stationary law",
     "diffuse": "{} diffuse (conditioned on the first observations)",
-    "normal": "{} as declared",
+    "declared": "{} as declared",
+    "estimated": "{} from a law estimated across the series",
 }
 
 
@@ -45,7 +45,8 @@ def setting(likelihood: Likelihood) -> tuple[str, ...]:
     spacing = f"every {data.step:.6g}" if data.step else "at uneven times"
     series = f"{len(data.edges) - 1:,} series, " * (data.labels is not None)
     options = ", ".join(f"{name} = {value}" for name, value in likelihood.tuning.items())
-    lines = [f"Data: {series}rows {spacing}.", f"Start: {_start(likelihood)}.", f"Noise: {_reading(spec)}."]
+    start = [f"Start: {_start(likelihood)}.", *likelihood.start_notes]
+    lines = [f"Data: {series}rows {spacing}.", *start, f"Noise: {_reading(spec)}."]
     return (*lines, *([f"Options: {options}."] if options else []))
 
 
@@ -56,10 +57,7 @@ def _start(likelihood: Likelihood) -> str:
         return "one step before the first row" if before else "conditioned on the first level"
     if likelihood.method == "quasi":
         return "the settled filter, from m0"
-    kinds = structure.start_kinds(spec, likelihood.fixed)
-    groups = {
-        kind: [s.name for s, own in zip(spec.states, kinds, strict=True) if own == kind] for kind in STARTS
-    }
+    groups = {kind: [name for name, own in likelihood.starts.items() if own == kind] for kind in STARTS}
     return "; ".join(STARTS[kind].format(listed(names)) for kind, names in groups.items() if names)
 
 
