@@ -96,7 +96,7 @@ def _with_twins(plan: Plan) -> tuple[Plan, dict[int, int]]:
                 states=(*spec.states, replace(spec.states[state], name=twin)),
                 starts=(*spec.starts, start),
             )
-    return Plan(system_of(spec, system.fixed), data, plan.known) if twins else plan, twins
+    return Plan(system_of(spec, system.fixed, system.freed), data, plan.known) if twins else plan, twins
 
 
 def _restore_level(

@@ -30,9 +30,12 @@ class Coefficients(NamedTuple):
 
 
 class System:
-    def __init__(self, spec: Spec, fixed: Mapping[str, float]) -> None:
-        self.spec, self.fixed = spec, dict(fixed)
-        self.kinds = np.array(structure.start_kinds(spec, fixed))
+    def __init__(self, spec: Spec, fixed: Mapping[str, float], diffuse: tuple[str, ...] = ()) -> None:
+        """The states named in `diffuse` start so, where they would have been stationary."""
+        self.spec, self.fixed, self.freed = spec, dict(fixed), diffuse
+        kinds = np.array(structure.start_kinds(spec, fixed))
+        freed = np.array([state.name in diffuse for state in spec.states])
+        self.kinds = np.where(freed & (kinds == "stationary"), "diffuse", kinds)
         self.size = len(spec.states)
         self.anywhere = np.linspace(0.41, 0.67, len(spec.names))  # parameters with nothing special about them
         self.integrates = self.module.INTEGRATES
@@ -44,7 +47,8 @@ class System:
         self.diffuse = bool(self.flat.any())
         self.declared = self.kinds[self.integrates] != "diffuse"  # the start of each integrated output
         self.stationary = self.kinds == "stationary"
-        flags = self.module.NONZERO, structure.settled_states(spec, fixed), self.stationary
+        drivers = self.stationary | self.module.MOVES[self.stationary, : self.size].any(axis=0)
+        flags = self.module.NONZERO, drivers & structure.settled_states(spec, fixed), self.stationary
         self.settled = np.ix_(*[np.flatnonzero(flags[1])] * 2)  # their block of a matrix
         self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
 
@@ -91,10 +95,10 @@ class System:
         return tabulate_with_start(*found[:2], *found[-2:], known, step, longest) or (None, None)
 
 
-def system_of(spec: Spec, fixed: Mapping[str, float]) -> System:
-    return _system(spec, tuple(sorted(fixed.items())))
+def system_of(spec: Spec, fixed: Mapping[str, float], diffuse: tuple[str, ...] = ()) -> System:
+    return _system(spec, tuple(sorted(fixed.items())), tuple(diffuse))
 
 
 @lru_cache(maxsize=256)
-def _system(spec: Spec, fixed: tuple[tuple[str, float], ...]) -> System:
-    return System(spec, dict(fixed))
+def _system(spec: Spec, fixed: tuple[tuple[str, float], ...], diffuse: tuple[str, ...]) -> System:
+    return System(spec, dict(fixed), diffuse)
