@@ -291,3 +291,60 @@ def test_a_shuffled_panel_splits_into_its_series(labels, values):
         assert_array_equal(part.times, alone.times)
         last = frame.index[frame["id"] == label].max()
         assert part.place(len(part.values) - 1) == f"row {frame.index.get_loc(last) + 1} (index {last})"
+
+
+DAYS = np.array([10.0, 11, 13, 14, 400, 402, 403, 404.5])
+VISITS = pd.DataFrame({"X": np.sin(DAYS), "id": DAYS > 100, "day": DAYS})
+VISITS["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(DAYS, unit="D")
+DATED = {"time": "date", "time_unit": "D", "series": "id"}
+
+
+@pytest.mark.parametrize("values", ["level", "rate"])
+def test_dates_from_an_origin_equal_numbers(values):
+    numbered = prepare(SEASONAL, VISITS, time="day", series="id", values=values)
+    dated = prepare(SEASONAL, VISITS, origin="2020-01-01", values=values, **DATED)
+    for found, expected in zip([dated, *dated.split()], [numbered, *numbered.split()], strict=True):
+        assert_array_equal(found.inputs, expected.inputs)
+        assert_array_equal(found.values, expected.values)
+        assert found.index().get_level_values("t").isin(VISITS["date"]).sum() == found.values.size - (
+            values == "rate"
+        ) * (len(found.edges) - 1)
+    assert_array_equal(dated.clock.times(["2020-01-03"], 1), [2])
+
+
+def test_the_origin_is_the_earliest_date_unless_that_could_mislead():
+    data = prepare(OU, VISITS[::-1], columns={"y": "X"}, **DATED)
+    assert data.clock.origin == "2020-01-11T00:00:00" and sorted(data.times) == list(DAYS - 10)
+    with pytest.raises(DataError, match="origin='2020-01-11'.*origin='series'"):
+        prepare(SEASONAL, VISITS, **DATED)
+    assert_array_equal(prepare(SEASONAL, VISITS, origin="series", **DATED).times, [0, 1, 3, 4, 0, 2, 3, 4.5])
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_a_kept_origin_places_later_data(zone):
+    first = prepare(SEASONAL, VISITS[:4], values="rate", timezone=zone, **DATED)
+    later = prepare(SEASONAL, VISITS[4:], first.clock.origin, timezone=zone, **DATED)
+    assert_array_equal(later.times, DAYS[4:] - 9)
+    assert_array_equal(prepare(SEASONAL, VISITS, first.clock.origin, time="day").times, DAYS)
+
+
+def test_a_distant_origin_costs_no_digits_of_steps_or_dates():
+    dates = pd.date_range("2024-01-01 00:00:00.000000123", periods=50, freq="1ms").delete(7)
+    data = timed(dates, time_unit="s", origin=np.datetime64("1600-01-01"))
+    assert_array_equal(data.steps, timed(dates, time_unit="s").steps)
+    assert (data.index() == dates).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"origin": "2020-01-01", "time": "day"}, "not dates"),
+        ({"origin": "series", "dt": 1}, "not dates"),
+        ({"origin": 2020, **DATED}, "must be a date"),
+        ({"origin": "01/02/2020", **DATED}, "origin.* like the data's"),
+        ({"origin": "2020-01-01T00:00Z", **DATED}, "timezone="),
+    ],
+)
+def test_an_origin_that_cannot_be_used_is_refused(options, message):
+    with pytest.raises(DataError, match=message):
+        prepare(SEASONAL, VISITS, **options)

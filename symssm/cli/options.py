@@ -84,6 +84,9 @@ data = together(
     click.option(
         "--time-unit", metavar="UNIT", help="The unit that dates are turned into: s, min, h, D, year."
     ),
+    click.option(
+        "--origin", metavar="DATE", help="The date at which t = 0, or 'series' for each one's first."
+    ),
     repeated(
         "--column", "columns", read=pairs, metavar="NAME=COLUMN", help="The column for a name in the model."
     ),

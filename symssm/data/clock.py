@@ -1,8 +1,8 @@
 """Dates as the numbers that models run on, and back."""
 
 import math
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -61,23 +61,25 @@ def step_length(dt: Any, seconds: float | None) -> float:
 
 @dataclass(frozen=True)
 class Clock:
-    """Each series counts time in units from its own origin."""
+    """Each series is measured from its own start, so that a distant origin costs few digits."""
 
-    origins: Any  # a DatetimeIndex, or a TimedeltaIndex of zeros if the times were durations
+    starts: Any  # a DatetimeIndex, or a TimedeltaIndex of zeros if the times were durations
+    offsets: Floats  # the time at each start
     seconds: float  # in one unit
+    origin: str | None = None  # as origin= takes it: the ISO date at t = 0, or "series". None for durations
 
     def dates(self, times: Floats, series: Any = 0) -> pd.Index:
         """The dates, in the user's zone, of times in one series, or in the series given for each."""
-        unit = "ns" if self.seconds < 1 or self.origins.unit == "ns" else "us"
-        seconds = np.atleast_1d(times) * self.seconds
+        unit = "ns" if self.seconds < 1 or self.starts.unit == "ns" else "us"
+        elapsed = (np.atleast_1d(times) - self.offsets[series]) * self.seconds
         # A float holds about 15 digits; the rest would show as stray nanoseconds.
-        grain = 10 ** max(0, int(np.ceil(np.log10(1e-14 * TICKS[unit] * abs(seconds).max(initial=1)))))
+        blur = 1e-14 * abs(elapsed).max(initial=1) + 5e-16 * abs(self.offsets).max() * self.seconds
+        grain = 10 ** max(0, int(np.ceil(np.log10(blur * TICKS[unit]))))
         try:
-            if abs(seconds).max(initial=0) * TICKS[unit] >= 2**63:
+            if abs(elapsed).max(initial=0) * TICKS[unit] >= 2**63:
                 raise OverflowError
-            ticks = np.rint(seconds * (TICKS[unit] / grain)).astype(np.int64) * grain
-            elapsed = pd.TimedeltaIndex(ticks.view(f"m8[{unit}]"))
-            return self.origins[np.broadcast_to(series, seconds.shape)] + elapsed
+            ticks = np.rint(elapsed * (TICKS[unit] / grain)).astype(np.int64) * grain
+            return self.starts[np.broadcast_to(series, ticks.shape)] + ticks.view(f"m8[{unit}]")
         except (ArithmeticError, ValueError):
             raise DataError("These times lie beyond the dates that pandas can hold.") from None
 
@@ -86,19 +88,41 @@ class Clock:
         given = pd.Index(dates if pd.api.types.is_list_like(dates) else [dates])
         if given.dtype.kind in "fiu":
             return given.to_numpy(dtype=float)
-        origin = self.origins[series]
-        try:
-            if isinstance(origin, pd.Timedelta):
-                given = pd.to_timedelta(given)
-            else:
-                given = given.to_timestamp() if isinstance(given, pd.PeriodIndex) else given
-                given = pd.to_datetime(given, format="ISO8601")
-                given = given.tz_localize(origin.tz) if given.tz is None else given
-            return np.asarray((given - origin) / pd.Timedelta(seconds=1), dtype=float) / self.seconds
-        except (TypeError, ValueError) as error:
-            raise DataError(
-                f"The times must be dates like those of the data, such as {origin}. {error}"
-            ) from None
+        elapsed = _seconds_between(self.starts[series : series + 1], self._alike(given, "The times"))
+        return elapsed / self.seconds + self.offsets[series]
+
+    def counted_from(self, origin: Any) -> "Clock":
+        """The clock with t = 0 at a date, or at each series' start."""
+        if isinstance(origin, str) and origin == "series":
+            return replace(self, origin=origin)
+        if not isinstance(origin, str | date | np.datetime64 | pd.Period) or pd.isna(origin) or origin == "":
+            raise DataError(f"origin is {origin!r}, but must be a date such as '2024-01-31', or 'series'.")
+        zero = self._alike(pd.Index([origin]), "origin, unless it is 'series',")
+        offsets = _seconds_between(zero, self.starts) / self.seconds
+        return replace(self, offsets=offsets, origin=zero[0].isoformat())
 
     def part(self, series: int) -> "Clock":
-        return Clock(self.origins[series : series + 1], self.seconds)
+        return replace(self, starts=self.starts[[series]], offsets=self.offsets[[series]])
+
+    def _alike(self, given: pd.Index, what: str) -> Any:
+        """Dates or durations that can be compared with the data's."""
+        try:
+            if isinstance(self.starts, pd.TimedeltaIndex):
+                return pd.to_timedelta(given)
+            given = given.to_timestamp() if isinstance(given, pd.PeriodIndex) else given
+            dates = pd.to_datetime(given, format="ISO8601")
+            if dates.tz is None:
+                return dates.tz_localize(self.starts.tz)
+            if self.starts.tz is not None:
+                return dates
+            cause = f"{given[0]} has a time zone and the data have none. Name theirs in timezone=."
+        except Exception as error:  # the type depends on pandas' version and its library of zones
+            cause = str(error).partition(" You might want")[0]
+        raise DataError(f"{what} must be written like the data's times, such as {self.starts[0]}. {cause}")
+
+
+def _seconds_between(early: Any, late: Any) -> Floats:
+    """Whole seconds and their fractions apart, since a count of nanoseconds overflows in 292 years."""
+    (first, over), (last, extra) = (divmod(each.asi8, int(TICKS[each.unit])) for each in (early, late))
+    fractions = (extra * int(1e9 / TICKS[late.unit]) - over * int(1e9 / TICKS[early.unit])) / 1e9
+    return np.where(early.isna() | late.isna(), np.nan, (last - first) + fractions)

@@ -90,7 +90,8 @@ class Dataset:
             stamps = None if self.stamps is None else self.stamps[first:stop]
             step, spacing = self.step, None
             if step is None:
-                step, spacing = regular_steps(self.times[first:stop], self.steps[first:stop].copy(), edges)
+                own = self.times[first:stop] - (self.clock.offsets[number] if self.clock else 0)
+                step, spacing = regular_steps(own, self.steps[first:stop].copy(), edges)
             if self.order is None:
                 order = np.maximum(np.arange(stop - first) - added, 0) + first - added * number
             else:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from symssm.arrays import Floats, Integers
-from symssm.data.clock import Clock
 from symssm.data.dataset import Dataset
 from symssm.errors import DataError
 
@@ -27,8 +26,8 @@ def with_starts(data: Dataset, kinds: list[str]) -> Dataset:
     if stamps is not None:
         stamps = _doubled(stamps, firsts)
         stamps[starts] -= lead
-        if clock is not None and isinstance(clock.origins, pd.DatetimeIndex):  # dates count from the start
-            clock = Clock(clock.dates(stamps[starts], np.arange(len(starts))), clock.seconds)
+        if clock is not None and isinstance(clock.starts, pd.DatetimeIndex):  # dates count from the start
+            clock = replace(clock, starts=clock.dates(stamps[starts], np.arange(len(starts))))
             stamps -= np.repeat(stamps[starts], np.diff(edges))
     for column, kind in enumerate(kinds):
         if kind == "rate":

@@ -15,6 +15,7 @@ class Options:
     dt: Any = None
     time: Any = None
     time_unit: str | None = None
+    origin: Any = None
     columns: Mapping[str, Any] | None = None
     values: str | Mapping[str, str] | None = None
     series: Any = None

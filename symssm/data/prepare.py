@@ -19,13 +19,16 @@ from symssm.data.files import read_table
 from symssm.data.increments import with_starts
 from symssm.data.options import Options, checked_options, output_kinds
 from symssm.data.table import Table, as_table
-from symssm.data.timeline import Timeline, grouped, set_times
+from symssm.data.timeline import Timeline, grouped, set_times, with_origin
 from symssm.errors import DataError
 from symssm.spec.description import Spec
 
 
-def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
-    """The data, validated and in order. A Dataset is returned as it is."""
+def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_options: Any) -> Dataset:
+    """The data, validated and in order. A Dataset is returned as it is.
+
+    `kept_origin` is a fit's origin, which holds if the times are dates and no other is given.
+    """
     options = checked_options(data_options)
     if isinstance(data, Dataset):
         return data
@@ -55,6 +58,7 @@ def prepare(spec: Spec, data: Any, **data_options: Any) -> Dataset:
         dataset = without_blank_inputs(spec, dataset, roles)
     if kinds.count("level") < len(kinds):
         dataset = with_starts(dataset, kinds)
+    dataset = with_origin(dataset, options.origin, kept_origin, "t" in spec.inputs)
     if "t" in spec.inputs:
         dataset.inputs[:, spec.inputs.index("t")] = dataset.times
     require_distinct_times(spec, dataset)

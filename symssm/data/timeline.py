@@ -1,6 +1,6 @@
 """The order of the rows, and their times."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 from symssm.arrays import Floats, Integers
 from symssm.data.clock import TICKS, Clock, unit_seconds
+from symssm.data.dataset import Dataset
 from symssm.data.grid import regular_steps
 from symssm.data.options import Options
 from symssm.data.table import Source
@@ -61,14 +62,34 @@ def set_times(line: Timeline, column: Any, options: Options) -> None:
         line.step, line.spacing = regular_steps(ticks, steps, line.edges, epsilon)
         return
     firsts = line.edges[:-1]
-    origins = column[firsts if line.order is None else line.order[firsts]]
-    origins = origins * 0 if isinstance(column, pd.TimedeltaIndex) else origins
-    zeros = origins.asi8 if len(firsts) == 1 else np.repeat(origins.asi8, np.diff(line.edges))
+    starts = column[firsts if line.order is None else line.order[firsts]]
+    starts = starts * 0 if isinstance(column, pd.TimedeltaIndex) else starts
+    zeros = starts.asi8 if len(firsts) == 1 else np.repeat(starts.asi8, np.diff(line.edges))
     seconds = (ticks - zeros) / TICKS[column.unit]
     step, spacing = regular_steps(seconds, steps / TICKS[column.unit], line.edges)
-    line.clock, line.stamps = Clock(origins, unit), np.divide(seconds, unit, out=seconds)
+    line.clock, line.stamps = (
+        Clock(starts, np.zeros(len(firsts)), unit),
+        np.divide(seconds, unit, out=seconds),
+    )
     line.step = None if step is None else step / unit
     line.spacing = None if spacing is None else spacing / unit
+
+
+def with_origin(data: Dataset, origin: Any, kept: str | None, uses_time: bool) -> Dataset:
+    """Data whose series each count from their start, with t = 0 at the given origin, or a fit's own."""
+    if data.clock is None or isinstance(starts := data.clock.starts, pd.TimedeltaIndex):
+        if origin is not None:
+            raise DataError("origin is the date at which t = 0, but the times are not dates. Leave it out.")
+        return data
+    if origin is None and kept is None and uses_time and starts.min() != starts.max():
+        raise DataError(
+            f"The equations use t, and the series begin on dates from {starts.min()} to {starts.max()}. Say "
+            f"where t = 0: origin='{starts.min():%Y-%m-%d}' for one calendar, as seasons need, or "
+            "origin='series' for each series' own first date."
+        )
+    clock = data.clock.counted_from((kept or starts.min()) if origin is None else origin)
+    stamps = data.times + clock.offsets[data.series] if clock.offsets.any() else data.times
+    return replace(data, clock=clock, stamps=stamps)
 
 
 def _differences(times: Any, edges: Integers) -> Any:
