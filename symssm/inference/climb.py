@@ -45,7 +45,7 @@ def climb(
         if converged and not rough and (state.snap() or state.polish()):
             converged = ascend(state, abandon, steps)
         state.at.misfit = state.misfit()
-    state.at.converged, state.at.evaluations = converged, state.evaluations
+    state.at.converged = converged
     return state.at
 
 

@@ -19,5 +19,5 @@ class Peak:
     decrement: float = math.inf
     rise: float = math.inf  # that the next step promises
     misfit: float = 0.0
-    evaluations: int = 0
     ahead: Floats | None = None  # where the next step would lead
+    doubt: str | None = None  # why the search may have missed a higher maximum
