@@ -37,6 +37,7 @@ class Dataset:
     source: Source = Source()
     order: Integers | None = None  # the user's row for each row, unless they came in order
     notes: tuple[str, ...] = ()  # what was left out or doubted in reading, for the user to see
+    lead: Integers | None = None  # the blank rows put before each series, to reach back to its start_time
 
     @cached_property
     def times(self) -> Floats:
@@ -61,6 +62,16 @@ class Dataset:
     def series(self) -> Integers:
         """The number of each row's series."""
         return np.arange(len(self.edges) - 1).repeat(self.edges[1:] - self.edges[:-1])
+
+    @cached_property
+    def own_rows(self) -> Any:
+        """Selects the user's rows, without those that were added before each series."""
+        if self.lead is None and not any(self.increments):
+            return slice(None)
+        firsts = self.edges[:-1] + any(self.increments) + (0 if self.lead is None else self.lead)
+        if len(firsts) == 1:
+            return slice(int(firsts[0]), None)
+        return np.flatnonzero(np.arange(len(self.values)) >= firsts[self.series])
 
     def index(self, times: Floats | None = None, series: Integers | None = None) -> pd.Index:
         """Labels for results at these times in these series, or at every row: the user's dates and labels."""
