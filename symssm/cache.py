@@ -1,12 +1,11 @@
 """A model's description in, its generated module out.
 
-An entry's name hashes the model and every source of the generator, so it is known before any
-algebra and is never stale. A module's name hashes its text, so damage shows.
+An entry's name hashes the model and every source that the generator imports, so it is known before any
+algebra and is never stale.
 """
 
 import contextlib
 import functools
-import hashlib
 import importlib
 import json
 import shutil
@@ -19,11 +18,11 @@ from typing import Any
 
 import symssm_templates
 
-from symssm import progress, storage
+from symssm import progress
 from symssm.compiled.collector import collector_paused
-from symssm.files import replacing
+from symssm.sources import digest, file_of, stamp
 from symssm.spec.description import Spec
-from symssm.storage import folder
+from symssm.storage import Slot, Stored, folder
 
 __all__ = ["clear", "entries", "folder", "module", "remember"]
 
@@ -35,21 +34,21 @@ def module(spec: Spec) -> ModuleType:
     """The model's generated module, which is generated if the cache has no sound copy."""
     if spec.key not in _modules:
         with _loading:
-            entry = _entry(spec)
-            with storage.lock(entry / "module"):
-                path = _sound_module(entry) or _generate(spec, entry)
-            _modules[spec.key] = sys.modules.get(path.stem) or _execute(path)
+            slot = Slot(_entry(spec), "symssm", ".py")
+            stored = slot.read() or _generate(spec, slot)
+            _modules[spec.key] = sys.modules.get(stored.path.stem) or _execute(stored)
     return _modules[spec.key]
 
 
 def remember(spec: Spec, label: str, compute: Callable[[], Any]) -> Any:
-    """A JSON value that follows from the model and the label, stored beside the model's module."""
-    path = _entry(spec) / f"{_digest(label.encode())}.json"
-    with contextlib.suppress(OSError, ValueError):
-        return json.loads(path.read_bytes())
+    """A JSON value that follows from the model, the label, and what the file of `compute` imports."""
+    sources = stamp(Path(compute.__code__.co_filename))
+    slot = Slot(_entry(spec), digest(label.encode(), sources.encode()), ".json")
+    if stored := slot.read():
+        return json.loads(stored.content)
     text = json.dumps(compute())
-    with contextlib.suppress(OSError), replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    with contextlib.suppress(OSError):
+        slot.write(text.encode())
     return json.loads(text)
 
 
@@ -67,41 +66,35 @@ def clear() -> None:
     _modules.clear()
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
+def _generator(spec: Spec) -> str:
+    return f"symssm.codegen.{spec.family}"
 
 
 @functools.cache
-def _generator_stamp() -> str:
-    package, templates = Path(__file__).parent, Path(symssm_templates.__file__).parent
-    sources = [path for stage in ("spec", "symbolic", "codegen") for path in (package / stage).rglob("*.py")]
-    sources += [package / "structure.py", *templates.glob("*.j2")]
-    return _digest(b"".join(path.read_bytes() for path in sorted(sources)))
+def _generator_stamp(generator: str) -> str:
+    source, templates = file_of(generator), sorted(Path(symssm_templates.__file__).parent.rglob("*.j2"))
+    assert source
+    return digest(stamp(source).encode(), *(path.read_bytes() for path in templates))
 
 
-def _entry(spec: Spec) -> Path:
-    return storage.writable("models", f"{spec.key}-{_generator_stamp()}")
+def _entry(spec: Spec) -> str:
+    return f"models/{spec.key}-{_generator_stamp(_generator(spec))}"
 
 
-def _sound_module(entry: Path) -> Path | None:
-    return next((p for p in entry.glob("symssm_*.py") if p.stem == f"symssm_{_digest(p.read_bytes())}"), None)
+def _generate(spec: Spec, slot: Slot) -> Stored:
+    with slot.locked(), collector_paused():
+        if stored := slot.read():  # made by the process that held the lock
+            return stored
+        progress.notice("deriving the model's code")
+        return slot.write(importlib.import_module(_generator(spec)).source(spec).encode())
 
 
-def _generate(spec: Spec, entry: Path) -> Path:
-    progress.notice("deriving the model's code")
-    with collector_paused():
-        content = importlib.import_module(f"symssm.codegen.{spec.family}").source(spec).encode()
-    path = entry / f"symssm_{_digest(content)}.py"
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
-    return path
-
-
-def _execute(path: Path) -> ModuleType:
+def _execute(stored: Stored) -> ModuleType:
+    path = stored.path
     loaded = ModuleType(path.stem)
     loaded.__file__ = str(path)
-    code = compile(path.read_bytes(), path, "exec")  # no bytecode file, which could be damaged too
-    sys.modules[path.stem] = loaded  # numba's cache finds a function's globals by this name
+    code = compile(stored.content, path, "exec")  # no bytecode file, which could be damaged too
+    sys.modules[path.stem] = loaded  # cached machine code finds its function's globals by this name
     try:
         exec(code, vars(loaded))
     except BaseException:

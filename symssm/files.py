@@ -1,10 +1,13 @@
 """Writing a file so that it is never left half written."""
 
 import os
-import tempfile
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# On Windows, a file made in a private folder stays private when it is moved out.
+_SCRATCH_MODE = 0o777 if os.name == "nt" else 0o700
 
 
 @contextmanager
@@ -16,11 +19,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             yield given
             return
         target = given.resolve()
-        with tempfile.TemporaryDirectory(prefix=".symssm-", dir=target.parent) as folder:
-            yield (scratch := Path(folder, given.name))
+        folder = target.with_name(f".symssm-{os.urandom(6).hex()}")
+        folder.mkdir(_SCRATCH_MODE)
+        try:
+            yield (scratch := folder / given.name)
             if target.exists():
                 scratch.chmod(target.stat().st_mode)
             os.replace(scratch, target)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 PATIENCE = 2.0  # seconds of work before a bar appears
+LOG_SECONDS = 10.0  # between lines of progress, where a bar cannot be redrawn
 
 
 def _quiet() -> bool:
@@ -20,10 +21,24 @@ def notice(text: str) -> None:
 
 
 def bar(label: str, total: int | None = None, **options: Any) -> Any:
-    """A tqdm bar that shows only once the work has proved slow."""
-    from tqdm.auto import tqdm
+    """A tqdm bar that shows only once the work has proved slow. A log gets a plain line now and then."""
+    options = {"desc": label, "total": total, "disable": _quiet(), "delay": PATIENCE, **options}
+    if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
+        from tqdm.auto import tqdm as drawn
 
-    return tqdm(desc=label, total=total, disable=_quiet(), **{"delay": PATIENCE, "leave": False, **options})
+        return drawn(leave=False, **options)
+    from tqdm import tqdm
+
+    pace = {"mininterval": LOG_SECONDS, "miniters": 1}
+    return tqdm(file=_Log(), leave=False, position=0, ncols=0, **pace, **options)
+
+
+class _Log:
+    """Takes what tqdm draws, without the returns and blanks by which it redraws."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            notice(text.strip())
 
 
 def watched(items: Iterable[T], label: str) -> Iterator[T]:

@@ -2,24 +2,32 @@
 
 import contextlib
 import functools
-import hashlib
 import inspect
-import re
-from collections.abc import Callable
+import pickle
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core import caching
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core import caching, config, serialize, sigutils
+from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
-from symssm import progress, storage
+from symssm import progress
 from symssm.compiled.collector import collector_paused
+from symssm.sources import digest, stamp
+from symssm.storage import Slot
 
-_PACKAGES = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (symssm[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_settings: Any = config  # its names are made as it loads
+
+# Of the processor that numba compiles for, which under NUMBA_CPU_NAME need not be this one.
+_FEATURES = get_host_cpu_features() if _settings.CPU_FEATURES is None else _settings.CPU_FEATURES
+LANES = 8 if "+avx512f" in _FEATURES else 4
+
+_TOOLS = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _announced: set[bool] = set()
 
@@ -34,13 +42,12 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
     if name:
         function.__name__ = function.__qualname__ = name
     dispatcher = _dispatcher(function, **options)
+    dispatcher._cache = cache = _Cache(function)
     compile_or_load = dispatcher.compile
 
     def compile_once(signature: Any) -> Any:
-        with global_compiler_lock, collector_paused():  # before a file lock, or threads could deadlock
-            dispatcher._cache = _Cache(function)
-            with storage.lock(Path(dispatcher._cache.cache_path, function.__qualname__)):
-                return compile_or_load(signature)
+        with _compiler(), collector_paused(), cache.locks:  # in this order, or threads could deadlock
+            return compile_or_load(signature)
 
     dispatcher.compile = compile_once
     return dispatcher
@@ -55,11 +62,24 @@ def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 def _dispatcher(function: Callable[..., Any], compact: bool = False, **options: Any) -> Any:
     lighter = {"pipeline_class": _Compact} if compact else {}
-    dispatcher = numba.njit(**{**_OPTIONS, **lighter, **options})(function)
+    stamp(Path(inspect.getfile(function)))  # now, since the files may be edited before the first call
+    with _compiler():
+        dispatcher = numba.njit(**{**_OPTIONS, **lighter, **options})(function)
     template = dispatcher.get_call_template
     # Otherwise each constant argument gets a compilation of its own.
     dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
     return dispatcher
+
+
+@contextlib.contextmanager
+def _compiler() -> Iterator[None]:
+    """Our kernels are partly written in LLVM's instructions, so NUMBA_DISABLE_JIT cannot apply to them."""
+    with global_compiler_lock:
+        disabled, _settings.DISABLE_JIT = _settings.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            _settings.DISABLE_JIT = disabled
 
 
 class _CompactLibrary(JITCodeLibrary):
@@ -80,59 +100,37 @@ class _Compact(Compiler):
         return super().compile_extra(func)
 
 
-@functools.cache
-def _stamp(path: Path) -> str:
-    """A hash of a source file and of all that it imports from the package."""
-    sources, waiting = {}, [path]
-    while waiting:
-        if (source := waiting.pop()) not in sources and source.is_file():
-            sources[source] = source.read_text(encoding="utf-8")
-            for module, names in _IMPORT.findall(sources[source]):
-                base = _PACKAGES.joinpath(*module.split("."))
-                waiting += [base.with_suffix(".py"), *(base / f"{n}.py" for n in re.findall(r"\w+", names))]
-    return hashlib.sha256("".join([numba.__version__, *sources.values()]).encode()).hexdigest()[:20]
+class _Cache(caching.NullCache):
+    """One file for each signature and processor. numba's own cache would run damaged machine code."""
 
-
-class _Locator(caching._CacheLocator):
-    def __init__(self, source: str) -> None:
-        self._py_file = source
-        self._path = str(storage.writable("kernels", self.get_source_stamp()))
-
-    def get_cache_path(self) -> str:
-        return self._path
-
-    def get_source_stamp(self) -> str:
-        return _stamp(Path(self._py_file))
-
-    def get_disambiguator(self) -> str:
-        return "0"
-
-    @classmethod
-    def from_function(cls, py_func: Any, py_file: str) -> "_Locator":
-        return cls(inspect.getfile(py_func))
-
-
-class _Implementation(caching.CompileResultCacheImpl):
-    _locator_classes: list[Any] = [_Locator]
-
-
-class _Cache(caching.FunctionCache):
-    _impl_class = _Implementation
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.locks = contextlib.ExitStack()  # held from a miss until the kernel is compiled
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            if found := super().load_overload(sig, target_context):
-                return found
-        except Exception:  # unpickling a damaged file can raise anything
-            with contextlib.suppress(OSError):
-                self.flush()
-        if (ours := self._py_func.__module__.startswith("symssm.")) not in _announced:
+        target_context.refresh()
+        slot = self._slot(sig, target_context.codegen())
+        if not (stored := slot.read()):
+            self.locks.enter_context(slot.locked())
+            stored = slot.read()
+        if stored:
+            return CompileResult._rebuild(target_context, *pickle.loads(stored.content))
+        if (ours := self.function.__module__.startswith("symssm.")) not in _announced:
             _announced.add(ours)
             progress.notice(
                 f"compiling {'shared routines' if ours else 'the model'}; the cache keeps the result"
             )
         return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs only the next compilation
-            super().save_overload(sig, data)
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if not cres.library.has_dynamic_globals:  # addresses, which hold only in this process
+            with contextlib.suppress(OSError):  # a full disk costs only the next compilation
+                self._slot(sig, cres.codegen).write(serialize.dumps(cres._reduce()))
+
+    def _slot(self, signature: Any, codegen: Any) -> Slot:
+        function, arguments = self.function, sigutils.normalize_signature(signature)[0]
+        source = Path(inspect.getfile(function))
+        facts = function.__module__, [*map(str, arguments)], codegen.magic_tuple(), LANES, _TOOLS
+        enclosed = serialize.dumps([cell.cell_contents for cell in function.__closure__ or ()])
+        key = digest(repr(facts).encode(), function.__code__.co_code, enclosed)
+        return Slot(f"kernels/{stamp(source)}", f"{source.stem}.{function.__name__}-{key}", ".nbc")

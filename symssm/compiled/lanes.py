@@ -4,13 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
+from symssm.compiled.kernel import LANES
 from symssm.compiled.packs import INDEX, WORD, Pack, PackMatrix, spread, view
-
-LANES = 8 if "+avx512f" in get_host_cpu_features() else 4
-
 
 _LANES = Pack(f"Lanes{LANES}", [LANES])
 

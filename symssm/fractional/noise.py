@@ -5,13 +5,12 @@ import math
 import numbers
 from typing import Any
 
-import numba
 import numpy as np
 import scipy  # its subpackages load on first use
 
 from symssm import design
 from symssm.arrays import Floats
-from symssm.compiled.kernel import kernel
+from symssm.compiled.kernel import helper, kernel
 from symssm.errors import DataError, ModelError
 from symssm.fractional.covariance import autocovariance
 
@@ -93,7 +92,7 @@ _COSINE = np.array([(-1) ** k / math.factorial(2 * k) for k in range(10)])
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
-@numba.njit(inline="always")
+@helper(inline="always")
 def _polynomial(coefficients: Floats, x: float) -> float:
     """Horner's rule on the even and the odd terms side by side, which halves the wait for results."""
     even = odd = 0.0
