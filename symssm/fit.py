@@ -121,8 +121,7 @@ class Fit:
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        found = (*self.likelihood.start_warnings, *findings(self.likelihood, self.peak))
-        return (*found, *filter(None, [self.estimate.caution]))
+        return (*findings(self.likelihood, self.peak), *filter(None, [self.estimate.caution]))
 
     def summary(self, level: float = 0.95, method: str = "wald") -> Text:
         """The estimates with their intervals, and all that they rest on. It is a string."""
@@ -191,7 +190,8 @@ class Fit:
 
         if self.model.spec.family != "linear":
             raise ModelError("Spectra and Allan deviations are for linear models. Try plot('scaling').")
-        return Signal(plan_of(self.likelihood), self.theta, states.output_number(self, output), accumulates)
+        likelihood, theta = self.likelihood.with_start(self.theta)
+        return Signal(plan_of(likelihood), theta, states.output_number(self, output), accumulates)
 
     def plot(self, kind: str = "overview", *, figure: Figure | None = None, **options: Any) -> Figure:
         """A picture: "overview", "states", "residuals", "spectrum", "allan", "scaling" or "profile".

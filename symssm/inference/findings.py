@@ -28,7 +28,7 @@ def findings(likelihood: Likelihood, peak: Peak) -> list[str]:
         )
     if peak.converged:
         found += _flat(likelihood, peak)
-    return [*found, *likelihood.cautions(peak.theta), *likelihood.data.notes]
+    return [*found, *filter(None, [peak.doubt]), *likelihood.cautions(peak.theta), *likelihood.data.notes]
 
 
 def open_ended(likelihood: Likelihood, peak: Peak) -> list[int]:

@@ -17,6 +17,7 @@ from symssm.spec.values import parameter_values
 if TYPE_CHECKING:
     from symssm.data.dataset import Dataset
     from symssm.inference.peak import Peak
+    from symssm.inference.restriction import Dynamics
 
 
 class Evaluation(NamedTuple):
@@ -52,7 +53,6 @@ class Likelihood(ABC):
     tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
     start_parameters = 0  # of a start that is estimated, and profiled out inside `evaluate`
     start_notes: tuple[str, ...] = ()  # lines for the summary
-    start_warnings: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec, data: Dataset, fixed: Mapping[str, float]) -> None:
         self.spec, self.data, self.fixed = spec, data, dict(fixed)
@@ -73,6 +73,14 @@ class Likelihood(ABC):
 
         The same data give the same guesses. A likelihood with one maximum needs to yield only one.
         """
+
+    def neighbours(self, theta: Floats) -> Iterator[Floats]:
+        """Start values that keep most of a maximum and change the rest, from which to reach its rivals."""
+        return iter(())
+
+    def handicap(self, theta: Floats) -> float:
+        """By how much a point's log-likelihood must beat others to be preferred, as an alias must."""
+        return 0.0
 
     def pilots(self) -> Iterator[Likelihood]:
         """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
@@ -124,6 +132,26 @@ class Likelihood(ABC):
         from symssm.inference.search import maximise
 
         return maximise(self, start, restarts)
+
+    def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Peak]:
+        """The maximum with its likelihood, which is another if the data call for another start."""
+        return self, self.maximum(start, restarts)
+
+    def stored_start(self) -> dict[str, Any]:
+        """What `resumed` needs to know of a start that was chosen from the data, as JSON."""
+        return {}
+
+    def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:
+        """This likelihood with the start of an earlier fit at theta, as far as these data allow it."""
+        return self
+
+    def with_start(self, theta: Floats) -> tuple[Likelihood, Floats]:
+        """The likelihood and parameters for filters and simulations: an estimated start adds its own."""
+        return self, theta
+
+    def dynamics(self, theta: Floats) -> Dynamics | None:
+        """How the mean moves near an estimate. Without it, intervals rest on the plain likelihood."""
+        return None
 
     def estimate(self, peak: Peak) -> Estimate:
         from symssm.inference.uncertainty import covariance

@@ -33,7 +33,7 @@ def sandwich(fit: Fit) -> Floats:
     if fit.method == "quasi":
         raise ModelError("Sandwich errors need a likelihood. Fit with method='exact'.")
     likelihood, edges = fit.with_own_data("A sandwich error").likelihood, fit.likelihood.data.edges
-    used, scores = slopes(fit, lambda theta: family(fit).terms(likelihood, theta), fit.peak.theta)
+    used, scores = slopes(fit, lambda theta: family(fit).terms(*likelihood.with_start(theta)), fit.peak.theta)
     result = fit.estimate.covariance.copy()
     if used.any():
         block = np.ix_(used, used)

@@ -85,7 +85,7 @@ def estimated(fit: Fit, times: Any, inputs: Any, series: Any, smooth: bool) -> S
     data = fit.likelihood.data
     if times is None and series is None:
         rows = own_rows(data)
-        found = family(fit).laws(fit.likelihood, fit.theta, None, smooth)
+        found = family(fit).laws(*fit.likelihood.with_start(fit.theta), None, smooth)
         return _labelled(fit, _taken(found, rows), data.index()[rows], noisy=False)
     return _requested(fit, requests.at_times(data, times, series), inputs, smooth, noisy=False)
 
@@ -97,7 +97,7 @@ def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any
 
 def residuals(fit: Fit) -> pd.DataFrame:
     """At the plain maximum, since a corrected estimate would leave a coarse rule's error in them."""
-    data, errors = fit.likelihood.data, family(fit).innovations(fit.likelihood, fit.peak.theta)
+    data, errors = fit.likelihood.data, family(fit).innovations(*fit.likelihood.with_start(fit.peak.theta))
     rows = ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)
     rows[data.edges[:-1]] &= not any(data.increments)
     return pd.DataFrame(errors[rows], data.index()[rows], list(fit.model.outputs), copy=False)
@@ -118,10 +118,10 @@ def own_rows(data: Dataset) -> Any:
 
 
 def _requested(fit: Fit, request: requests.Request, inputs: Any, smooth: bool, noisy: bool) -> States:
-    likelihood, own = fit.likelihood, family(fit)
-    needed = dict(zip(likelihood.spec.inputs, own.needed_inputs(likelihood, fit.theta), strict=True))
+    (likelihood, theta), own = fit.likelihood.with_start(fit.theta), family(fit)
+    needed = dict(zip(likelihood.spec.inputs, own.needed_inputs(likelihood, theta), strict=True))
     wanted, order = requests.placed(likelihood.data, request, inputs, needed)
-    found = _taken(own.laws(likelihood, fit.theta, wanted, smooth), order)
+    found = _taken(own.laws(likelihood, theta, wanted, smooth), order)
     return _labelled(fit, found, likelihood.data.index(*request), noisy)
 
 
