@@ -149,6 +149,10 @@ class Likelihood(ABC):
         """The likelihood and parameters for filters and simulations: an estimated start adds its own."""
         return self, theta
 
+    def rival(self, peak: Peak) -> tuple[Likelihood, Peak] | None:
+        """A fit under another start that the data leave open, which default intervals must also allow for."""
+        return None
+
     def dynamics(self, theta: Floats) -> Dynamics | None:
         """How the mean moves near an estimate. Without it, intervals rest on the plain likelihood."""
         return None

@@ -16,7 +16,7 @@ from symssm.design import whole_number
 from symssm.errors import DataError
 from symssm.inference.crossings import quantile
 from symssm.results.sensitivity import slopes
-from symssm.results.states import family
+from symssm.results.states import innovations
 from symssm.results.text import Lines, Table, Text, figure
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class Sample:
 def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
     quantile(level)  # refuses a bad level
     lags = None if lags is None else whole_number(lags, "lags", 10_000)
-    data, errors_at = fit.likelihood.data, partial(family(fit).innovations, fit.likelihood)
+    data, errors_at = fit.likelihood.data, partial(innovations, fit)
     errors = errors_at(fit.peak.theta)
     enough = np.flatnonzero((errors == errors).sum(axis=0) >= FEWEST)
     if not len(enough):

@@ -25,9 +25,9 @@ class Request(NamedTuple):
 
 def at_times(data: Dataset, times: Any, series: Any) -> Request:
     """The same times in each chosen series, or else its own rows."""
-    numbers, added = series_numbers(data, series), any(data.increments)
+    numbers = series_numbers(data, series)
     if times is None:
-        return _joined(numbers, [data.times[data.edges[k] + added : data.edges[k + 1]] for k in numbers])
+        return _joined(numbers, [data.times[_own_rows(data, k)] for k in numbers])
     return _joined(numbers, [_read(data, times, number) for number in numbers])
 
 
@@ -38,8 +38,8 @@ def ahead(data: Dataset, steps: Any, times: Any, dt: Any, series: Any) -> Reques
         numbers = series_numbers(data, series)
         steps = whole_number(steps, "steps", MOST_FORECASTS // len(numbers))
         seconds = None if data.clock is None else data.clock.seconds
-        usual = _usual_step(data) if dt is None else step_length(dt, seconds)
-        return _joined(numbers, [_following(data, k, steps, usual, dt is None) for k in numbers])
+        step = None if dt is None else step_length(dt, seconds)
+        return _joined(numbers, [_following(data, k, steps, step) for k in numbers])
     request = at_times(data, times, series)
     last = data.times[data.edges[request.series + 1] - 1]
     if np.any(early := request.times < last - 1e-15 * abs(last)):
@@ -102,22 +102,30 @@ def _read(data: Dataset, times: Any, series: int) -> Floats:
     return found
 
 
-def _usual_step(data: Dataset) -> float:
+def _own_rows(data: Dataset, series: int) -> slice:
+    added = any(data.increments) + (0 if data.lead is None else data.lead[series])
+    return slice(data.edges[series] + added, data.edges[series + 1])
+
+
+def _usual_step(data: Dataset, series: int) -> float:
+    """The series' own median step. One that has none takes that of the others."""
     if data.step:
         return data.step
-    if not (data.steps > 0).any():
-        raise DataError("The data have no step to continue. Give dt= or times=.")
-    return float(np.median(data.steps[data.steps > 0]))
+    rows = _own_rows(data, series)
+    for steps in data.steps[rows][not any(data.increments) :], data.steps:
+        if (steps > 0).any():
+            return float(np.median(steps[steps > 0]))
+    raise DataError("The data have no step to continue. Give dt= or times=.")
 
 
-def _following(data: Dataset, series: int, steps: int, step: float, calendar: bool) -> Floats:
+def _following(data: Dataset, series: int, steps: int, step: float | None) -> Floats:
     """Dates keep to their calendar if they have one, such as months, working days or local midnights."""
-    stamps = data.times[data.edges[series] + any(data.increments) : data.edges[series + 1]][-400:]
-    if calendar and data.clock is not None and len(stamps) > 2:
+    stamps = data.times[_own_rows(data, series)][-400:]
+    if step is None and data.clock is not None and len(stamps) > 2:
         dates = data.clock.dates(stamps, series)
         if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := _calendar(dates)):
             return data.clock.times(pd.date_range(dates[-1], periods=steps + 1, freq=rule)[1:], series)
-    return stamps[-1] + step * np.arange(1, steps + 1)
+    return stamps[-1] + (step or _usual_step(data, series)) * np.arange(1, steps + 1)
 
 
 def _calendar(dates: pd.DatetimeIndex) -> Any:

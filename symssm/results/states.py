@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from symssm.arrays import Floats
-from symssm.data.dataset import Dataset
 from symssm.errors import ModelError, suggestion
 from symssm.inference.crossings import quantile
 from symssm.results import requests
@@ -84,7 +83,7 @@ def family(fit: Fit) -> ModuleType:
 def estimated(fit: Fit, times: Any, inputs: Any, series: Any, smooth: bool) -> States:
     data = fit.likelihood.data
     if times is None and series is None:
-        rows = own_rows(data)
+        rows = data.own_rows
         found = family(fit).laws(*fit.likelihood.with_start(fit.theta), None, smooth)
         return _labelled(fit, _taken(found, rows), data.index()[rows], noisy=False)
     return _requested(fit, requests.at_times(data, times, series), inputs, smooth, noisy=False)
@@ -97,10 +96,16 @@ def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any
 
 def residuals(fit: Fit) -> pd.DataFrame:
     """At the plain maximum, since a corrected estimate would leave a coarse rule's error in them."""
-    data, errors = fit.likelihood.data, family(fit).innovations(*fit.likelihood.with_start(fit.peak.theta))
-    rows = ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)
-    rows[data.edges[:-1]] &= not any(data.increments)
+    data, errors = fit.likelihood.data, innovations(fit, fit.peak.theta)
+    rows = np.zeros(len(errors), dtype=bool)
+    rows[data.own_rows] = True
+    rows &= ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)
     return pd.DataFrame(errors[rows], data.index()[rows], list(fit.model.outputs), copy=False)
+
+
+def innovations(fit: Fit, theta: Floats) -> Floats:
+    """Standardised errors of prediction, for every row of the data and every output."""
+    return family(fit).innovations(*fit.likelihood.with_start(theta))
 
 
 def output_number(fit: Fit, output: str | None) -> int:
@@ -110,11 +115,8 @@ def output_number(fit: Fit, output: str | None) -> int:
     return 0 if output is None else fit.model.outputs.index(output)
 
 
-def own_rows(data: Dataset) -> Any:
-    """The user's rows, without those added before each series of increments."""
-    if not any(data.increments):
-        return slice(None)
-    return slice(1, None) if len(data.edges) == 2 else np.delete(np.arange(len(data.values)), data.edges[:-1])
+def own_rows(data: Any) -> Any:
+    return data.own_rows
 
 
 def _requested(fit: Fit, request: requests.Request, inputs: Any, smooth: bool, noisy: bool) -> States:
