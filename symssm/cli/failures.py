@@ -13,19 +13,21 @@ import click
 
 from symssm.errors import DataError, ModelError
 
-INTERRUPTED = 130
+INTERRUPTED, PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
 KEYWORDS = (
     "dt|time|times|time_unit|values|series|date_format|timezone|decimal|missing|empty_rows|delimiter|encoding"
-    "|sheet|method|start|fixed|m0|drop|n|x0|checkpoint|seed"
+    "|sheet|method|start|fixed|m0|drop|n|x0|checkpoint|seed|origin|duplicates"
 )
-FLAGS = (
+FLAGS: tuple[tuple[str, Any], ...] = (
+    (r"\bmissing=\[\]", "--missing none"),
+    (r"\b(missing|time)=\[([^\]]+)\]", lambda m: " ".join(f"--{m[1]} {each}" for each in m[2].split(", "))),
     (r"\bcolumns=\{'([^']*)': ([^}]*)\}", r"--column \1=\2"),
     (r"\binputs=\{'([^']*)': [^}]*\}", r"--input \1=VALUE or --inputs FILE"),
     (r"\b(fixed|start|x0)=\{['\"]([^'\"]*)['\"]: ([^,}]*)\}", r"--\1 \2=\3"),
     (r"\bcolumns=", "--column"),
     (r"\bdayfirst=True", "--dayfirst"),
     (r"\bdayfirst=False", "--monthfirst"),
-    (rf"(?<![\w'\"-])(?<!--column )(?<!--fixed )(?<!--start )({KEYWORDS})=(?=['\d])", r"--\1 "),
+    (rf"(?<![\w'\"-])(?<!--column )(?<!--fixed )(?<!--start )({KEYWORDS})=(?=['\d-])", r"--\1 "),
     (rf"(?<![\w'\"-])({KEYWORDS})=(?=[.,]?(\s|$))", r"--\1"),
     (r"--(time|date|empty)_", r"--\1-"),
 )
@@ -59,9 +61,9 @@ def _explained() -> Iterator[None]:
         click.echo(" ".join(["\nInterrupted.", *getattr(interrupt, "__notes__", ())]), err=True)
         sys.exit(INTERRUPTED)
     except OSError as error:
-        if error.errno == errno.EPIPE:  # click ends quietly
-            raise
         _abandon_unwritable_output()
+        if error.errno == errno.EPIPE:  # the reader, such as head, has seen enough
+            sys.exit(PIPE_CLOSED)
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
         raise BadInput(f"{cause.rstrip('.')}.") from None
 
@@ -76,7 +78,8 @@ def with_flags(message: str) -> str:
 def _abandon_unwritable_output() -> None:
     """Otherwise Python would try again to write what is pending as it exits, and complain."""
     sys.unraisablehook = lambda _: None
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

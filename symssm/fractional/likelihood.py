@@ -24,6 +24,7 @@ from symssm.fractional.density import Independent, Part, log_density
 from symssm.fractional.derivatives import Derivatives, derivatives
 from symssm.fractional.domain import require_domain
 from symssm.fractional.draws import Draws
+from symssm.fractional.dynamics import FractionalDynamics
 from symssm.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.fractional.residuals import Residuals
 from symssm.fractional.settling import Settler
@@ -113,6 +114,9 @@ class FractionalLikelihood(Likelihood):
 
         plain = super().estimate(peak)
         return corrected(self, peak, plain) if self.method == "linearised" else plain
+
+    def dynamics(self, theta: Floats) -> FractionalDynamics:
+        return FractionalDynamics(self, theta)
 
     def innovations(self, theta: Floats) -> Floats:
         """Standardised errors of prediction, by noise and step."""

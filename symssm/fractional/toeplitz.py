@@ -16,6 +16,7 @@ from symssm.fractional.recursions import BATCH, CHUNK, differentiate, factorise,
 
 _SQUARE = np.array([[0, 1, 3], [1, 2, 5], [3, 5, 4]])  # the rows of a table of derivatives, as a jet
 _FIRST_STOP, _SAMPLED = 8192, np.array([1, 2, 4])  # a tail is fitted at its start divided by these
+_AT_ONCE = 2**22  # values in one sweep, or one series if it has more: Ctrl-C waits for a kernel to end
 
 # From the rows of such a table to the value and two derivatives in one direction.
 _IN_HURST, _IN_DECAY, _IN_BOTH = (
@@ -124,7 +125,10 @@ class Toeplitz:
             series = series.repeat(len(out), axis=0)
             series.reshape(len(self._series), len(out), 2)[..., 0] += np.arange(len(out)) * out.shape[1]
         room = work[BATCH:], work[:BATCH], np.empty(BATCH)
-        sweep(self._poles, self._marks, self._steps, series, out.ravel(), backwards, room)
+        while len(series):
+            count = max(1, _AT_ONCE // max(series[0, 1], 1))
+            sweep(self._poles, self._marks, self._steps, series[:count], out.ravel(), backwards, room)
+            series = series[count:]
         return out, work[0]
 
 

@@ -1,8 +1,11 @@
 """One job on many items, in batches, here or on an executor."""
 
+import contextlib
 import itertools
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +20,7 @@ from symssm.errors import DataError
 BATCH_SECONDS = 0.5  # long beside the cost of sending a batch, and little to lose
 POOL_SECONDS = 3.0  # work that ends sooner does not repay starting processes
 IDLE_SECONDS = 30  # local workers wait this long for another study
+REMINDER_SECONDS = 60  # between notices that a cluster has no workers
 ONE_THREAD = dict.fromkeys(("SYMSSM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Job = Callable[[Any], Any]
@@ -42,8 +46,7 @@ def run(
             f"executor is {executor!r}, but must be a number of processes, a concurrent.futures executor "
             "or a Dask client."
         )
-    # One thread for linear algebra everywhere, since sums depend on how they are split.
-    with progress.bar("fitting", total, initial=done) as bar, threadpool_limits(1):
+    with progress.bar("fitting", total, initial=done) as bar, _one_blas_thread():
         work = _Work(job, iter(items), total - done, keep, bar)
         if executor is None or counted:
             work.locally(executor)
@@ -62,6 +65,8 @@ class _Work:
 
     def locally(self, processes: int | None) -> None:
         """The first items run here, to compile the model once and to see whether a pool would pay."""
+        if multiprocessing.current_process().daemon or (processes is None and _in_a_worker()):
+            processes = 1  # a daemon may not start processes, and other workers have the other cores
         for turn in itertools.count():
             if not self.left:
                 return
@@ -74,11 +79,16 @@ class _Work:
             self._finish(*_timed(self.job, self._take(1)))
 
     def on(self, executor: Any, count_workers: Callable[[], int]) -> None:
+        remind_at = time.monotonic() + progress.PATIENCE
         while self.left or self.running:
-            workers = max(count_workers(), 1)
-            while self.left and len(self.running) < 2 * workers:
-                self.running.add(executor.submit(_work, self.job, self._take(2 * workers), os.getpid()))
-            ended, self.running = wait(self.running, timeout=1, return_when=FIRST_COMPLETED)
+            workers = count_workers()
+            if not workers and time.monotonic() > remind_at:  # an adaptive cluster may yet start some
+                progress.notice("the cluster has no workers; waiting for one to join")
+                remind_at = time.monotonic() + REMINDER_SECONDS
+            shares = 2 * max(workers, 1)
+            while self.left and len(self.running) < shares:
+                self.running.add(executor.submit(_work, self.job, self._take(shares)))
+            ended, self.running = wait(self.running, timeout=0.5, return_when=FIRST_COMPLETED)
             for future in sorted(ended, key=lambda each: each.exception() is not None):
                 self._finish(*future.result())
 
@@ -124,11 +134,62 @@ def _timed(job: Job, batch: Batch) -> tuple[Batch, float]:
     return [(number, job(item)) for number, item in batch], time.perf_counter() - began
 
 
-def _work(job: Job, batch: Batch, parent: int) -> tuple[Batch, float]:
-    if os.getpid() == parent:
+def _work(job: Job, batch: Batch) -> tuple[Batch, float]:
+    with _one_blas_thread():
         return _timed(job, batch)
-    with threadpool_limits(1):
-        return _timed(job, batch)
+
+
+class _SharedLimit:
+    """One thread for linear algebra, since sums depend on how they are split.
+
+    The setting may be the whole process's, and then only the thread that made it can undo it. So a thread
+    of its own keeps it, from the first of any overlapping studies to the last.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._kept = threading.Lock(), 0, contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._users += 1
+                if self._users == 1:
+                    self._keep()
+            with threadpool_limits(1):  # for libraries whose setting is each thread's own
+                yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._kept.close()
+
+    def _keep(self) -> None:
+        made, over = threading.Event(), threading.Event()
+
+        def keep() -> None:
+            with contextlib.ExitStack() as limit:
+                try:
+                    limit.enter_context(threadpool_limits(1))
+                finally:
+                    made.set()
+                over.wait()
+
+        (keeper := threading.Thread(target=keep, daemon=True)).start()
+        self._kept.callback(keeper.join)
+        self._kept.callback(over.set)
+        made.wait()
+
+
+_one_blas_thread = _SharedLimit()
+
+
+def _in_a_worker() -> bool:
+    """Whether this is a task of a pool of processes, or of Dask, whose workers may also be threads."""
+    if "distributed" in sys.modules:
+        with contextlib.suppress(ValueError):
+            return sys.modules["distributed"].get_worker() is not None
+    return multiprocessing.parent_process() is not None
 
 
 def _cores() -> int:
@@ -141,10 +202,15 @@ def _serve(parent: int) -> None:
     """Ctrl-C reaches a worker too, but the parent stops it. If the parent is killed, it follows."""
 
     def watch() -> None:
-        while os.getppid() == first:
-            time.sleep(1)
+        if sys.platform == "win32":  # where a process keeps the id of its dead parent
+            import _winapi
+
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+            _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+        else:
+            while os.getppid() == parent:
+                time.sleep(1)
         os._exit(1)
 
-    first = parent if os.name == "posix" else os.getppid()  # Windows may put a launcher in between
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
