@@ -1,5 +1,7 @@
 """Data in memory: columns, times, series and kinds of values."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,10 +26,28 @@ def timed(times, **options):
     return prepare(OU, np.arange(len(times), dtype=float), time=times, **options)
 
 
-def test_an_array_of_floats_is_not_copied():
-    data = prepare(OU, Y, dt=0.5)
-    assert np.shares_memory(data.values, Y) and data.complete and data.step == 0.5
-    assert_array_equal(data.times, [0, 0.5, 1, 1.5])
+def test_short_data_are_copied():
+    y, t, u = Y.copy(), T.copy(), T.copy()
+    data = prepare(STAR, {"magnitude": y, "t": t, "error": u})
+    y[:] = t[:] = u[:] = 7
+    assert_array_equal(np.c_[data.values, data.times, data.inputs], np.c_[Y, T, T])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [np.ndarray.sort, lambda y: np.negative(y, out=y), lambda y: y.put(5, np.nextafter(y[5], 9))],
+    ids=["sorted", "negated", "one bit"],
+)
+def test_a_long_array_is_not_copied_but_an_edit_is_noticed(edit):
+    y = np.random.default_rng(0).standard_normal(200_000)
+    data = prepare(OU, y, dt=0.5)
+    assert np.shares_memory(data.values, y) and data.complete and data.step == 0.5
+    data.require_unchanged()
+    sent = pickle.loads(pickle.dumps(data))
+    edit(y)
+    sent.require_unchanged()
+    with pytest.raises(DataError, match="changed"):
+        data.require_unchanged()
 
 
 @pytest.mark.parametrize(
@@ -87,7 +107,7 @@ def test_dt_overrules_a_time_column():
         (OU, np.ones((1, 500)), {"dt": 1}, "Transpose"),
         (OU, [], {"dt": 1}, "no rows"),
         (OU, None, {"dt": 1}, "must be a DataFrame"),
-        (OU, [1, np.inf, -np.inf], {"dt": 1}, "infinite at row 2"),
+        (OU, [1, np.inf, -np.inf], {"dt": 1}, "row 2 .* infinite"),
         (OU, [np.nan, np.nan], {"dt": 1}, "Every value of y is missing"),
         (OU, {"y": [1, "two", 3]}, {"dt": 1}, "'two' at row 2"),
         (OU, Y * 1j, {"dt": 1}, "not real numbers"),
@@ -330,7 +350,7 @@ def test_a_kept_origin_places_later_data(zone):
 
 def test_a_distant_origin_costs_no_digits_of_steps_or_dates():
     dates = pd.date_range("2024-01-01 00:00:00.000000123", periods=50, freq="1ms").delete(7)
-    data = timed(dates, time_unit="s", origin=np.datetime64("1600-01-01"))
+    data = timed(dates, time_unit="s", origin=np.datetime64("1700-01-01"))
     assert_array_equal(data.steps, timed(dates, time_unit="s").steps)
     assert (data.index() == dates).all()
 
@@ -348,3 +368,145 @@ def test_a_distant_origin_costs_no_digits_of_steps_or_dates():
 def test_an_origin_that_cannot_be_used_is_refused(options, message):
     with pytest.raises(DataError, match=message):
         prepare(SEASONAL, VISITS, **options)
+
+
+LEVELS = 10 + np.random.default_rng(3).standard_normal(300)
+
+
+@pytest.mark.parametrize("code", [-99.99, -9999, 999.9, -999.25, -7999, -9, 32767, 9.96921e36, -1e30])
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_a_code_for_lost_values_is_not_taken_for_data(code, dtype):
+    y = np.r_[LEVELS, code, np.nan, code].astype(dtype)
+    with pytest.raises(DataError, match=r"row 301 .*missing=\[\]") as refusal:
+        prepare(OU, y, dt=1)
+    advised = float(str(refusal.value).split("missing=[")[1].split("]")[0])
+    for given in code, advised, str(code):
+        assert np.isnan(prepare(OU, y, dt=1, missing=given).values).sum() == 3
+    assert_array_equal(prepare(OU, y, dt=1, missing=[]).values[:, 0], y)
+
+
+def test_codes_are_found_wherever_they_hide():
+    long = np.resize(LEVELS, 300_000)
+    long[123_456] = -9999
+    cases = [
+        (OU, long, "row 123457"),
+        (OU, np.r_[LEVELS, -999, 9999], r"missing=\[-999, 9999\]"),
+        (OU, np.r_[np.exp(LEVELS), -999], "-999"),
+        (OU, np.r_[np.tile(LEVELS, 3) - 10, 5000, -99.9], "-99.9"),
+        (STAR, {"magnitude": LEVELS, "error": np.r_[99.999, LEVELS[1:] / 50]}, "'error' has 99.999"),
+    ]
+    for spec, data, message in cases:
+        with pytest.raises(DataError, match=message):
+            prepare(spec, data, dt=1)
+    with pytest.raises(DataError, match="has 9999"):
+        prepare(OU, np.r_[LEVELS, -999, 9999], dt=1, missing=-999)
+    assert prepare(OU, np.r_[LEVELS, -999, 9999], dt=1, missing=[-999, None]).values[-1] == 9999
+
+
+@pytest.mark.parametrize(
+    "y", [np.arange(100), np.arange(-9, 9), [99.9, 60, 40, 30, 25], [0, 999, 0], LEVELS * 1e22]
+)
+def test_values_that_only_resemble_codes_are_data(y):
+    assert prepare(OU, y, dt=1).complete
+
+
+@pytest.mark.parametrize("values", ["level", "rate"])
+def test_overlapping_downloads(values):
+    whole = pd.DataFrame({"t": np.tile(np.arange(150.0), 2), "id": np.repeat([1, 2], 150), "Y": LEVELS})
+    whole.loc[100, "Y"] = np.nan
+    twice, options = pd.concat([whole[:120], whole[90:]]), {"series": "id", "values": values}
+    with pytest.raises(DataError, match=r"29, from row 121 .*duplicates='drop'"):
+        prepare(HIDDEN, twice, **options)
+    found, expected = prepare(HIDDEN, twice, duplicates="drop", **options), prepare(HIDDEN, whole, **options)
+    assert found.step == 1 and found.place(len(found.values) - 1) == "row 330 (index 299)"
+    assert_array_equal(found.values, expected.values)
+
+
+def test_only_exact_repeats_are_duplicates():
+    assert len(prepare(OU, [1, 2, 2, 3], time=[0, 1, 1, 2], duplicates="keep").values) == 4
+    assert len(prepare(OU, [1, 2, 3, 3], time=[0, 1, 1, 2], duplicates="drop").values) == 4
+    assert len(prepare(OU, [1, 2, 2, 3], time=[0, 1, 1, 2], series=list("aabb")).values) == 4
+    assert len(prepare(OU, [1, np.nan, np.nan, 3], time=[0, 1, 1, 2]).values) == 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"time": T, "time_unit": "h"},
+        {"time": T + 1.7e15, "time_unit": "s"},
+        {"time": T, "timezone": "UTC"},
+        {"time": T, "dayfirst": True},
+        {"dt": 1, "time_unit": "h"},
+        {"dt": 1, "date_format": "unix"},
+        {"dt": 1, "duplicates": "drop"},
+        {"dt": 1, "sheet": "first"},
+        {"dt": 1, "encoding": "utf-8"},
+        {"dt": 1, "empty_rows": "skip"},
+    ],
+)
+def test_an_option_is_never_ignored(options):
+    with pytest.raises(DataError, match=list(options)[-1]):
+        prepare(OU, Y, **options)
+
+
+def test_a_step_as_a_duration():
+    for dt, step in (
+        ("1month", 365.25 / 12),
+        ("1h30min", 1 / 16),
+        ("36 hours", 1.5),
+        (np.timedelta64(6, "h"), 0.25),
+    ):
+        assert prepare(OU, Y, dt=dt, time_unit="D").step == step
+    for dt in "1MS", "MS", "1M", "1ME", "QS":
+        with pytest.raises(DataError, match="1month"):
+            prepare(OU, Y, dt=dt, time_unit="month")
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/Paris"])
+@pytest.mark.parametrize("step", ["h", "10min"])
+def test_a_repeated_hour_asks_for_the_zone(zone, step):
+    local = pd.date_range("2023-10-28", "2023-11-06", freq=step, tz=zone).tz_localize(None)
+    for dates in local, local[::-1]:
+        with pytest.raises(DataError, match="timezone="):
+            timed(dates, time_unit="min", missing=[])
+    assert timed(local, time_unit="min", timezone=zone).step == (60 if step == "h" else 10)
+    assert timed(local, time_unit="min", timezone="UTC").step is None
+    assert timed(local.unique().repeat(2), time_unit="min").step is None
+
+
+def test_masks_and_byte_order():
+    masked, expected = np.ma.masked_less(Y, 0), [0.5, np.nan, 2, 0.25]
+    swapped = pd.DataFrame({"y": np.array(expected, ">f8"), "t": T.astype(">f8"), "id": np.ones(4, ">i4")})
+    for data in {"y": masked[:, None]}, {"y": masked.astype(">f4")}, masked[:, None], swapped:
+        assert_array_equal(prepare(OU, data, dt=1).values[:, 0], expected)
+    assert_array_equal(prepare(OU, swapped, series="id").times, T)
+    with pytest.raises(DataError, match="no valid time at row 2"):
+        prepare(OU, Y, time=masked)
+
+
+def test_astropy_masks_and_units():
+    units, table = pytest.importorskip("astropy.units"), pytest.importorskip("astropy.table")
+    masked = pytest.importorskip("astropy.utils.masked").Masked(Y * units.m, Y < 0)
+    column = table.MaskedColumn(Y, mask=Y < 0)
+    for data in masked, {"y": masked}, column, table.QTable({"y": masked}), table.Table({"y": column}):
+        assert_array_equal(prepare(OU, data, dt=1).values[:, 0], [0.5, np.nan, 2, 0.25])
+    assert_allclose(prepare(OU, Y, time=T * units.day, time_unit="h").times, 24 * T)
+    assert prepare(OU, Y, dt=30 * units.min, time_unit="h").step == 0.5
+
+
+def test_xarray_scalars():
+    xarray = pytest.importorskip("xarray")
+    dates = pd.date_range("2024", periods=4, freq="6h")
+    data = xarray.Dataset({"y": ("time", Y), "height": 2.0, "step": 0.5}, {"time": dates})
+    assert prepare(OU, data, time_unit="h").step == 6
+    assert prepare(OU, data, dt=data["step"], missing=data["height"]).step == 0.5
+    assert prepare(OU, data["y"], dt=data["time"][1] - data["time"][0], time_unit="h").step == 6
+
+
+def test_columns_of_two_levels():
+    frame = pd.DataFrame({("Close", "A"): Y, ("Open", "A"): -Y, ("Open", "B"): T, ("day", ""): T})
+    for column in ("Close", "A"), "Close", "close a", 0:
+        assert_array_equal(prepare(OU, frame, time="day", columns={"y": column}).values[:, 0], Y)
+    assert_array_equal(prepare(OU, frame, time=("Open", "B"), columns={"y": 0}).times, T)
+    with pytest.raises(DataError, match="Several columns"):
+        prepare(OU, frame, dt=1, columns={"y": "Open"})

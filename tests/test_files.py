@@ -3,7 +3,11 @@
 import bz2
 import gzip
 import io
+import re
+import sys
+import warnings
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openpyxl
@@ -266,8 +270,8 @@ def test_labels_stay_as_written(read):
         ("t,y\n", "no rows"),
         ("t,gyro\n0,1\n1,2\n", "no column 'y'"),
         ("t,y,y\n0,1,2\n1,2,3\n", "Several columns"),
-        ('Title\n\nt,y,note\n0,1,"a\nb"\n\n# c\n1,inf,\n', "infinite at line 8"),
-        ("t,y\n# a\n0,1\n# b\n# c\n1,inf\n2,3\n# d", "infinite at line 6"),
+        ('Title\n\nt,y,note\n0,1,"a\nb"\n\n# c\n1,inf,\n', "at line 8 .* infinite"),
+        ("t,y\n# a\n0,1\n# b\n# c\n1,inf\n2,3\n# d", "at line 6 .* infinite"),
         ("t,y\n0,1\n1,1,234\n2,3\n", "Line 3 .* 3 cells"),
         ("t,y\n0,1,5\n1,2,5\n", "3 cells, but its header has 2"),
         ("t x y\n0 1 2\n1 3\n2 4 5\n", "Line 3 .* 2 cells"),
@@ -278,7 +282,7 @@ def test_labels_stay_as_written(read):
         ("t,y\n2024-01-01 00:00Z,1\n2024-01-01 01:00,2\n", "line 3 .* no time zone"),
         ("t,y\n2024-01-01,1\n2024-02-30,2\n", "'2024-02-30' at line 3"),
         ("t,y\n23:00,1\n23:30,2\n00:00,3\n", "line 4 .* midnight"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "not text"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text"),
     ],
 )
 def test_a_bad_file_is_named_with_its_line(read, text, message):
@@ -310,3 +314,130 @@ def test_any_text_gives_data_or_a_message(header, pieces, options):
         assert len(str(error)) > 15
     else:
         assert (data.steps >= 0).all() and data.place(len(data.values) - 1).startswith("line")
+
+
+HOURS = pd.date_range("2024-05-12 22:00", periods=4, freq="h")
+TIMED = pd.DataFrame({"y": Y}, HOURS)
+
+
+def rows(layout):
+    return "".join(f"{when:{layout}},{y}\n" for when, y in zip(HOURS, Y, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ('"TOA5","SITE"\n"STAMP","y"\n"TS","W/m^2"\n"","Smp"\n' + rows('"%F %T"'), {"time": "STAMP"}),
+        ("Date,Time,y\n" + rows("%d/%m/%Y,%T"), {"time": ["Date", "Time"]}),
+        ("Date,Time,y\n" + rows("%m/%d/%y,%I:%M %p"), {"time": ("date", "time")}),
+        ("yr,mo,dy,hr,y\n" + rows("%Y,%m,%d,%H"), {"time": ["yr", "mo", "dy", "hr"]}),
+        (
+            "yr,day,hhmm,y\n" + rows("%Y,%j,%H%M"),
+            {"time": ["yr", "day", "hhmm"], "date_format": "%Y %j %H%M"},
+        ),
+        (rows("%F,%H:%M"), {"time": [0, 1]}),
+        ("t,y\n" + rows("%Y%m%d%H%M"), {}),
+        (TIMED.to_csv(), {}),
+        ("when,x,x\n" + rows("%F %T,7"), {"time": 0, "columns": {"y": "2"}}),
+        (
+            "Price,Close,Close\nTicker,A,B\nDate,,\n" + rows("%F %T,7"),
+            {"time": 0, "columns": {"y": ("Close", "B")}},
+        ),
+    ],
+)
+def test_ordinary_dated_files(read, text, options):
+    data = read(text, time_unit="h", **options)
+    assert_array_equal(data.values[:, 0], Y)
+    assert (data.index() == HOURS).all()
+
+
+def test_a_date_and_a_time_in_two_columns(tmp_path):
+    for times in HOURS.time, HOURS - HOURS.normalize():
+        frame = pd.DataFrame({"Date": HOURS.normalize(), "Clock": times, "y": Y})
+        frame.to_excel(tmp_path / "a.xlsx")
+        for data in [frame, tmp_path / "a.xlsx"][: 1 + (times.dtype == object)]:
+            assert (prepare(OU, data, time=["Date", "Clock"], time_unit="h").index() == HOURS).all()
+        assert "time=['Date', 'Clock']" in prepare(OU, frame, time="Date", time_unit="h").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("unit", "first"), [("us", 1_700_000_000_000_001), ("ns", 1_700_000_000_000_000_001)]
+)
+def test_fine_unix_times_keep_every_digit(read, unit, first):
+    text = f"time,y\n{first},1\n,\n{first + 3},2\n{first + 10},3\n"
+    with pytest.raises(DataError, match=f"date_format='unix_{unit}'"):
+        read(text, time_unit="s")
+    data = read(text, time_unit=unit, date_format=f"unix_{unit}")
+    assert data.times == pytest.approx([0, 3, 10], rel=1e-14)
+    assert data.index()[0] == pd.Timestamp(first, unit=unit, tz="UTC")
+
+
+def test_one_option_leaves_out_every_cell_of_text(read):
+    text = "t,y\n0,>14.8\n1,2\n2,<0.5\n3,#DIV/0!\n4,3\n"
+    with pytest.raises(DataError, match="'>14.8' at line 2 .*missing='text'"):
+        read(text)
+    assert_array_equal(read(text, missing="text").values[:, 0], [np.nan, 2, np.nan, np.nan, 3])
+
+
+@pytest.mark.parametrize("decimal", ".,")
+def test_floats_are_read_exactly(read, decimal):
+    y = [*np.random.default_rng(0).standard_normal(200).tolist(), 4.8940762e-17]
+    text = "\n".join(["t;y", *(f"{k};{value:.40f}" for k, value in enumerate(y))])
+    assert_array_equal(read(text.replace(".", decimal)).values[:, 0], y)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_labels_are_decoded_in_the_usual_encodings(read, encoding):
+    text = "# 20 °C\nid,y\n€,1\nµé,2\n"
+    assert read(text.encode(encoding), dt=1, series="id").labels == ("€", "µé")
+
+
+def test_decoding_is_strict(read):
+    content = "id,y\n東京,1\n大阪,2\n、,3\n".encode("shift_jis")
+    for options in {"encoding": "utf-8"}, {"encoding": "klingon"}, {}:
+        with pytest.raises(DataError, match="encoding="):
+            read(content, dt=1, series="id", **options)
+    assert read(content, dt=1, series="id", encoding="shift_jis").labels == ("東京", "大阪", "、")
+
+
+def edited_workbook(path, edit):
+    """A workbook with a formula in its last row, after an edit of the sheet's XML."""
+    pd.DataFrame({"t": T, "y": [*Y[:3], "=1234+0.5"]}).to_excel(content := io.BytesIO(), index=False)
+    with zipfile.ZipFile(content) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, edit(old.read(name).decode()) if "sheet1" in name else old.read(name))
+    return path
+
+
+def test_formulas_need_their_results(tmp_path):
+    def stored(result, kind=""):
+        def edit(xml):
+            return re.sub(r'<c r="B5".*?</c>', f'<c r="B5"{kind}><f>1234+0.5</f><v>{result}</v></c>', xml)
+
+        return prepare(OU, edited_workbook(tmp_path / "a.xlsx", edit), missing="text")
+
+    assert_clean(stored(1234.5))
+    assert np.isnan(stored("", ' t="str"').values[-1])
+    for placeholder in "", 0:
+        with pytest.raises(DataError, match="row 5 .* formula"):
+            stored(placeholder)
+
+
+def test_a_truncated_sheet(tmp_path):
+    with pytest.raises(DataError, match="damaged"):
+        prepare(OU, edited_workbook(tmp_path / "a.xlsx", lambda xml: xml[:-99]))
+
+
+def test_threads_leave_the_warning_filters_alone():
+    def read(_):
+        return prepare(OU, io.StringIO("t,y\n13/01/2024,1\n14/01/2024,2\n"), time_unit="h").step
+
+    read(0)
+    before, interval = list(warnings.filters), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert set(pool.map(read, range(80))) == {24}
+    finally:
+        sys.setswitchinterval(interval)
+    assert warnings.filters == before

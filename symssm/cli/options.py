@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from symssm.cli.values import assignments, count, kinds, number, pairs, start_state, step
+from symssm.cli.values import assignments, count, kinds, number, one_or_all, pairs, start_state, step
 
 Decorator = Callable[[Any], Any]
 
@@ -80,7 +80,12 @@ data = together(
     click.option(
         "--dt", type=step, metavar="STEP", help="The rows are evenly spaced by this, such as 0.01 or 1/252."
     ),
-    click.option("--time", metavar="COLUMN", help="The column of times or dates. By default t or time."),
+    repeated(
+        "--time",
+        read=one_or_all,
+        metavar="COLUMN",
+        help="The column of times, by default t or time. Repeat it to join a date and a time.",
+    ),
     click.option(
         "--time-unit", metavar="UNIT", help="The unit that dates are turned into: s, min, h, D, year."
     ),
@@ -92,13 +97,21 @@ data = together(
     ),
     repeated("--values", read=kinds, metavar="[NAME=]KIND", help="level (the default), increment or rate."),
     click.option("--series", metavar="COLUMN", help="The column that labels independent series."),
+    click.option("--duplicates", type=click.Choice(["drop", "keep"]), help="For rows that repeat exactly."),
     click.option("--dayfirst/--monthfirst", default=None, help="How to read a date such as 01/02/2024."),
     click.option(
-        "--date-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', or excel, unix or unix_ms."
+        "--date-format",
+        metavar="FORMAT",
+        help="Such as '%d/%m/%Y %H:%M', excel, unix, unix_ms, unix_us, unix_ns.",
     ),
     click.option("--timezone", metavar="ZONE", help="The zone of local dates, such as Europe/Paris."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    repeated("--missing", read=list, metavar="CODE", help="A code for a missing value, such as -999."),
+    repeated(
+        "--missing",
+        read=list,
+        metavar="CODE",
+        help="A code for lost values, such as -999; 'text' for any text; 'none' if there is no other.",
+    ),
     click.option("--empty-rows", type=click.Choice(["skip", "missing"]), help="What an empty row means."),
     click.option("--delimiter", metavar="CHARACTER", help="One character, 'tab' or 'space'."),
     click.option("--encoding", metavar="NAME", help="Needed unless it is UTF-8, UTF-16 or Windows-1252."),

@@ -60,6 +60,10 @@ def start_state(texts: tuple[str, ...]) -> Any:
     return assignments(texts) if "=" in texts[0] else numbers(",".join(texts))
 
 
+def one_or_all(texts: tuple[str, ...]) -> str | list[str]:
+    return texts[0] if len(texts) == 1 else list(texts)
+
+
 def kinds(texts: tuple[str, ...]) -> str | dict[str, str]:
     return texts[0] if len(texts) == 1 and "=" not in texts[0] else pairs(texts)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from symssm.data.columns import Roles
 from symssm.data.dataset import Dataset
+from symssm.data.dates import DURATION
 from symssm.data.table import Table
 from symssm.data.timeline import Timeline
 from symssm.errors import DataError
@@ -92,18 +93,21 @@ def _rows_using(spec: Spec, data: Dataset, name: str) -> Any:
 
 
 def stacking_notes(table: Table, roles: Roles, line: Timeline) -> tuple[str, ...]:
-    """Series set one below another are sorted into one if series= is forgotten."""
-    if line.labels is not None or line.order is None or len(line.order) < table.rows:
+    """Rows that another column tells apart, if series= or the time of day has been forgotten."""
+    if line.stamps is None or len(line.stamps) < table.rows:
         return ()
-    ranks = np.empty_like(line.order)
-    ranks[line.order] = np.arange(table.rows)
-    restarts = np.diff(ranks) < 0
-    for key in table.columns if 0 < 2 * restarts.sum() < table.rows else ():
-        if key not in (roles.time, *roles.columns.values()) and np.shape(table.columns[key]) == ranks.shape:
-            changes = np.diff(pd.factorize(pd.Series(table.columns[key]).astype(str))[0]) != 0
-            if changes[restarts].all() and changes.sum() < min(2 * restarts.sum() + 2, table.rows / 2):
-                return (
-                    f"The times start again where column {key!r} changes, but the rows were sorted into one "
-                    f"series. If they are separate series, give series={key!r}.",
-                )
+    restarts = np.diff([] if line.order is None or line.labels else np.argsort(line.order)) < 0
+    count, tied = restarts.sum(), line.clock and np.sum(line.spacing == 0) >= len(line.edges)
+    for key in table.columns if 0 < 2 * count < table.rows or tied else ():
+        if key in (*roles.time, *roles.columns.values()) or np.shape(table.columns[key]) != (table.rows,):
+            continue
+        cells = pd.Series(table.column(key).cells).astype(str)
+        if tied and len(roles.time) == 1 and DURATION.fullmatch(str(cells.iloc[0])):
+            return (f"Rows share a date. To add the time of day, give time={[*roles.time, key]}.",)
+        changes = np.diff(pd.factorize(cells)[0]) != 0
+        if count and changes[restarts].all() and changes.sum() < min(2 * count + 2, table.rows / 2):
+            return (
+                f"The times start again where column {key!r} changes, but the rows were sorted into one "
+                f"series. If they are separate series, give series={key!r}.",
+            )
     return ()

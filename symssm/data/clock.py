@@ -1,6 +1,7 @@
 """Dates as the numbers that models run on, and back."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import Any
@@ -11,51 +12,45 @@ import pandas as pd
 from symssm.arrays import Floats
 from symssm.errors import DataError
 
-DAY = 86400.0
-UNITS = {  # in seconds
-    name: seconds
-    for seconds, names in (
-        (1e-9, "ns nanosecond"),
-        (1e-6, "us µs μs microsecond"),
-        (1e-3, "ms millisecond"),
-        (1.0, "s sec second"),
-        (60.0, "min minute"),
-        (3600.0, "h hr hour"),
-        (DAY, "d day"),
-        (7 * DAY, "w week"),
-        (365.25 * DAY / 12, "month"),
-        (365.25 * DAY, "y yr year"),
-    )
-    for name in names.split()
-}
+SECOND, DAY = pd.Timedelta(seconds=1), 86400.0
+SPELLINGS = {"ns nanosecond": 1e-9, "us µs μs microsecond": 1e-6, "ms millisecond": 1e-3, "s sec second": 1.0}
+SPELLINGS |= {"min minute": 60.0, "h hr hour": 3600.0, "d day": DAY, "w week": 7 * DAY}
+SPELLINGS |= {"month": 365.25 * DAY / 12, "y yr year": 365.25 * DAY}
+UNITS = {name: seconds for names, seconds in SPELLINGS.items() for name in names.split()}
 TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}  # in a second
 
 
 def unit_seconds(time_unit: str | None) -> float:
-    choices = "'s', 'ms', 'min', 'h', 'D', 'W' or 'year'"
+    choices = "'s', 'ms', 'min', 'h', 'D', 'W', 'month' or 'year'"
     if time_unit is None:
-        raise DataError(
-            f"The times are dates or durations. Say what unit the model counts in: time_unit={choices}."
-        )
+        raise DataError(f"The times are dates or durations. Give the model's unit: time_unit={choices}.")
     name = str(time_unit).lower()
     seconds = UNITS.get(name) or UNITS.get(name.removesuffix("s"))
-    if seconds is None:
-        raise DataError(f"time_unit cannot be {time_unit!r}. Use {choices}.")
+    if seconds is None or time_unit == "MS":  # to pandas, the start of a month
+        raise DataError(f"A unit of time cannot be {time_unit!r}. Use {choices}.")
     return seconds
 
 
 def is_duration(dt: Any) -> bool:
-    return isinstance(dt, timedelta | np.timedelta64) or (isinstance(dt, str) and dt[-1:].isalpha())
+    spelt = isinstance(dt, str) and dt[-1:].isalpha()
+    return spelt or isinstance(dt, timedelta) or hasattr(dt, "to_value") or np.asarray(dt).dtype.kind == "m"
 
 
-def step_length(dt: Any, seconds: float | None) -> float:
+def step_length(dt: Any, seconds: Any) -> float:
     """A number, or a duration such as "30min" in units of so many seconds."""
     try:
-        step = pd.Timedelta(dt) / pd.Timedelta(seconds=1) / seconds if is_duration(dt) else float(dt)
+        if not is_duration(dt):
+            step = float(dt)
+        elif hasattr(dt, "to_value"):  # astropy's quantities
+            step = float(dt.to_value("s")) / seconds
+        elif spelt := re.fullmatch(r"([\d.]*) ?(?!m$)([^\W\d]+)", dt if isinstance(dt, str) else ""):
+            step = float(spelt[1] or 1) * unit_seconds(spelt[2]) / seconds
+        else:
+            step = pd.Timedelta(np.asarray(dt)[()] if hasattr(dt, "dtype") else dt) / SECOND / seconds
     except (TypeError, ValueError, OverflowError):
         step = math.nan
     if not 0 < step < math.inf:
-        raise DataError(f"dt is {dt!r}, but must be one positive number. Uneven times go in time=.")
+        raise DataError(f"dt is {dt!r}, not one positive step such as 0.5 or '1month'. Others go in time=.")
     return step
 
 
@@ -73,7 +68,7 @@ class Clock:
         unit = "ns" if self.seconds < 1 or self.starts.unit == "ns" else "us"
         elapsed = (np.atleast_1d(times) - self.offsets[series]) * self.seconds
         # A float holds about 15 digits; the rest would show as stray nanoseconds.
-        blur = 1e-14 * abs(elapsed).max(initial=1) + 5e-16 * abs(self.offsets).max() * self.seconds
+        blur = 2e-15 * abs(elapsed).max(initial=1) + 5e-16 * abs(self.offsets).max() * self.seconds
         grain = 10 ** max(0, int(np.ceil(np.log10(blur * TICKS[unit]))))
         try:
             if abs(elapsed).max(initial=0) * TICKS[unit] >= 2**63:

@@ -12,6 +12,22 @@ from symssm.arrays import Floats, Integers
 from symssm.data.clock import Clock
 from symssm.data.grid import regular_steps
 from symssm.data.table import Source
+from symssm.errors import DataError
+
+
+class Loan:
+    """A long column that is used in place, with a checksum that shows whether its owner has changed it."""
+
+    def __init__(self, column: Floats, owner: Any) -> None:
+        self.column, self.owner = column, owner  # while its Series is held, pandas 3 copies before it writes
+        self.original = self.checksum()
+
+    def checksum(self) -> tuple[int, bytes]:
+        """The sum of the bits shows an edit of any value, and a sample shows a new order or sign."""
+        return int(self.column.view(np.int64).sum()), self.column[::4093].tobytes()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # pickled data are a copy
 
 
 @dataclass(frozen=True)
@@ -38,6 +54,13 @@ class Dataset:
     order: Integers | None = None  # the user's row for each row, unless they came in order
     notes: tuple[str, ...] = ()  # what was left out or doubted in reading, for the user to see
     lead: Integers | None = None  # the blank rows put before each series, to reach back to its start_time
+    loan: Loan | None = None  # set if `values` may be the user's own array
+
+    def require_unchanged(self) -> None:
+        if self.loan is not None and self.loan.checksum() != self.loan.original:
+            raise DataError(
+                "The array of data has been changed since the fit. Fit again, or fit a copy of it."
+            )
 
     @cached_property
     def times(self) -> Floats:

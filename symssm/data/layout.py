@@ -3,7 +3,8 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from symssm.data.cells import is_missing, possible_marks
@@ -14,6 +15,7 @@ DELIMITERS = ("\t", ";", ",", "|", WIDE_SPACES, SPACES)
 COMMENT = re.compile(r"[ \t]*(?:#(?!N/?A|NV|DIV|VALUE|REF|NUM|NAME)|%|//|```)", re.IGNORECASE)
 DATE = re.compile(r"\s*\d{1,4}[-/.:]\d{1,2}\b")
 DAMAGED_NUMBER = re.compile(r"^\s*#|(?<![\w^/-])-?\d+(?![\w/^])|\d\.\d")
+MOST_REMARKS = 4  # rows below a header, such as units, depths and kinds of sampling
 
 Row = list[str]
 
@@ -24,8 +26,12 @@ class Layout:
     header: Row | None
     first: int  # the first line below the header, from 0
     sample: list[Row]  # some rows of data
-    units: int | None = None  # a line of text between the header and the data
+    remarks: dict[int, Row] = field(default_factory=dict)  # by line, between the header and the data
     decimal: str | None = None  # the mark, if the sample shows it
+
+    @property
+    def spaced(self) -> bool:
+        return self.delimiter in (SPACES, WIDE_SPACES)
 
     @property
     def width(self) -> int:
@@ -72,7 +78,7 @@ def find_layout(
             layout = _below(rows, filled, number, delimiter)
             agreement = _agreement(row, layout.sample)
             if agreement > 0.5 or not remarks[number] and (len(row) == 1 or count > 1 or not layout.sample):
-                data_follow = layout.units is None and all(map(_is_data, layout.sample[:1]))
+                data_follow = not layout.remarks and all(map(_is_data, layout.sample[:1]))
                 merit = (count * (agreement > 0.5), count, agreement, data_follow, not remarks[number])
                 found.append((merit, layout))
             if len(found) == 20:
@@ -84,10 +90,11 @@ def find_layout(
 
 def _below(rows: list[Row], filled: list[int], header: int, delimiter: str) -> Layout:
     following = [number for number in filled if number > header][:40]
-    if len(following) > 1 and _is_units(rows[following[0]]) and _is_data(rows[following[1]]):
-        units, *rest = following
-        return Layout(delimiter, rows[header], units + 1, [rows[number] for number in rest], units)
-    return Layout(delimiter, rows[header], header + 1, [rows[number] for number in following])
+    remarks = {number: rows[number] for number in takewhile(lambda n: _is_remark(rows[n]), following)}
+    if len(remarks) > min(MOST_REMARKS, len(following) - 1):
+        remarks = {}
+    sample = [rows[number] for number in following[len(remarks) :]]
+    return Layout(delimiter, rows[header], max([header, *remarks]) + 1, sample, remarks)
 
 
 def _without_names(
@@ -137,5 +144,5 @@ def _is_text(row: Row) -> bool:
     return not _is_data(row) and not all(map(is_missing, row))
 
 
-def _is_units(row: Row) -> bool:
+def _is_remark(row: Row) -> bool:
     return _is_text(row) and not any(map(DAMAGED_NUMBER.search, row))

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from symssm.errors import DataError, suggestion
 
 FIT_OPTIONS = ("method", "start", "fixed", "restarts", "m0", "drop")  # passed beside those of the data
+CHOICES = {"decimal": (".", ","), "empty_rows": ("skip", "missing"), "duplicates": ("drop", "keep")}
 KINDS = ("level", "increment", "rate")
 
 
@@ -19,6 +22,7 @@ class Options:
     columns: Mapping[str, Any] | None = None
     values: str | Mapping[str, str] | None = None
     series: Any = None
+    duplicates: str | None = None
     # These settle what text leaves open.
     dayfirst: bool | None = None
     date_format: str | None = None
@@ -35,10 +39,30 @@ class Options:
             raise DataError("Give dt or time, not both: dt takes the rows as evenly spaced.")
         if self.columns is not None and not isinstance(self.columns, Mapping):
             raise DataError("columns must map the model's names to columns, as in {'Y': 'gyro_x'}.")
-        if self.decimal not in (None, ".", ","):
-            raise DataError(f"decimal is {self.decimal!r}, but must be '.' or ','.")
-        if self.empty_rows not in (None, "skip", "missing"):
-            raise DataError(f"empty_rows is {self.empty_rows!r}, but must be 'skip' or 'missing'.")
+        for name, (one, other) in CHOICES.items():
+            if (given := getattr(self, name)) not in (None, one, other):
+                raise DataError(f"{name} is {given!r}, but must be {one!r} or {other!r}.")
+
+    @property
+    def codes(self) -> list[str]:
+        """The codes for missing values, as text. "none" says that there are no others."""
+        if self.missing is None:
+            return []
+        codes = self.missing if isinstance(self.missing, list | tuple | set) else np.ravel(self.missing)
+        return [str(code).strip().casefold() for code in codes] or ["none"]
+
+    def keys(self, option: str) -> list[Any]:
+        """The columns that time= or series= may name. A list of them is short, unlike one of times."""
+        given = getattr(self, option)
+        several = option == "time" and isinstance(given, list | tuple) and len(given) <= 6
+        keys = list(given) if several else [given]
+        return keys if all(isinstance(key, str | int | np.integer) for key in keys) else []
+
+    def refuse(self, reason: str, *names: str) -> None:
+        """An option is used or refused, never ignored."""
+        for name in names:
+            if getattr(self, name) is not None:
+                raise DataError(f"{name}= has no use here, since {reason}. Leave it out.")
 
 
 NAMES = tuple(field.name for field in fields(Options))

@@ -1,27 +1,27 @@
 """Any data and their options in, a Dataset out."""
 
-import io
-import math
-import os
+import threading
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats, Integers
-from symssm.data.cells import numbers
+from symssm.arrays import Floats
+from symssm.data.cells import measurements
 from symssm.data.checks import require_distinct_times, stacking_notes, without_blank_inputs
 from symssm.data.clock import is_duration, step_length, unit_seconds
-from symssm.data.columns import Roles, assign, is_key
-from symssm.data.dataset import Dataset
+from symssm.data.columns import Roles, assign, wanted_columns
+from symssm.data.dataset import Dataset, Loan
 from symssm.data.dates import time_column
 from symssm.data.files import read_table
-from symssm.data.increments import with_starts
 from symssm.data.options import Options, checked_options, output_kinds
-from symssm.data.table import Table, as_table
-from symssm.data.timeline import Timeline, grouped, set_times, with_origin
+from symssm.data.table import Table
+from symssm.data.timeline import Timeline, grouped, repeated_rows, timed, with_origin, with_starts
 from symssm.errors import DataError
 from symssm.spec.description import Spec
+
+COPIED = 2**17  # rows: to copy a longer evenly spaced column would add a sixth to the time of its fit
+_READING = threading.RLock()  # pandas swaps the process's warning filters, and threads would mix them up
 
 
 def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_options: Any) -> Dataset:
@@ -34,27 +34,33 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
         return data
     outputs = [output.name for output in spec.outputs]
     kinds = output_kinds(outputs, options.values)
-    is_file = isinstance(data, str | os.PathLike | io.IOBase)
-    table = read_table(data, spec, options) if is_file else as_table(data)
-    if not table.rows:
-        raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
-    roles = assign(spec, table, options)
-    columns = {name: column_numbers(table, key, options) for name, key in roles.columns.items()}
-    complete = _is_complete(columns, roles, table, outputs)
-    line = _timeline(table, roles, columns, options, complete)
+    with _READING:
+        table = read_table(data, list(wanted_columns(spec, options).values()), options)
+        if not table.rows:
+            raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
+        roles = assign(spec, table, options)
+        found = {name: measurements(table.column(key), options) for name, key in roles.columns.items()}
+        columns = {name: column for name, (column, _) in found.items()}
+        gappy = {name for name, (_, blanks) in found.items() if blanks}
+        if all(name in gappy and np.isnan(columns[name]).all() for name in outputs):
+            raise DataError(f"Every value of {', '.join(outputs)} is missing. Are these the right columns?")
+        line = _timeline(table, roles, list(columns.values()), len(outputs), options)
     if line.order is not None:
         columns = {name: column[line.order] for name, column in columns.items()}
+    rows, first = line.edges[-1], columns[outputs[0]]
+    lent = len(outputs) == 1 and rows > COPIED and line.stamps is None and first.flags.c_contiguous
     dataset = Dataset(
-        values=_stacked([columns[name] for name in outputs], line.edges[-1]),
+        values=first.reshape(-1, 1) if lent else _stacked([columns[name] for name in outputs], rows),
         increments=(False,) * len(outputs),
-        inputs=_stacked([columns.get(name) for name in spec.inputs], line.edges[-1]),
-        complete=complete or not any(np.isnan(columns[name]).any() for name in outputs),
+        inputs=_stacked([columns.get(name, 0) for name in spec.inputs], rows),
+        complete=not any(name in gappy and np.isnan(columns[name]).any() for name in outputs),
         rates=tuple(kind == "rate" for kind in kinds),
         source=table.source,
         notes=table.notes + stacking_notes(table, roles, line),
+        loan=Loan(first, table.columns[roles.columns[outputs[0]]]) if lent and kinds == ["level"] else None,
         **vars(line),
     )
-    if not complete:
+    if gappy:
         dataset = without_blank_inputs(spec, dataset, roles)
     if kinds.count("level") < len(kinds):
         dataset = with_starts(dataset, kinds)
@@ -65,95 +71,44 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
     return dataset
 
 
-def column_numbers(table: Table, key: Any, options: Options) -> Floats:
-    return numbers(_whole(table.columns[key], key, table), key, table.source, options, table.decimal)
-
-
-def _whole(column: Any, name: Any, table: Table) -> Any:
-    """A column, if it has one cell for each row."""
-    if not hasattr(column, "shape"):
-        column = pd.Series(column) if pd.api.types.is_list_like(column) else np.asarray(column)
-    if column.shape != (table.rows,):
-        if column.shape == (table.rows, 1):
-            return np.asarray(column)[:, 0]
-        found = f"{len(column)} values" if len(column.shape) == 1 else f"shape {column.shape}"
-        raise DataError(f"{name!r} has {found}, but needs one value for each of the {table.rows} rows.")
-    return column
-
-
-def _is_complete(columns: dict[str, Floats], roles: Roles, table: Table, outputs: list[str]) -> bool:
-    """Are all values there? Infinite ones, and outputs with none, are refused."""
-    complete = True
-    for name, column in columns.items():
-        if _surely_finite(column):
-            continue
-        complete = False
-        if np.any(infinite := np.isinf(column)):
-            raise DataError(
-                f"Column {roles.columns[name]!r} is infinite at "
-                f"{table.source.place(int(np.argmax(infinite)))}. "
-                "Correct the value, or leave it blank if it is missing."
-            )
-    if not complete and all(np.isnan(columns[name]).all() for name in outputs):
-        raise DataError(
-            f"Every value of {', '.join(outputs)} is missing. Check that the right columns are used."
-        )
-    return complete
-
-
-def _surely_finite(column: Floats) -> bool:
-    """One pass with no temporary array. Memory gives two halves side by side faster than the whole."""
-    half = len(column) // 2
-    with np.errstate(all="ignore"):
-        return math.isfinite(column[half:].dot(column[: len(column) - half]))
-
-
-def _timeline(
-    table: Table, roles: Roles, columns: dict[str, Floats], options: Options, complete: bool
-) -> Timeline:
-    labels = times = kept = None
+def _timeline(table: Table, roles: Roles, columns: list[Floats], outputs: int, options: Options) -> Timeline:
+    """Only an empty row may lack a time or a label, and it is left out. The outputs lead the columns."""
+    labels, kept, source, placed = None, None, table.source, np.True_
     if options.series is not None:
         given = options.series if roles.series is None else table.columns[roles.series]
-        labels = pd.Series(_whole(given, "series", table))
-    if options.dt is None:
-        name = "time" if roles.time is None else roles.time
-        given = table.dates if options.time is None else options.time
-        given = given if roles.time is None and not is_key(given) else table.columns[roles.time]
-        times = time_column(_whole(given, name, table), name, table, options)
-        kept = _timed_rows(times, name, columns, table)
-    if not complete and labels is not None and kept is None and labels.hasnans:
-        kept = np.flatnonzero(labels.notna().to_numpy() | _filled(columns))
-    line = grouped(table.rows, labels, kept, table.source)
+        labels = pd.Series(table.column("series", given).cells)
+    times = None if options.dt is not None else time_column(table, roles.time, options)
+    if not isinstance(times, pd.DatetimeIndex):
+        options.refuse("the times are not dates", "origin", "timezone", "dayfirst")
+    if times is not None:
+        placed = times.notna() if isinstance(times, pd.Index) else np.isfinite(times)
+    if labels is not None and labels.hasnans or not placed.all():
+        filled = ~np.isnan(columns).all(axis=0)
+        if np.any(lost := filled & ~placed):
+            raise DataError(f"There is no valid time at {source.place(lost.argmax())}, which has data.")
+        kept = np.flatnonzero(placed & (filled | (labels is None or labels.notna().to_numpy())))
+    line = grouped(table.rows, labels, kept, source)
     if times is None:
-        line.step = step_length(
-            options.dt, unit_seconds(options.time_unit) if is_duration(options.dt) else None
+        options.refuse("dt= gives the times", "duplicates", "date_format")
+        if not (spelt := is_duration(options.dt)):
+            options.refuse("dt= is a plain number, in the model's unit", "time_unit")
+        line.step = step_length(options.dt, unit_seconds(options.time_unit) if spelt else None)
+        return line
+    repeats = repeated_rows(line := timed(line, times, source, options), columns)
+    if len(repeats) and options.duplicates == "drop":
+        kept = np.setdiff1d(np.arange(table.rows) if kept is None else kept, repeats)
+        return timed(grouped(table.rows, labels, kept, source), times, source, options)
+    repeats = repeats[~np.isnan([column[repeats] for column in columns[:outputs]]).all(axis=0)]
+    if len(repeats) and options.duplicates is None:
+        raise DataError(
+            f"Rows repeat exactly, time included: {len(repeats):,}, from {source.place(repeats[0])}. Give "
+            "duplicates='drop' if downloads overlap, or duplicates='keep' if they are separate readings."
         )
-    else:
-        set_times(line, times, options)
     return line
 
 
-def _timed_rows(times: Any, name: Any, columns: dict[str, Floats], table: Table) -> Integers | None:
-    """The rows that have a time, or None for all. Only an empty row may lack one."""
-    dated = isinstance(times, pd.Index)
-    if not times.hasnans if dated else _surely_finite(times):
-        return None
-    timed = times.notna() if dated else np.isfinite(times)
-    if np.any(lost := _filled(columns) & ~timed):
-        place = table.source.place(int(np.argmax(lost)))
-        raise DataError(f"Column {name!r} has no valid time at {place}. Give it one, or remove the row.")
-    return np.flatnonzero(timed)
-
-
-def _filled(columns: dict[str, Floats]) -> Any:
-    return np.any([~np.isnan(column) for column in columns.values()], axis=0)
-
-
 def _stacked(columns: list[Any], rows: int) -> Floats:
-    """Columns side by side, with zeros for None. A single one is not copied."""
-    if len(columns) == 1 and columns[0] is not None:
-        return np.ascontiguousarray(columns[0]).reshape(-1, 1)
     stacked = np.empty((rows, len(columns)))
     for number, column in enumerate(columns):
-        stacked[:, number] = 0 if column is None else column
+        stacked[:, number] = column
     return stacked

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,6 @@ import pandas as pd
 
 from symssm.arrays import Flags
 from symssm.data.cells import is_missing, possible_marks
-from symssm.data.columns import is_key
 from symssm.data.layout import Layout, is_value
 from symssm.data.options import Options
 from symssm.data.table import Source, Table, frame_table, simplified
@@ -21,35 +23,35 @@ FOOTER_LINES = 20
 
 def labelled(frame: pd.DataFrame, layout: Layout, source: Source, options: Options) -> Table:
     """The table of a frame whose rows are marked in `source`."""
-    names = _names(frame, layout, source)
-    footer = _footer(frame, source)
-    skipped = [] if layout.units is None else [layout.units + 1]
-    skipped += list(source.marks[len(frame) - footer :])
+    names, footer = _names(frame, layout, source), _footer(frame, source)
+    skipped = [*(number + 1 for number in layout.remarks), *source.marks[len(frame) - footer :]]
     frame = frame.iloc[: len(frame) - footer]
     if (empty := _spacers(frame, options)) is not None:
         frame, source = frame[~empty], source._replace(marks=np.asarray(source.marks[: len(empty)])[~empty])
     frame = frame.reset_index(drop=True)
-    for number in label_columns(names, options):
+    for number in positions(names, options.keys("series")):
         frame.isetitem(number, _labels(frame.iloc[:, number]))
-    frame = frame.set_axis(names, axis=1)
+    if depth := max(
+        (len(key) for key in (options.columns or {}).values() if isinstance(key, tuple)), default=0
+    ):
+        names = list(zip_longest(names, *list(layout.remarks.values())[: depth - 1], fillvalue=""))
+    frame = frame.set_axis(names[: frame.shape[1]], axis=1)
     if layout.header is None and len(names) > 1 and frame.iloc[:, -1].isna().all():
         frame = frame.iloc[:, :-1]  # a delimiter ends each line
-    table = frame_table(frame, source)
-    table.decimal = layout.decimal
-    table.notes = tuple(
+    notes = [
         f"{source.word.title()} {mark} of {source.file} has no data, and was skipped." for mark in skipped
-    )
-    return table
-
-
-def label_columns(names: list[Any], options: Options) -> list[int]:
-    """The position of the series' labels, if there are any."""
-    if not is_key(options.series):
-        return []
-    exact = [number for number, name in enumerate(names) if str(name) == str(options.series)]
-    return exact or [
-        number for number, name in enumerate(names) if simplified(name) == simplified(options.series)
     ]
+    return replace(frame_table(frame, source), decimal=layout.decimal, notes=tuple(notes))
+
+
+def positions(names: list[Any], keys: Iterable[Any]) -> list[int]:
+    """Where the columns of these names, or at these positions, stand among all."""
+    found = []
+    for key in keys:
+        exact = [number for number, name in enumerate(names) if name == key]
+        alike = [number for number, name in enumerate(names) if simplified(name) == simplified(key)]
+        found += exact or alike or [number for number in range(len(names)) if str(number) == str(key)]
+    return found
 
 
 def _names(frame: pd.DataFrame, layout: Layout, source: Source) -> list[Any]:

@@ -1,96 +1,60 @@
 """Columns of text as a table that knows each row's line."""
 
-import codecs
 import contextlib
+import csv
 import io
 import re
-import warnings
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from symssm.data.cells import USUAL_BLANKS, evident_mark, missing_codes, possible_marks
-from symssm.data.columns import is_key
-from symssm.data.layout import COMMENT, SPACES, WIDE_SPACES, Layout, text_layout
-from symssm.data.lines import LINE_END, clean_records
+from symssm.data.cells import BLANKS, evident_mark, possible_marks
+from symssm.data.layout import COMMENT, SPACES, WIDE_SPACES, Layout, split, text_layout
 from symssm.data.options import Options
-from symssm.data.records import label_columns, labelled
+from symssm.data.records import labelled, positions
 from symssm.data.table import TIME_NAMES, Source, Table, simplified
 from symssm.errors import DataError
 
 HEAD, HEAD_LINES = 1 << 18, 2000  # the characters and the lines in which the header is looked for
-PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
-REMARK_MARKS = tuple("#%/`\x1a")  # what a line that is no row may begin with
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 COMMENT_LINE = re.compile(rf"\n{COMMENT.pattern}.*", re.IGNORECASE)
-LONE_RETURN = re.compile(r"\r(?!\n)")
+LINE_END = re.compile(r"\r*\n|\r")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
+# Before 3.1, pandas misreads the last digits of long numbers unless it is asked.
+EXACT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
 
 
 def text_table(content: bytes | str, file: str, wanted: list[str], width: int, options: Options) -> Table:
     """The table in a text. Without a header, `width` columns are expected."""
     text = content if isinstance(content, str) else _decoded(content, file, options.encoding)
-    if LONE_RETURN.search(text[:HEAD]):
+    text = text.lstrip("\ufeff").rstrip(" \r\n\x1a\0")
+    if not text or "\0" in text[:HEAD]:
+        raise DataError(
+            f"{file} is not text in a usual encoding. Give encoding=." if text else f"{file} is empty."
+        )
+    if re.search(r"\r(?!\n)", text[: HEAD + 1].rstrip()):
         text = LINE_END.sub("\n", text)
     layout = _layout(text, file, wanted, width, options)
+    body = text.split("\n", layout.first)[-1]
     if layout.delimiter == WIDE_SPACES:
-        text = re.sub(r"[ \t]{2,}", "\t", re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text))
-    frame, lines = _rows(text, layout, file, options)
+        body = re.sub(r"[ \t]{2,}", "\t", re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", body))
+    frame, lines = _plain_rows(body, layout, options) or _untidy_rows(body, layout, file, options)
     return labelled(frame, layout, Source(file, "line", lines), options)
 
 
-def tidy_table(path: Path, wanted: list[str], width: int, options: Options) -> Table | None:
-    """The table in a long file that pandas can read as it stands, which is quickest, or else None."""
-    with path.open("rb") as stream:
-        head = stream.read(HEAD)
-    if len(head) < HEAD or b"\0" in head or options.encoding is not None:
-        return None
-    text = _decoded(head[: head.rfind(b"\n") + 1] or head, path.name, None)
-    if LONE_RETURN.search(text) or ('"' in text and any(line.count('"') % 2 for line in text.split("\n"))):
-        return None
-    layout = _layout(text, path.name, wanted, width, options)
-    if layout.delimiter == WIDE_SPACES:
-        return None
-    try:
-        frame = _parsed(
-            path, layout, options, compression=None, skiprows=layout.first, skip_blank_lines=False
-        )
-    except ValueError:
-        return None
-    first = frame.iloc[:, 0]
-    blank = first.hasnans and frame.isna().all(axis=1).any()
-    remarks = first.dtype.kind == "O" and first.astype("string").str.startswith(REMARK_MARKS).any()
-    if blank or remarks or _may_be_ragged(frame, layout):
-        return None
-    lines = range(layout.first + 1, layout.first + 1 + len(frame))
-    return labelled(frame, layout, Source(path.name, "line", lines), options)
-
-
-def _date_parsing(layout: Layout, options: Options) -> dict[str, Any]:
-    """pandas parses plain ISO dates fastest as it reads them."""
-    names = [simplified(options.time)] if is_key(options.time) else TIME_NAMES if options.dt is None else []
-    cells = zip(layout.names, layout.sample[0], strict=False)
-    dated = [
-        n for n, (name, cell) in enumerate(cells) if simplified(name) in names and PLAIN_DATE.fullmatch(cell)
-    ]
-    return {"parse_dates": dated, "date_format": "ISO8601"} if dated and options.date_format is None else {}
-
-
 def _decoded(content: bytes, file: str, encoding: str | None) -> str:
-    from bs4.dammit import UnicodeDammit
+    """Strictly. Any bytes may pass for Windows-1252, so a reading that joins some of them wins."""
+    from charset_normalizer import from_bytes  # only files need it
 
-    if not content:
-        raise DataError(f"{file} is empty.")
     try:
-        named = [] if encoding is None else [codecs.lookup(encoding).name]
-    except LookupError:
-        raise DataError(f"There is no encoding {encoding!r}.") from None
-    text = UnicodeDammit(content, named, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text[:HEAD]:
-        raise DataError(f"{file} is not text in a usual encoding. Save it as UTF-8, or give encoding=.")
-    return text
+        if encoding is not None:
+            return content.decode(encoding)
+        return min(map(str, from_bytes(content, threshold=np.inf, cp_isolation=ENCODINGS)), key=len)
+    except (ValueError, LookupError) as error:
+        cause = f"{encoding} ({error})" if encoding else "UTF-8 or Windows-1252"
+        raise DataError(f"{file} is not text in {cause}. Name its encoding in encoding=.") from None
 
 
 def _layout(text: str, file: str, wanted: list[str], width: int, options: Options) -> Layout:
@@ -101,11 +65,10 @@ def _layout(text: str, file: str, wanted: list[str], width: int, options: Option
     lines = [line.rstrip("\r") for line in head.split("\n")[: HEAD_LINES + 60]]
     layout = text_layout(lines[: _preamble(lines[:HEAD_LINES], wanted) + 60], wanted, delimiter, width)
     if not layout.sample:
-        raise DataError(f"{file} has no rows of numbers." if text.strip() else f"{file} is empty.")
-    unsure = layout.header is None and len(layout.sample[0]) == 1 and not (delimiter or options.decimal)
-    if unsure and all("," in row[0] and row[0].split(",")[0].isdigit() for row in layout.sample):
-        counts = [int(row[0].split(",")[0]) for row in layout.sample]
-        if len(counts) > 1 and np.all(np.diff(counts) > 0):
+        raise DataError(f"{file} has no rows of numbers.")
+    if layout.header is None and layout.width == 1 and not (delimiter or options.decimal):
+        counts = [int(found[1]) for row in layout.sample if (found := re.match(r"(\d+),", row[0]))]
+        if len(counts) == len(layout.sample) > 1 and np.all(np.diff(counts) > 0):
             raise DataError(
                 f"{file} has lines such as {layout.sample[0][0]!r}, which may be one number or two. "
                 "Give decimal=',' for one, or delimiter=',' for two."
@@ -122,8 +85,7 @@ def _preamble(lines: list[str], wanted: list[str]) -> int:
 
 def _decimal_mark(layout: Layout, file: str, wanted: list[str]) -> str | None:
     """The mark that the first rows show. Failing that, each column must show its own."""
-    names = {*map(simplified, wanted)}
-    read = [number for number, name in enumerate(layout.header or ()) if simplified(name) in names]
+    read = positions(layout.names, wanted)
     cells = [row[number] for row in layout.sample for number in read if number < len(row)]
     mark = evident_mark(cells) or evident_mark(cell for row in layout.sample for cell in row)
     dotted = [cell for cell in cells if "." in cell and possible_marks(cell)]
@@ -135,57 +97,77 @@ def _decimal_mark(layout: Layout, file: str, wanted: list[str]) -> str | None:
     return mark
 
 
-def _rows(text: str, layout: Layout, file: str, options: Options) -> tuple[pd.DataFrame, Any]:
-    """The rows below the header, and the line of each."""
-    start, end = 0, len(text)
-    for _ in range(layout.first):
-        start = text.index("\n", start) + 1
-    while text[end - 1] in " \r\n\x1a":
-        end -= 1
-    body = text[start:end]
-    with contextlib.suppress(pd.errors.ParserError):  # most files need no look at single lines
-        if found := _one_row_a_line(body, layout, options):
-            return found
-    records, lines = clean_records(body, layout, file, options)
-    frame = _parsed(io.BytesIO("\n".join(records).encode()), layout, options)
-    if len(frame) != len(lines):
+def _plain_rows(body: str, layout: Layout, options: Options) -> tuple[pd.DataFrame, Any] | None:
+    """The rows and the line of each, if every line is one row or a comment, as in most files."""
+    pieces = COMMENT_LINE.split("\n" + body) if any(mark in body for mark in "#%/`") else ["\n" + body]
+    spans = [piece.count("\n") + 1 for piece in pieces]  # each with the comment that ends it
+    lines = layout.first + np.delete(np.arange(1, sum(spans) + 1), np.cumsum(spans) - 1)
+    with contextlib.suppress(pd.errors.ParserError):
+        frame = _parsed("".join(pieces), layout, options)
+        shifted = layout.spaced and frame.iloc[:, -1].hasnans  # an empty cell between blanks moves the rest
+        if len(frame) == len(lines) and isinstance(frame.index, pd.RangeIndex) and not shifted:
+            return frame, lines
+    return None
+
+
+def _untidy_rows(body: str, layout: Layout, file: str, options: Options) -> tuple[pd.DataFrame, Any]:
+    """The same, line by line: with blank lines, cells that span lines, and rows of the wrong length."""
+    records: dict[int, str] = {}
+    blanks, unclosed = [], 0
+    opening = re.compile(rf'(^|{re.escape(layout.delimiter[0])})\s*"([^"]|"")*\Z')
+    for number, line in enumerate(LINE_END.split(body), start=layout.first + 1):
+        if not unclosed and not line.strip(" " if layout.delimiter == "\t" else None):
+            blanks += [number] if records else []
+        elif unclosed or not COMMENT.match(line):
+            first = unclosed or number
+            records[first] = record = records[first] + "\n" + line if unclosed else line
+            unclosed = first if record.count('"') % 2 and opening.search(record) else 0
+    if unclosed:
+        raise DataError(f"A quotation mark on line {unclosed} of {file} is never closed.")
+    # In a single column a missing value is saved as a blank line, and skipping it would shift the times.
+    blanks = blanks[: np.searchsorted(blanks, max(records))]
+    double_spaced = len(blanks) >= len(records) - 1 and len(set(np.diff(list(records)))) == 1
+    if layout.width == 1 and blanks and options.empty_rows is None and not double_spaced:
+        raise DataError(
+            f"Line {blanks[0]} of {file} is blank, which may be a missing value or no row at all. "
+            "Give empty_rows='missing' or empty_rows='skip'."
+        )
+    lines = sorted([*records, *blanks] if options.empty_rows == "missing" else records)
+    rows = (_fitted(records[line], line, layout, file) if line in records else '""' for line in lines)
+    if len(frame := _parsed("\n".join(rows), layout, options)) != len(lines):
         raise DataError(f"The quotation marks in {file} do not pair up, so its rows cannot be told apart.")
     return frame, np.array(lines)
 
 
-def _one_row_a_line(body: str, layout: Layout, options: Options) -> tuple[pd.DataFrame, Any] | None:
-    """As `_rows`, unless there are blank lines, uneven rows or cells that span lines."""
-    commented = any(mark in body for mark in REMARK_MARKS)
-    pieces = COMMENT_LINE.split("\n" + body) if commented else ["\n" + body]
-    spans = [piece.count("\n") + 1 for piece in pieces]  # each with the comment that ends it
-    lines = layout.first + np.delete(np.arange(1, sum(spans) + 1), np.cumsum(spans) - 1)
-    frame = _parsed(io.BytesIO("".join(pieces).encode()), layout, options)
-    return (frame, lines) if len(frame) == len(lines) and not _may_be_ragged(frame, layout) else None
+def _fitted(record: str, line: int, layout: Layout, file: str) -> str:
+    """A row with no more cells than the table is wide."""
+    delimiter = "\t" if layout.delimiter == WIDE_SPACES else layout.delimiter
+    if not layout.spaced and record.count(delimiter) < layout.width:
+        return record
+    cells, row = split(record, delimiter), io.StringIO()
+    if any(map(str.strip, cells[layout.width :])) or layout.spaced and len(cells) < layout.width:
+        remedy = "Write NA for a blank." if layout.spaced else f"Quote any cell that holds {delimiter!r}."
+        raise DataError(f"Line {line} of {file} has {len(cells)} cells, not {layout.width}. {remedy}")
+    csv.writer(row, delimiter=delimiter, lineterminator="\n").writerow(cells[: layout.width])
+    return row.getvalue()[:-1]
 
 
-def _parsed(source: Any, layout: Layout, options: Options, **reading: Any) -> pd.DataFrame:
-    labels = label_columns(layout.names, options)
-    blanks = [*USUAL_BLANKS, *map(str, missing_codes(options))]
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):  # text is read later
-        frame = pd.read_csv(
-            source,
-            sep={SPACES: r"\s+", WIDE_SPACES: "\t"}.get(layout.delimiter, layout.delimiter),
-            header=None,
-            names=range(layout.width),
-            decimal="," if layout.decimal == "," and layout.delimiter != "," else ".",
-            # Quoted decimal commas would leave pandas reading 1.234 in its own way.
-            dtype=str if layout.decimal == "," == layout.delimiter else dict.fromkeys(labels, str),
-            keep_default_na=False,
-            na_values={number: [""] if number in labels else blanks for number in range(layout.width)},
-            skipinitialspace=True,
-            **_date_parsing(layout, options),
-            **reading,
-        )
-    if not isinstance(frame.index, pd.RangeIndex):
-        raise pd.errors.ParserError("the first row has more cells than the header")
-    return frame
-
-
-def _may_be_ragged(frame: pd.DataFrame, layout: Layout) -> bool:
-    """Between blanks, a cell left empty moves the later ones into the wrong columns."""
-    return layout.delimiter in (SPACES, WIDE_SPACES) and frame.iloc[:, -1].hasnans
+def _parsed(text: str, layout: Layout, options: Options) -> pd.DataFrame:
+    labels = positions(layout.names, options.keys("series"))
+    # A format may need leading zeros, or more digits than a float has.
+    stamps = positions(layout.names, options.keys("time") or TIME_NAMES) if options.date_format else []
+    blanks = [*BLANKS, *(code for code in options.codes if not possible_marks(code))]
+    return pd.read_csv(
+        io.BytesIO(text.encode(errors="backslashreplace")),
+        sep={SPACES: r"\s+", WIDE_SPACES: "\t"}.get(layout.delimiter, layout.delimiter),
+        header=None,
+        names=range(layout.width),
+        decimal="," if layout.decimal == "," and layout.delimiter != "," else ".",
+        # Quoted decimal commas would leave pandas reading 1.234 in its own way.
+        dtype=str if layout.decimal == "," == layout.delimiter else dict.fromkeys(labels + stamps, str),
+        keep_default_na=False,
+        na_values={number: [""] if number in labels else blanks for number in range(layout.width)},
+        skipinitialspace=True,
+        low_memory=False,  # or a late word among numbers would raise a warning
+        **EXACT,
+    )

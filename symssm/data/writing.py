@@ -3,20 +3,14 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import orjson
 import pandas as pd
 
 from symssm.data.files import OPENERS, OTHER_SHEETS, PARQUET
-from symssm.data.workbooks import workbook_bytes
 from symssm.errors import DataError
 from symssm.files import replacing
-
-BLOCK = 20_000  # rows turned into text at once
 
 
 def require_table_format(path: Path) -> None:
@@ -31,7 +25,7 @@ def require_table_format(path: Path) -> None:
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
     """Writes a table as the path's ending says, whole or not at all. None is standard output."""
     if path is None:
-        sys.stdout.writelines(_text(frame, ","))
+        _inert(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
         sys.stdout.flush()
         return
     require_table_format(Path(path))
@@ -40,26 +34,22 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> Non
         if endings[-1] in PARQUET:
             frame.to_parquet(scratch, index=False)
         elif endings[-1] == ".xlsx":
-            scratch.write_bytes(workbook_bytes(frame))
+            _write_workbook(frame, scratch)
         else:
             with OPENERS.get(endings[-1], open)(scratch, "wt", encoding="utf-8", newline="") as file:
-                file.writelines(_text(frame, "\t" if ".tsv" in endings else ","))
+                _inert(frame).to_csv(
+                    file, sep="\t" if ".tsv" in endings else ",", index=False, lineterminator="\n"
+                )
 
 
-def _text(frame: pd.DataFrame, delimiter: str) -> Iterator[str]:
-    """orjson prints finite floats, as in any simulation, as exactly as pandas and much faster."""
-    frame, options = _inert(frame), {"sep": delimiter, "index": False, "lineterminator": "\n"}
-    if (frame.dtypes != np.float64).any():
-        yield frame.to_csv(**options)
-        return
-    yield frame[:0].to_csv(**options)
-    for first in range(0, len(frame), BLOCK):
-        block = frame[first : first + BLOCK]
-        if np.isfinite(values := np.ascontiguousarray(block)).all():
-            nested = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()
-            yield nested[2:-2].replace("],[", "\n").replace(",", delimiter) + "\n"
-        else:
-            yield block.to_csv(header=False, **options)
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    if len(frame) >= 2**20:
+        raise DataError(f"A sheet cannot hold {len(frame):,} rows. Write CSV or parquet.")
+    zoned = {name: str for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.DatetimeTZDtype)}
+    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as book:
+        frame.astype(zoned).to_excel(book, index=False)
+        for cell in (cell for row in book.book.active.iter_rows() for cell in row if cell.data_type == "f"):
+            cell.data_type = "s"
 
 
 def _inert(frame: pd.DataFrame) -> pd.DataFrame:
