@@ -68,7 +68,7 @@ def measurements(column: Column, options: Options) -> tuple[Floats, bool]:
 
 def _refuse_codes(column: Column, values: Floats) -> None:
     """Extremes that look like codes for lost values, if they lie far from the rest or alone below 0."""
-    rest, suspects = np.unique(values[values == values]), []
+    rest, suspects = np.unique(values[values == values]), list[float]()
     for end, others in (0, slice(1, None)), (-1, slice(-1)):
         while len(rest) > 2 and _as_code(rest[end]):
             rest, suspects = rest[others], [*suspects, float(rest[end])]

@@ -23,7 +23,7 @@ class Source(NamedTuple):
     marks: Any = None  # each row's line in the file, or its label in the frame
     rows: Any = None  # each row's position in the whole, if this is a part
 
-    def place(self, row: int) -> str:
+    def place(self, row: int | np.integer) -> str:
         position = row if self.rows is None else self.rows[row]
         mark = position if self.marks is None else self.marks[row]
         return f"{self.word} {mark} of {self.file}" if self.file else f"row {position + 1} (index {mark})"
@@ -151,5 +151,5 @@ def _mapping_table(data: Mapping[Any, Any]) -> Table:
         if len(series) < len(data) or not all(column.index.is_unique for column in series):
             raise DataError("The Series have different indexes. Join them in one DataFrame.")
         return as_table(pd.DataFrame(data))
-    lengths = [len(each) for each in data.values() if hasattr(each, "__len__") and getattr(each, "ndim", 1)]
+    lengths = [len(column) for column in data.values() if pd.api.types.is_list_like(column)]
     return Table(data, max(lengths, default=0), dates=as_table(series[0]).dates if series else None)
