@@ -250,6 +250,15 @@ class Fit:
         return saving.fingerprint(self.likelihood.data)
 
     @cached_property
+    def conventions(self) -> saving.Conventions:
+        return saving.Conventions.of(self.likelihood)
+
+    @property
+    def origin(self) -> str | None:
+        """The date at which t = 0, or "series". None unless the times were dates."""
+        return self.conventions.origin
+
+    @cached_property
     def ranges(self) -> dict[str, intervals.Ends]:
         return intervals.ranges(self)
 

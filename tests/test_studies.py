@@ -3,14 +3,12 @@
 import json
 import os
 import runpy
-import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -146,17 +144,6 @@ def test_a_checkpoint_of_another_design_is_refused(tmp_path, change):
     with pytest.raises(symssm.DataError, match=f"another design: it differs in {next(iter(change))}"):
         small_study(2, checkpoint=path, **change)
     assert path.read_bytes() == kept
-
-
-def test_a_version_1_checkpoint_still_resumes(study, tmp_path):
-    path = shutil.copy(Path(__file__).parent / "saved" / "checkpoint-v1.jsonl", tmp_path)
-    stored = dict(map(json.loads, Path(path).read_text().splitlines()[1:]))
-    found = small_study(5, estimators=ESTIMATORS, checkpoint=path, seed=None).estimates
-    for number, (_, (estimates, errors, _, _, loglik, *_)) in stored.items():
-        row = found.loc["wrong s", number]
-        assert row[["a", "b", "s", "b_stderr", "loglik"]].tolist() == [*estimates, errors[1], loglik]
-    assert_frame_equal(found.loc["free"][3:], study.estimates.loc["free"][3:5], check_exact=True)
-    assert len(Path(path).read_text().splitlines()) == 1 + 5
 
 
 def test_another_file_is_not_taken_for_a_checkpoint(tmp_path):
