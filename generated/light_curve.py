@@ -17,7 +17,7 @@ from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
 from symssm.compiled.packs import release, series, zero, zeros
 from symssm.linear.cascade import cascade
-from symssm.linear.marks import DIFFUSE, FADES, FIRST, PIN, SEEN
+from symssm.linear.marks import DIFFUSE, FADES, FAINTEST, FIRST, PIN, SEEN
 from symssm.linear.transitions import piece
 
 PARAMETERS = ('mean', 'tau', 'sd')
@@ -29,10 +29,13 @@ STATES = 1  # X
 OUTPUTS = 1  # magnitude
 CHANNELS = 0
 CHANNEL_NAMES = []  # functions of the inputs
+TIMED = ()  # whether each holds t, and so is never held between rows
+NUMERICAL = ()  # the channels whose effect on the states needs quadrature
 WAVES = ()  # the input along which each wave of unknown frequency runs
 LINEAR_HOLD = False
 WIDTH = 2  # the states, the constant 1, the channels, and under a linear hold their slopes
 JOINT = STATES + OUTPUTS
+ERRORS_VARY = True  # whether an input sets a measurement's sd
 STEADY = False  # whether the filter can settle
 
 NONZERO = (
@@ -45,7 +48,8 @@ MOVES = np.array([[1, 1]], dtype=np.bool_)
 SEES = np.array([[1, 0]])
 # The state that an output integrates, or -1. It restarts from 0 whenever it is seen.
 INTEGRATES = np.array([-1])
-HIDDEN = max(1, STATES - int((INTEGRATES >= 0).sum()))
+INTEGRATED = np.isin(np.arange(STATES), INTEGRATES)
+HIDDEN = max(1, STATES - int(INTEGRATED.sum()))
 
 
 @kernel(compact=True)
@@ -131,7 +135,7 @@ def error_values(theta, inputs, errors):
 
 
 @kernel
-def walk(states, first, count, steps, laws, channels, rng):
+def walk(states, first, count, steps, laws, channels, pushes, rng):
     """Draws the states on `count` rows, given one step and its transition, or one for each row."""
     root, drive, noise = np.zeros((STATES, STATES)), np.ones(WIDTH), np.empty(STATES)
     for row in range(first, first + count):
@@ -166,6 +170,55 @@ def _advance(columns, change, work):
 
 
 @helper(forceinline=True)
+def _copy(source, target):
+    for i in range(STATES):
+        for j in range(STATES):
+            target[i, j] = source[i, j]
+
+
+@helper(forceinline=True)
+def _is_live(flat, column):
+    live = False
+    for i in range(STATES):
+        live |= not INTEGRATED[i] and value(flat[i, column]) != 0
+    return live
+
+
+@helper
+def _rebase(flat, live, turn):
+    """Brings the `live` diffuse directions to echelon form, and leaves that change of basis in `turn`.
+
+    Only their span matters. Left alone until a late observation, they would merge or underflow.
+    """
+    takers = np.full(STATES, -1)  # the direction whose pivot each state is
+    for j in range(STATES):
+        for k in range(STATES):
+            turn[j, k] = j == k
+    for j in range(STATES):
+        if not live[j]:
+            continue
+        pivot = j
+        while takers[pivot] >= 0:
+            pivot = takers[pivot]
+        for i in range(STATES):
+            if not INTEGRATED[i] and abs(value(flat[i, j])) > abs(value(flat[pivot, j])):
+                pivot = i
+        if abs(value(flat[pivot, j])) < FAINTEST:
+            flat[pivot, j] = through(zero(flat), FAINTEST, 0.0, 0.0)
+        takers[pivot], w = j, 1 / value(flat[pivot, j])
+        weight = through(flat[pivot, j], w, -w * w, 2 * w * w * w)
+        for i in range(STATES):
+            flat[i, j] = through(weight, 1.0, 0.0, 0.0) if i == pivot else weight * flat[i, j]
+            turn[i, j] *= w
+        for k in range(STATES):
+            if k != j and live[k]:
+                lead = flat[pivot, k]
+                for i in range(STATES):
+                    flat[i, k] -= lead * flat[i, j]
+                    turn[i, k] -= value(lead) * turn[i, j]
+
+
+@helper(forceinline=True)
 def _record(out, matrix, rows):
     for i in range(rows):
         for j in range(STATES):
@@ -177,14 +230,16 @@ def _filter(name, order, diffuse, recording=False):
 
     While rows are alike, the covariance rests once its change, kept up to the end, is below the `precision`.
     A `recording` one also fills in sums[2], a symssm.linear.tape.Tape.
+    It takes the rows from span[0] up to span[1], and returns the next span[2]: the tape's last diffuse slot.
     """
 
-    def run(theta, rows, table, unit, levels, measure, start, state, sums, precision):
+    def run(theta, rows, table, unit, levels, start, measure, pushes, state, span, sums, precision):
         values, marks, steps, phases, inputs, lagged = rows
         design, errors = jets(measure[0], P, order), jets(measure[1], P, order)
         entries = jets(table, P, order)
         start_mean, start_cov = jets(start[0], P, order), jets(start[1], P, order)
-        carried, total = jets(state, P, order), jets(sums[0], P, order)
+        carried, total = jets(state[0], P, order), jets(sums[0], P, order)
+        begin, end, slot = max(span[0], 0), span[1], span[2]
         information, terms = jets(sums[1], P, 2), len(table) // (2 * WIDTH) - levels
 
         # The joint law of the states and then the outputs, last to first. Only cov[i, j <= i] is kept.
@@ -193,24 +248,28 @@ def _filter(name, order, diffuse, recording=False):
         change, noise = zeros(STATES, WIDTH, design), zeros(STATES, STATES, design)
         drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
         work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
-        nothing, length, scale = zero(design), 0.0, 1.0
+        nothing, length, first, scale = zero(design), 0.0, 0, 1.0
         # The last variances of the states, the product of the outputs', and the rows since any of them changed.
         earlier, calm = zeros(JOINT, 1, design), 0
         if order:
-            echoes, past = sums[2], np.zeros((OUTPUTS, len(FADES)))
+            echoes, past = sums[2], state[2]
         if recording:
-            given, means, covs, moves, seen, flats, pivots = sums[2]
-            moved, slot = zeros(STATES, STATES, design), -1
+            given, means, covs, moves, seen, flats, pivots, turns = sums[2]
+            moved = zeros(STATES, STATES, design)
+        if diffuse:
+            start_flat, carried_flat = jets(start[2], P, order), jets(state[1], P, order)
+            live, turn = np.zeros(STATES, np.bool_), np.empty((STATES, STATES))
+            _copy(carried_flat, flat)
         for i in range(STATES):
             mean[i, 0] = carried[i, STATES]
             for j in range(i + 1):
                 cov[i, j] = carried[i, j]
-        varying(theta, inputs, 0, order, measure[2], measure[1])
+        varying(theta, inputs, begin, order, measure[2], measure[1])
 
-        for row in range(len(values)):
+        for row in range(begin, end):
             varying(theta, inputs, row + 1, order, measure[2], measure[1])
             unpinned = diffuse and phases[row] & DIFFUSE != 0
-            alike = STEADY and not recording and phases[row] == 0 and steps[row] == steps[max(row - 1, 0)]
+            alike = not (ERRORS_VARY or recording) and phases[row] == 0 and steps[row] == steps[max(row - 1, 0)]
             for output in range(OUTPUTS):
                 alike = alike and marks[row, output] == SEEN
             calm = calm + 1 if alike else 0
@@ -228,8 +287,11 @@ def _filter(name, order, diffuse, recording=False):
                     mean[i, 0] = x
                     for j in range(STATES):
                         cov[i, j] = start_cov[i, j]
-                        if diffuse:
-                            flat[i, j] = through(nothing, start[2][i, j], 0.0, 0.0)
+                if diffuse:
+                    _copy(start_flat, flat)
+            if diffuse and unpinned:
+                for j in range(STATES):
+                    live[j] = _is_live(flat, j)
 
             # Predict, over the pieces that make up the step.
             remaining = steps[row]
@@ -271,6 +333,13 @@ def _filter(name, order, diffuse, recording=False):
                     _advance(flat, change, work)
                 if recording:
                     _advance(moved, change, work)
+            if diffuse and unpinned:
+                _copy(flat, carried_flat)  # which leaves `flat` free to stay in registers
+                if recording:
+                    _rebase(carried_flat, live, turns[slot])
+                else:
+                    _rebase(carried_flat, live, turn)
+                _copy(carried_flat, flat)
 
             for i in range(STATES if alike and moving else 0):
                 calm *= abs(value(cov[i, i]) - value(earlier[i, 0])) <= share * value(cov[i, i])
@@ -372,7 +441,10 @@ def _filter(name, order, diffuse, recording=False):
             carried[i, STATES] = mean[i, 0]
             for j in range(STATES):
                 carried[i, j] = cov[max(i, j), min(i, j)]
+        if diffuse:
+            _copy(flat, carried_flat)
         release()
+        return slot
 
     return kernel(run, name=name)
 

@@ -1,4 +1,4 @@
-"""The times at which states are wanted, placed among the rows of the data, and the laws found there."""
+"""Time between rows: the inputs there, the times at which states are wanted, and the laws found."""
 
 from __future__ import annotations
 
@@ -8,6 +8,15 @@ import numpy as np
 
 from symssm.arrays import Floats, Integers
 from symssm.data.dataset import Dataset
+from symssm.spec.description import Spec
+
+
+def input_ends(spec: Spec, before: Floats, after: Floats, covering: bool = False) -> Floats:
+    """The inputs at both ends of each step: (steps, 2, inputs). `covering` rows hold back over their step."""
+    ends = np.stack([before, after], axis=1)
+    held = [name != "t" and (covering or spec.hold == "step") for name in spec.inputs]
+    ends[:, :, held] = (after if covering else before)[:, None, held]
+    return ends
 
 
 class Times(NamedTuple):

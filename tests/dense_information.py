@@ -26,7 +26,7 @@ class DenseLaw:
         system = linear_system(spec)
         self.parts = {k: _function(system.scope, v) for k, v in vars(system).items() if k != "scope"}
         self.kinds, self.dt, self.inputs, self.hold = np.array(kinds), dt, inputs, spec.hold
-        self.x0 = np.zeros(len(kinds)) if x0 is None else np.array(x0, dtype=float)
+        self.x0 = None if x0 is None else np.array(x0, dtype=float)
 
     def whole(self, theta):
         """The mean, the covariance, and the mean's slopes in the diffuse start."""
@@ -64,8 +64,14 @@ class DenseLaw:
             cov[np.ix_(own, own)] = flat.reshape(one.shape)[np.ix_(kept, kept)]
             mean[own] = np.linalg.solve(inner, -at["forcing"][0][settled])[kept]
         given = np.isin(self.kinds, ["diffuse", "known"])
-        mean[given, 0], cov[given], cov[:, given] = self.x0[given], 0, 0
+        mean[given, 0], cov[given], cov[:, given] = self._first(a, at["forcing"][0])[given], 0, 0
         return mean, cov
+
+    def _first(self, a, forcing):
+        """x0, or else the equilibrium of the states that decay. It has no derivatives."""
+        first, decays = np.zeros(len(a)), a.diagonal() != 0
+        first[decays] = np.linalg.solve(a[np.ix_(decays, decays)].real, -forcing[decays, 0].real)
+        return first if self.x0 is None else self.x0
 
     def whitened_slopes(self, theta):
         """A matrix with a row for each parameter, whose product with its transpose is the information."""

@@ -5,6 +5,7 @@ import numpy as np
 import sympy
 
 from symssm import structure
+from symssm.symbolic.channels import TIME
 from symssm.symbolic.linear import linear_system
 
 mp = mpmath.mp.clone()
@@ -41,6 +42,21 @@ def transition(drift, diffusion, step):
     return move, cov, constant, ramp
 
 
+def split_by_time(forcing):
+    untimed = forcing.applyfunc(lambda entry: entry.as_independent(TIME, as_Add=True)[0])
+    return forcing - untimed, untimed
+
+
+def response(drift, forcing, start, step):
+    """To a multiple of sin(t), which is the only use of time in the mixtures."""
+    amplitude = evaluated(forcing / sympy.sin(TIME), {})
+    if not amplitude.any():
+        return amplitude
+    wave = solve(1j * eye(len(drift)) - drift, amplitude)
+    moved = wave * mp.expj(start + step) - transition(drift, 0 * drift, step)[0] @ wave * mp.expj(start)
+    return np.vectorize(mp.im, otypes=[object])(moved)
+
+
 def solve(matrix, right):
     return np.array(
         (mp.inverse(mp.matrix(matrix.tolist())) * mp.matrix(right.tolist())).tolist(), dtype=object
@@ -57,6 +73,8 @@ def loglik(spec, theta, times, values, inputs=None, increments=()):
     drift, loading, design = (evaluated(m, point) for m in (system.drift, system.loading, system.design))
     diffusion, size = loading @ loading.T + 0 * drift, len(drift)
     forcing = [evaluated(system.forcing, row) for row in rows]
+    timed, untimed = split_by_time(system.forcing)
+    steady = [evaluated(untimed, row) for row in rows]
 
     kinds = np.array(structure.start_kinds(spec, {}))
     mean, root = evaluated(system.start_mean, rows[0]), evaluated(system.start_loading, point)
@@ -77,10 +95,11 @@ def loglik(spec, theta, times, values, inputs=None, increments=()):
             step = times[i] - times[i - 1]
             key = float(step)
             move, noise, constant, ramp = laws[key] = laws.get(key) or transition(drift, diffusion, step)
-            held = forcing[i if increments else i - 1]
-            slope = (forcing[i] - held) / step if spec.hold == "linear" and step else 0 * held
+            held = steady[i if increments else i - 1]
+            slope = (steady[i] - held) / step if spec.hold == "linear" and step else 0 * held
+            push = response(drift, timed, times[i - 1], step)
             mean, cov, flat = (
-                move @ mean + constant @ held + ramp @ slope,
+                move @ mean + constant @ held + ramp @ slope + push,
                 move @ cov @ move.T + noise,
                 move @ flat,
             )

@@ -1,6 +1,5 @@
 """The generated module of a linear model: its coefficients, and the structure that its loops follow."""
 
-import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,6 +8,7 @@ import sympy
 from symssm.codegen.printing import Assignment, Printer, differentiable
 from symssm.codegen.render import gradients, render
 from symssm.spec.description import Spec
+from symssm.symbolic.channels import Channels, channels_of
 from symssm.symbolic.linear import LinearSystem, linear_system
 
 MATRICES = ("drift", "diffusion", "design", "errors", "start_mean", "start_cov")
@@ -19,10 +19,11 @@ Labels = dict[str, tuple[list[str], list[str]]]  # of each matrix's rows and col
 def source(spec: Spec) -> str:
     system = linear_system(spec)
     parameters, inputs = system.scope.parameters, system.scope.inputs
-    channels, (forcing, offset, start_mean) = _by_channel(
-        [system.forcing, system.offset, system.start_mean], inputs
-    )
-    drift = _with_channels(system.drift, forcing, spec.hold == "linear")
+    parts = channels_of(system)
+    channels, offset, start_mean = parts.functions, parts.offset, parts.start_mean
+    drift = _with_channels(system.drift, parts, spec.hold == "linear")
+    moves = _reach(drift)
+    moves[:, [system.drift.rows + 1 + channel for channel in parts.numerical]] = False
     errors = system.errors * system.errors.T
     by_row = errors.applyfunc(lambda entry: entry if entry.has(*inputs) else 0)
     design = system.design.row_join(offset)
@@ -46,10 +47,15 @@ def source(spec: Spec) -> str:
         width=drift.rows,
         linear_hold=spec.hold == "linear",
         nonzero=[_nonzero(matrix, drift.rows).astype(int).tolist() for matrix in (drift, diffusion)],
-        moves=_reach(drift)[: system.drift.rows].astype(int).tolist(),
+        moves=moves[: system.drift.rows].astype(int).tolist(),
+        evolves=moves[system.drift.rows + 1 :][: len(channels)].astype(int).tolist(),
+        timed=tuple(parts.timed),
+        numerical=tuple(parts.numerical),
+        errors_vary=by_row.is_zero_matrix is not True,
         sees=[[0 if entry == 0 else 1 if entry == 1 else 2 for entry in row] for row in design.tolist()],
         integrates=[_integrated_state(system, output) for output in range(design.rows)],
-        steady=by_row.is_zero_matrix is True and not sympy.Tuple(*channels).has(*parameters),
+        steady=by_row.is_zero_matrix is True
+        and not (parts.numerical or sympy.Tuple(*channels).has(*parameters)),
         roles=tuple(_role(parameter, spreads, channels, everything) for parameter in parameters),
         positive=tuple(each.name for each in parameters if any(_has_sign_of(root, each) for root in roots)),
         waves=tuple(column for column, _ in waves),
@@ -57,28 +63,6 @@ def source(spec: Spec) -> str:
         coefficients=_statements(system, constant, roots, labels),
         varying=_statements(system, varying, [], labels),
     )
-
-
-def _by_channel(
-    columns: list[sympy.Matrix], inputs: list[sympy.Symbol]
-) -> tuple[list[sympy.Expr], list[sympy.Matrix]]:
-    """The distinct functions of the inputs, and each column as coefficients of 1 and of those."""
-    terms = [[_terms(entry, inputs) for entry in column] for column in columns]
-    channels = list(dict.fromkeys([sympy.S.One, *itertools.chain(*itertools.chain(*terms))]))
-    return channels[1:], [
-        sympy.Matrix([[row.get(key, 0) for key in channels] for row in rows]) for rows in terms
-    ]
-
-
-def _terms(expression: sympy.Expr, inputs: list[sympy.Symbol]) -> dict[sympy.Expr, sympy.Expr]:
-    if not expression.has(*inputs):
-        return {sympy.S.One: expression}
-    found: dict[sympy.Expr, sympy.Expr] = {}
-    for term in sympy.Add.make_args(expression):
-        factor, rest = term.as_independent(*inputs, as_Add=False)
-        for channel, inner in (_terms(rest, inputs) if rest.is_Add else {rest: sympy.S.One}).items():
-            found[channel] = found.get(channel, 0) + factor * inner
-    return found
 
 
 def _waves(channels: list[sympy.Expr], inputs: list[sympy.Symbol]) -> list[tuple[int, sympy.Expr]]:
@@ -90,13 +74,16 @@ def _waves(channels: list[sympy.Expr], inputs: list[sympy.Symbol]) -> list[tuple
     return [(column, slope) for column, slope in slopes if slope.free_symbols and not slope.has(*inputs)]
 
 
-def _with_channels(drift: sympy.Matrix, forcing: sympy.Matrix, linear_hold: bool) -> sympy.Matrix:
+def _with_channels(drift: sympy.Matrix, channels: Channels, linear_hold: bool) -> sympy.Matrix:
     """The drift of the states, the constant 1, the channels, and under a linear hold their slopes."""
-    states, slopes = drift.rows, (forcing.cols - 1) * linear_hold
-    whole = sympy.zeros(states + forcing.cols + slopes)
-    whole[:states, : states + forcing.cols] = drift.row_join(forcing)
-    for channel in range(slopes):
-        whole[states + 1 + channel, states + forcing.cols + channel] = 1
+    states, count = drift.rows, len(channels.functions)
+    stop = states + 1 + count
+    whole = sympy.zeros(stop + count * linear_hold)
+    whole[:states, :stop] = drift.row_join(channels.forcing)
+    for channel, timed in enumerate(channels.timed):
+        whole[states + 1 + channel, states:stop] = channels.rates.row(channel)
+        if linear_hold and not timed:
+            whole[states + 1 + channel, stop + channel] = 1
     return whole
 
 

@@ -61,6 +61,12 @@ class Coefficients:
         """A row for each entry of a kernel."""
         return self.table(name, points)[_layout(self.module, name, self.order, self.free).values]
 
+    def layout(self, name: str) -> tuple[Integers, Integers]:
+        """The rows of a table that are in use, and the entry of each. An entry's value comes first."""
+        entries = _layout(self.module, name, self.order, self.free).entries
+        rows = [span.start + labels[:, 0] for span, labels, _ in entries]
+        return np.concatenate(rows), np.arange(len(rows)).repeat([len(each) for each in rows])
+
     def scales(self) -> Floats:
         return self.values("scale")[:-1, 0]
 

@@ -4,26 +4,30 @@ The drift acts only at points where the noise is exact, so the order is H + 1/2 
 noise. The noise is shaped for the drift's typical rate of decay, so a linear drift is exact.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from symssm import cache
-from symssm.arrays import Floats
+from symssm import cache, threads
+from symssm.arrays import Flags, Floats
 from symssm.errors import DataError, ModelError
 from symssm.fractional.coefficients import Coefficients, hurst_values
 from symssm.fractional.density import Independent
 from symssm.fractional.noise import stationary_noise
 from symssm.fractional.square_root import square_root_law
-from symssm.fractional.steps import Steps, declared_start, input_ends
+from symssm.fractional.steps import Steps, declared_start
 from symssm.spec.description import Spec
+from symssm.times import input_ends
 
 _ERROR = 1e-3  # aimed at, relative to the noise's variance
 _MOST_PARTS = 256  # of one step
 _MOST_POINTS = 2**23  # on the finer grid, if it is finer at all
 _MOST_UNEVEN = 4096  # points, since fractional noise at uneven times needs a dense covariance
+_BLOCK = 2**16  # points to follow between two chances for an interrupt
+_AT_REST = 1e-9  # two paths this close, as a share of their size, have found the same equilibrium
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,19 @@ class Course:
     def follow(self, kicks: Floats, together: bool = False) -> Floats:
         """The states at each step's end, under kicks[path, step, part, noise]. NaN outside the domain."""
         out = np.empty((len(kicks), len(self.lengths), len(self.spec.states)))
-        given = (
+        theta, lengths, ends, starts, kicks = (
             np.require(x, float, ["C", "W"])
             for x in (self.theta, self.lengths, self.ends, self.starts, kicks)
         )
-        cache.module(self.spec).integrate(*given, together, out)
+        steps = max(1, _BLOCK // kicks.shape[2])
+        paths, integrate = max(1, steps // max(len(lengths), 1)), cache.module(self.spec).integrate
+        for path, row in itertools.product(range(0, len(out), paths), range(0, len(lengths), steps)):
+            threads.stop_if_abandoned()
+            some, rows = slice(path, path + paths), slice(row, row + steps)
+            begin = starts[rows]
+            if row and not (len(begin) and begin[0, 0] == begin[0, 0]):  # then a block holds one path
+                begin = np.vstack([out[path, row - 1], begin[1:]])
+            integrate(theta, lengths[rows], ends[rows], begin, kicks[some, rows], together, out[some, rows])
         return out
 
     def noiseless(self) -> Floats:
@@ -144,14 +156,45 @@ def simulate(
 def planned(
     spec: Spec, theta: Floats, times: Floats, step: float | None, x0: Floats | None, inputs: Floats
 ) -> Course:
-    """A state starts at x0, or else at its declared start, or else at 0."""
+    """A state starts at x0, else at its declared start, else at rest under the first inputs, else at 0."""
     if not all(0 < hurst < 1 for hurst in hurst_values(spec, theta)):
         raise ModelError("A Hurst index must lie strictly between 0 and 1.")
     start = np.full(len(spec.states), np.nan) if x0 is None else x0.copy()
+    loose = np.isnan(start) & ~np.isin(
+        [state.name for state in spec.states], [each.state for each in spec.starts]
+    )
     for i in np.flatnonzero(np.isnan(start)):
-        start[i] = declared_start(spec, spec.states[i].name, dict(zip(spec.names, theta, strict=True)))
+        start[i] = declared_start(
+            spec, spec.states[i].name, dict(zip(spec.names, theta, strict=True)), inputs[0]
+        )
+    if spec.inputs and loose.any():
+        start = _at_rest(
+            spec, theta, start, loose, inputs[0], step or float(np.ptp(times)) / len(times) or 1.0
+        )
     lengths = np.diff(times) if step is None else np.full(len(times) - 1, step)
     return Course(spec, theta, start[None], lengths, input_ends(spec, inputs[:-1], inputs[1:]))
+
+
+def _at_rest(spec: Spec, theta: Floats, start: Floats, loose: Flags, inputs: Floats, step: float) -> Floats:
+    """The start, with each loose state at its stable equilibrium under constant inputs, if it has one.
+
+    That is where noiseless paths from two arbitrary places, followed for ever longer, meet and stay.
+    """
+    ends, still = np.array([[inputs, inputs]]), np.zeros((1, 1, 1, len(spec.noises)))
+    points, rest, waiting = (
+        [np.where(loose, place, start) for place in (0.3, 0.7)],
+        start.copy(),
+        loose.copy(),
+    )
+    for length in step * 4.0 ** np.arange(-3, 25):
+        before = points[0]
+        points = [Course(spec, theta, x[None], np.array([length]), ends).follow(still)[0, 0] for x in points]
+        apart = abs(points[0] - [points[1], before]).max(axis=0)
+        met = waiting & (apart <= _AT_REST * abs(points[0]) + 1e-30)  # the least is for an equilibrium at 0
+        rest[met], waiting = points[0][met], waiting & ~met
+        if not (waiting.any() and np.isfinite(points).all()):
+            break
+    return rest
 
 
 def require_finite(spec: Spec, path: Floats, times: Floats) -> None:

@@ -16,6 +16,7 @@ from symssm.errors import DataError, ModelError
 from symssm.spec.dependence import Dependence, dependence
 from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
+from symssm.times import input_ends
 
 
 class Block(NamedTuple):
@@ -93,38 +94,34 @@ def steps_of(spec: Spec, data: Dataset, levels: Floats, brownian: bool) -> Steps
     return Steps(before, after, lengths, last, ()).grouped(starts, counts, leading)
 
 
-def input_ends(spec: Spec, before: Floats, after: Floats, covering: bool = False) -> Floats:
-    """The inputs at both ends of each step: (steps, 2, inputs). `covering` rows hold back over their step."""
-    ends = np.stack([before, after], axis=1)
-    held = [name != "t" and (covering or spec.hold == "step") for name in spec.inputs]
-    ends[:, :, held] = (after if covering else before)[:, None, held]
-    return ends
-
-
 def levels_of(spec: Spec, data: Dataset, fixed: dict[str, float], needed: bool) -> Floats:
     """The states at each row, with increments summed from the declared start. The model may not need it."""
     levels = data.values.copy() if any(data.increments) else data.values
     for i in np.flatnonzero(data.increments):
         name, missing = spec.states[i].name, _missing_increments(data)
-        start = declared_start(spec, name, fixed)
         if needed and missing.any():
             raise DataError(
                 f"An increment is missing in {data.place(int(missing.argmax()))}, so the level of {name} is "
                 "unknown from there on, and the model depends on it. Give levels instead."
             )
-        if needed and math.isnan(start):
+        firsts, which = np.unique(data.inputs[data.edges[:-1]], axis=0, return_inverse=True)
+        starts = np.array([declared_start(spec, name, fixed, inputs) for inputs in firsts])
+        if needed and np.isnan(starts).any():
             raise ModelError(
                 f"{name}(0) holds a free parameter, but the level before the first increment cannot be "
                 "estimated. Fix it, or give the data as levels."
             )
-        for series in np.split(levels[:, i], data.edges[1:-1]):
+        for series, start in zip(
+            np.split(levels[:, i], data.edges[1:-1]), starts[which.ravel()], strict=True
+        ):
             series[:] = np.nancumsum(series) + np.nan_to_num(start)
     return levels
 
 
-def declared_start(spec: Spec, state: str, values: dict[str, float]) -> float:
+def declared_start(spec: Spec, state: str, values: dict[str, float], inputs: Floats) -> float:
     """The value on the line state(0) = ...; 0 without one, and NaN if it needs more than these values."""
     numbers = {"pi": math.pi, **{each.name: each.value for each in spec.parameters}, **values}
+    numbers |= zip(spec.inputs, inputs.tolist(), strict=True)
     known = defaultdict(Dependence, {name: Dependence(value=value) for name, value in numbers.items()})
     for name, text in (*spec.definitions, *((f"{each.state}(0)", each.mean) for each in spec.starts)):
         known[name] = dependence(parse(text), known)

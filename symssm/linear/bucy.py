@@ -17,7 +17,7 @@ from symssm.linear.continuous import has_paper_form, kalman_bucy
 from symssm.linear.quasi import first_mean
 from symssm.linear.system import System, system_of
 from symssm.linear.transitions import tabulate
-from symssm.results.states import States, own_rows
+from symssm.results.states import States
 from symssm.spec.description import Spec
 
 FORGOTTEN = 20.0  # slowest time constants, after which the covariance has settled to 1e-17
@@ -68,7 +68,7 @@ class KalmanBucyFilter:
         pushes = np.einsum("tij,tj->ti", gains[np.roll(stages, 1)], changes - step * law.offset.T)
         means = np.tile(first_mean(m0, size).T, (len(ages), 1))
         _recurse(means, ages, decays, np.ascontiguousarray(pushes + step * law.forcing.T))
-        rows = own_rows(data)
+        rows = data.own_rows
         return States(means[rows], covs[stages[rows]], data.index()[rows], self._names)
 
     def __repr__(self) -> str:

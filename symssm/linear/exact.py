@@ -9,8 +9,11 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
+from symssm.inference.restriction import Dynamics
 from symssm.linear.basis import Unsettled
+from symssm.linear.dynamics import dynamics
 from symssm.linear.error_filter import ErrorFilter
+from symssm.linear.general import GeneralFilter
 from symssm.linear.guesses import guesses
 from symssm.linear.moment_filter import MomentFilter
 from symssm.linear.opening import Opening
@@ -46,9 +49,9 @@ class ExactLikelihood(Likelihood):
         if table is None or start is None:
             return INVALID
         module, jet = system.module, found.drift.shape[2:]
-        general = (module.loglik, module.score, module.hessian)[order][plan.diffuse]
-        measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, *jet))
-        state = np.zeros((system.size, system.size + 1, *jet))  # the covariance, then the mean
+        kernel = (module.loglik, module.score, module.hessian)[order][plan.diffuse]
+        general = GeneralFilter(plan, theta, found, table, start)
+        state = general.state
         totals, settled = blank_totals(module, jet), self._settled(found, table, order)
         for part in plan.parts:
             if isinstance(part, Run):
@@ -60,7 +63,7 @@ class ExactLikelihood(Likelihood):
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter
                 state[:, :-1], state[:, -1:] = start[1], start[0]
                 continue
-            general(theta, tuple(part), *table, measure, (*start, system.flat), state, totals, self.precision)
+            general.across(kernel, part, system.flat, totals, self.precision)
 
         def gain() -> float:
             return max(
@@ -100,6 +103,9 @@ class ExactLikelihood(Likelihood):
     def cautions(self, theta: Floats) -> list[str]:
         return self.opening.cautions()
 
+    def dynamics(self, theta: Floats) -> Dynamics:
+        return dynamics(self.system, self.data, self.free, theta)
+
     def _needs_every_row(self) -> bool:
         """A part of the data would not tell an unknown frequency closely enough for the whole."""
         return bool(self.system.module.WAVES and self.system.tunes[:, self.free].any())
@@ -125,6 +131,10 @@ class ExactLikelihood(Likelihood):
             feeds[module.OUTPUTS :][:channels],
             feeds[-1 - channels : -1],
         )
-        held = now if any(self.data.increments) else before
+        held = (
+            np.where(np.array(module.TIMED)[:, None], before, now)
+            if channels and any(self.data.increments)
+            else before
+        )
         slopes = [(now - held) / self.plan.usual] if module.LINEAR_HOLD else []
         return np.concatenate([outputs, feeds[-1:], held, *slopes, feeds[-1:], now])

@@ -8,8 +8,10 @@ import numpy as np
 from symssm import design
 from symssm.arrays import Floats, frozen
 from symssm.errors import DataError, ModelError
+from symssm.linear.forcing import Forcing
 from symssm.linear.limits import quasi_information
 from symssm.linear.overlap import Sampled, fisher_information
+from symssm.linear.simulation import first_state
 from symssm.linear.system import Coefficients, System, system_of
 from symssm.spec.description import Spec
 
@@ -26,7 +28,7 @@ def information(
     inputs: Mapping[str, Any] | None = None,
     fixed: Mapping[str, float] | None = None,
 ) -> Floats:
-    """Of the n + 1 rows that `simulate` gives. A state in x0 is known, and any other diffuse one is 0."""
+    """Of the n + 1 rows that `simulate` gives. A state in x0 is known."""
     system = system_of(spec, fixed or {})
     if method == "quasi":
         return quasi_information(system, theta, n, dt)
@@ -56,6 +58,9 @@ def _input_rows(spec: Spec, inputs: Mapping[str, Any] | None, n: int, dt: float)
 
 def _sampled(system: System, theta: Floats, dt: float, known: Floats, rows: Floats) -> Sampled:
     size, found, given = system.size, system.coefficients(theta, 1), ~np.isnan(known)
+    for matrix in found.start_mean, found.start_cov, found.start_cov.swapaxes(0, 1):
+        matrix[given & system.anchors] = 0
+    found.start_mean[given & system.anchors, 0, 0, 0] = known[given & system.anchors]
     table, start = system.sampled(found, dt, given=given)
     if table is None or not all(np.isfinite(matrix).all() for matrix in found):
         raise ModelError(
@@ -67,16 +72,23 @@ def _sampled(system: System, theta: Floats, dt: float, known: Floats, rows: Floa
     change, noise = (_jet(each[:size]) for each in table.at(dt))
     slopes = np.diff(channels[:, :, 1:], axis=1, append=channels[:, -1:, 1:]) / dt
     drive = np.concatenate([channels, slopes], axis=2)[:, :, : change.shape[-1] - size]
+    change[..., [size + 1 + channel for channel in system.module.NUMERICAL]] = 0
     transition = _padded(_with_constant(change, size, drive), 1, 0)
+    if system.module.NUMERICAL:
+        pushes = Forcing(system, theta, found, rows, dt, dt).pushes(rows, np.full(len(rows) - 1, dt))
+        transition[:, :-1, :size, size] += pushes[:, :, 0].transpose(2, 0, 1)
     transition[0] += np.eye(size + 1)
     mean = _padded(_with_constant(_jet(start[0]), 0, channels[:, :1]), 1, 0)
     covariance = _padded(_jet(start[1]), 1, 1)
     for i in np.flatnonzero(given):
         mean[:, :, i] = covariance[:, :, i] = covariance[:, :, :, i] = 0
-    mean[0, 0, np.flatnonzero(given), 0], mean[0, 0, -1] = known[given], 1
+    mean[0, 0, :size, 0] = first_state(system, found, mean[0, 0, :size, 0], known, channels[0, 0, 1:, 0])
+    mean[0, 0, -1] = 1
     seen = _with_constant(_jet(found.design), size, channels)
-    diffuse = (system.kinds == "diffuse") & ~given
-    return Sampled(transition, _padded(noise[..., :size], 1, 1), seen, errors, mean, covariance, diffuse)
+    directions = _jet(system.directions(found, np.diag((system.kinds == "diffuse") & ~given)))
+    directions[:, :, given] = 0
+    noise, directions = (_padded(each[..., :size], 1, 1) for each in (noise, directions))
+    return Sampled(transition, noise, seen, errors, mean, covariance, directions)
 
 
 def _varying(system: System, found: Coefficients, theta: Floats, rows: Floats) -> tuple[Floats, Floats]:

@@ -12,3 +12,5 @@ DIFFUSE = 2  # at or before its series' last pin
 
 # How fast each of two running sums forgets past errors. White errors have no echo of any of them.
 FADES = (0.0, 0.97)
+
+FAINTEST = 1e-60  # what is left of a diffuse direction that a long step has all but erased

@@ -15,6 +15,7 @@ class Discrete(NamedTuple):
     """x <- transition x + forcing u + N(0, noise), and y = design x + offset u + N(0, errors).
 
     u holds 1 and the model's functions of its inputs, and under a linear hold their slopes in time.
+    They are taken at the step's start. A function of time whose effect no fixed weight gives has NaN.
     An integrated output is a state, so y is its level.
     """
 
@@ -43,7 +44,8 @@ def discretize(spec: Spec, theta: Floats, step: float) -> Discrete:
     known = ["1", *module.CHANNEL_NAMES]
     slopes = [f"d({name})/dt" for name in module.CHANNEL_NAMES] * module.LINEAR_HOLD
     design, errors = found.design[:, :, 0, 0], found.errors[:, :, 0, 0]
-    if not module.STEADY:
+    change[:, [size + 1 + channel for channel in module.NUMERICAL]] = np.nan
+    if module.ERRORS_VARY:
         blank = frozen(np.full((1, len(spec.inputs)), np.nan))
         errors = module.error_values(theta, blank, found.errors)[0]
     return Discrete(

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symssm import progress
-from symssm.arrays import Flags, Floats
+from symssm.arrays import Floats
 
 
 class Sampled(NamedTuple):
@@ -31,7 +31,7 @@ class Sampled(NamedTuple):
     errors: Floats
     start_mean: Floats  # a column
     start_covariance: Floats
-    diffuse: Flags
+    directions: Floats  # in which the start is diffuse: a square with a column for each state, or of zeros
 
 
 def fisher_information(model: Sampled, n: int) -> Floats:
@@ -176,6 +176,7 @@ def _standardised(model: Sampled) -> Sampled:
         design=model.design @ back,
         start_mean=forth @ model.start_mean,
         start_covariance=forth @ model.start_covariance @ forth.T,
+        directions=forth @ model.directions * back.diagonal(),
     )
 
 
@@ -185,7 +186,7 @@ def _opening(model: Sampled, n: int) -> tuple[_Stretch, int]:
     for rows in range(1, min(n + 1, size) + 1):
         effects, covariance = _joint_law(model, rows)
         pins, pinned = _pins(effects.layers[0, 0, 0, size:, 1:])
-        if len(pins) == model.diffuse.sum():
+        if len(pins) == effects.layers.shape[-1] - 1:
             break
     pins, pinned = [size + i for i in pins], [1 + j for j in pinned]
     identity = np.eye(covariance.layers.shape[-1])
@@ -216,8 +217,8 @@ def _joint_law(model: Sampled, rows: int) -> tuple[_Dual, _Dual]:
         return _Dual(layers)
 
     covariance = placed(model.start_covariance, 0, 0, 0)
-    effects = placed(model.start_mean, 0, 0, 0)[:, : 1 + model.diffuse.sum()]
-    effects.layers[0, 0, 0, :, 1:] = np.eye(total)[:, np.flatnonzero(model.diffuse)]
+    diffuse = model.directions[..., model.directions[0, 0].any(axis=0)]
+    effects = placed(np.concatenate([model.start_mean, diffuse], axis=3), 0, 0, 0)[:, : 1 + diffuse.shape[3]]
     values = covariance.constant(np.diag(1.0 * (np.arange(total) >= size)))
     for row in range(rows):
         top = size + row * outputs

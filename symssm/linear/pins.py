@@ -21,12 +21,12 @@ def pins(system: System, data: Dataset) -> Integers:
     """The row and the output of each pin, in the order of the rows."""
     if not system.diffuse:
         return np.empty((0, 2), dtype=np.int64)
-    drift, design = _residues(system)
+    drift, design, flat = _residues(system)
     steps = np.empty(0) if data.step else data.steps / (data.steps.max() or 1.0)
     unseen = system.integrated & ~system.declared
     found = np.empty(((len(data.edges) - 1) * system.size, 2), dtype=np.int64)
     count = _find(
-        frozen(data.values), steps, data.edges.astype(np.int64), drift, design, system.flat.astype(np.int64),
+        frozen(data.values), steps, data.edges.astype(np.int64), drift, design, flat,
         system.integrates, unseen, np.array(data.increments), found,
     )  # fmt: skip
     return found[:count]
@@ -34,15 +34,25 @@ def pins(system: System, data: Dataset) -> Integers:
 
 @functools.lru_cache(maxsize=256)
 def _residues(system: System) -> list[Integers]:
+    """Of the drift, the design and the diffuse directions."""
+
     def compute() -> list[list[list[int]]]:
         from symssm.symbolic.residues import drift_and_design
 
         return drift_and_design(system.spec, system.fixed, PRIME)
 
-    return [
-        np.array(matrix, dtype=np.int64)
-        for matrix in cache.remember(system.spec, f"residues {system.fixed}", compute)
-    ]
+    def rest() -> list[list[int]]:
+        from symssm.symbolic.residues import equilibrium
+
+        return equilibrium(drift.tolist(), settled, PRIME)
+
+    found = cache.remember(system.spec, f"residues {system.fixed}", compute)
+    drift, design, flat = (np.array(matrix, dtype=np.int64) for matrix in (*found, system.flat))
+    if system.tied:
+        settled = system.settled[0].ravel().tolist()
+        weights = np.array(cache.remember(system.spec, f"equilibrium {system.fixed} {settled}", rest))
+        flat[system.stationary] = weights[system.stationary[settled]] * (flat.diagonal() * system.anchors)
+    return [drift, design, flat]
 
 
 @helper
@@ -77,7 +87,9 @@ def _find(
     size, outputs, count = len(drift), len(design), 0
     work, weights = np.zeros((2, size), np.int64), np.zeros(size, np.int64)
     for series in range(len(edges) - 1):
-        flat, opening, left = start.copy(), unseen.copy(), start.sum()
+        flat, opening, left = start.copy(), unseen.copy(), 0
+        for i in range(size):
+            left += start[i, i]
         for row in range(edges[series], edges[series + 1]):
             if not left:
                 break

@@ -14,6 +14,7 @@ from symssm.compiled.tracing import traced
 from symssm.errors import DataError, ModelError
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.peak import Peak
+from symssm.inference.restriction import Dynamics
 from symssm.inference.search import maximise
 from symssm.inference.stages import Stages
 from symssm.linear.basis import Basis, Unsettled
@@ -111,6 +112,9 @@ class QuasiLikelihood(Likelihood):
 
     def criterion(self, peak: Peak) -> Likelihood:
         return Stages(NoiseLikelihood(self.exact), self, self._in_noise(), peak.theta)
+
+    def dynamics(self, theta: Floats) -> Dynamics | None:
+        return self._exact().dynamics(theta)
 
     def _in_noise(self) -> Flags:
         diffusion = self.system.coefficients(self.system.anywhere, 1).diffusion

@@ -47,13 +47,15 @@ class Rows:
         rest = old.steps.copy()
         rest[after[closes]] -= offsets[closes]
 
-        held = following if old.lagged else before
+        module, held = plan.system.module, following if old.lagged else before
         channels, inputs = self.channels[held], data.inputs[held]
-        if plan.system.module.LINEAR_HOLD:
+        if module.LINEAR_HOLD:
             channels += shares[:, None] * (self.channels[following] - channels)
-        if late.any():
-            inputs[late] = wanted.inputs[new][late]
-            channels[late] = _channels(plan, theta, inputs[late])
+            inputs += shares[:, None] * (data.inputs[following] - inputs)
+        inputs[late] = wanted.inputs[new][late]
+        inputs[:, np.array(plan.system.spec.inputs, dtype=str) == "t"] = times[:, None]
+        fresh = (late[:, None] | np.array(module.TIMED, dtype=bool)) & plan.system.acting
+        channels = np.where(fresh, _channels(plan, theta, inputs), channels)
 
         edges = data.edges + np.searchsorted(series, np.arange(len(data.edges)))
         shown = wanted.rows + np.searchsorted(after, wanted.rows, side="right")

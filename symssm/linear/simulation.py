@@ -7,10 +7,11 @@ from symssm.arrays import Floats, frozen
 from symssm.compiled.cholesky import cholesky
 from symssm.compiled.kernel import kernel
 from symssm.errors import ModelError
-from symssm.linear.system import System, system_of
+from symssm.linear.forcing import Forcing
+from symssm.linear.system import Coefficients, System, system_of
 from symssm.spec.description import Spec
 
-BLOCK = 2**17  # rows at a time, since irregular steps each have their own matrices
+BLOCK = 2**19  # entries of transitions at a time, since irregular steps each have their own
 
 
 def simulate(
@@ -22,7 +23,7 @@ def simulate(
     inputs: Floats,
     rng: np.random.Generator,
 ) -> dict[str, Floats]:
-    """The states and the outputs at the times. A diffuse state starts at 0 unless x0 gives it."""
+    """The states and the outputs at the times. See `first_state` for the start."""
     system = system_of(spec, {})
     size, found = system.size, system.coefficients(theta, 0)
     x0 = np.full(size, np.nan) if x0 is None else x0
@@ -37,12 +38,19 @@ def simulate(
     )
     states = np.empty((size, len(times)))
     mean, cov = (matrix[:, :, 0, 0] for matrix in start)
-    states[:, 0] = _first_state(mean @ np.append(1.0, channels[0]), cov, x0, rng)
-    for first in progress.watched(range(1, len(times), BLOCK), "blocks"):
-        count = min(BLOCK, len(times) - first)
+    drawn = (
+        mean @ np.append(1.0, channels[0]) + _correlated(cov[None].copy(), rng.standard_normal((1, size)))[0]
+    )
+    states[:, 0] = first_state(system, found, drawn, x0, channels[0])
+    forcing = Forcing(system, theta, found, inputs, longest, longest) if system.module.NUMERICAL else None
+    block, pushes = 1 + BLOCK // system.module.WIDTH**2, np.empty((0, size, 1, 1))
+    for first in progress.watched(range(1, len(times), block), "blocks"):
+        count = min(block, len(times) - first)
         steps = np.array([step]) if step else np.diff(times[first - 1 : first + count])
         laws = table.at(step)[None, ..., 0, 0] if step else table.over(steps)
-        system.module.walk(states, first, count, steps, laws, channels, rng)
+        if forcing:
+            pushes = forcing.pushes(inputs[first - 1 : first + count], np.broadcast_to(steps, count))
+        system.module.walk(states, first, count, steps, laws, channels, pushes, rng)
     paths = dict(zip((state.name for state in spec.states), states, strict=True))
     measured = [j for j, output in enumerate(spec.outputs) if output.name not in paths]
     if measured:
@@ -57,15 +65,24 @@ def simulate(
     return paths
 
 
-def _first_state(mean: Floats, cov: Floats, x0: Floats, rng: np.random.Generator) -> Floats:
-    return np.where(
-        np.isnan(x0), mean + _correlated(cov[None].copy(), rng.standard_normal((1, len(x0))))[0], x0
-    )
+def first_state(system: System, found: Coefficients, drawn: Floats, x0: Floats, channels: Floats) -> Floats:
+    """x0 where it is given, and elsewhere what was drawn from the start's law.
+
+    A diffuse state has no law. It starts at the equilibrium for the first inputs, or at 0 if there is none.
+    """
+    given, diffuse = ~np.isnan(x0), (system.kinds == "diffuse") & system.hidden
+    first = np.where(given, x0, drawn)
+    if (diffuse & ~given).any() or (system.anchors & given).any():
+        rest, before = (system.equilibrium(found, each, channels) for each in (first, drawn))
+        first = np.select([given, diffuse, system.stationary], [x0, rest, drawn + (rest - before)], drawn)
+    return first
 
 
 def _errors(system: System, theta: Floats, inputs: Floats, rng: np.random.Generator) -> Floats:
     module, errors = system.module, system.coefficients(theta, 0).errors
-    covs = errors[None, :, :, 0, 0] if module.STEADY else module.error_values(theta, frozen(inputs), errors)
+    covs = (
+        module.error_values(theta, frozen(inputs), errors) if module.ERRORS_VARY else errors[None, :, :, 0, 0]
+    )
     return _correlated(covs, rng.standard_normal((len(inputs), module.OUTPUTS)))
 
 

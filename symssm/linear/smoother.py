@@ -19,22 +19,45 @@ from symssm.linear.marks import DIFFUSE, FIRST, PIN, SEEN, SKIP
 
 inlined = helper(inline="always")  # before LLVM sees it, so that every loop has a constant length
 
+MOST_WORK = 10**8  # multiplications between two chances for an interrupt
+WIDEST = 1e100  # a diffuse direction with a larger variance counts as undetermined
+
+
+def smooth_back(tape: Any, stretch: Any, design: Floats, integrates: Integers) -> None:
+    """Overwrites a tape's means and covariances."""
+    size, outputs, slot = tape.means.shape[1], len(design), len(tape.flats)
+    joint = size + outputs
+    carried = np.zeros((joint + 1 + size, joint)), np.zeros((size, 1 + 2 * size))
+    length, run = 1 + MOST_WORK // joint**3, _smoother(size, outputs)
+    for stop in range(len(tape.means), 0, -length):
+        span = max(stop - length, 0), stop, slot
+        slot = run(tuple(tape), stretch.marks, stretch.phases, design, integrates, carried, span)
+
 
 @functools.cache
-def smoother(size: int, outputs: int) -> Any:
-    """The pass for these dimensions, which overwrites a tape's means and covariances."""
+def _smoother(size: int, outputs: int) -> Any:
+    """The pass for these dimensions, over a span of rows. It returns the last diffuse slot that it read."""
     joint = size + outputs
     tall = joint + 1 + size
     cells = tall * joint
 
-    def run(tape: Any, marks: Integers, phases: Integers, design: Floats, integrates: Integers) -> None:
-        _, means, covs, moves, seen, flats, pivots = tape
+    def run(
+        tape: Any,
+        marks: Integers,
+        phases: Integers,
+        design: Floats,
+        integrates: Integers,
+        carried: Any,
+        span: Any,
+    ) -> int:
+        _, means, covs, moves, seen, flats, pivots, turns = tape
         # `back` can stay in registers, since the rare steps of a diffuse start work on a copy.
         back, work = stack(cells, (tall, joint)), stack(cells, (2, size, size))
         gain = stack(cells, (joint,))
-        copy, known = stack(cells, (tall, joint)), stack(cells, (size, 1 + 2 * size))
-        spare, slot, opens = stack(cells, (tall, joint)), len(flats), True
-        for row in range(len(means) - 1, -1, -1):
+        (copy, known), spare, (first, stop, slot) = carried, stack(cells, (tall, joint)), span
+        opens = stop == len(means) or phases[stop] & FIRST != 0
+        _copy(copy, back, size, joint)
+        for row in range(stop - 1, max(first, 0) - 1, -1):
             diffuse = phases[row] & DIFFUSE != 0
             if opens:
                 _forget(back, known, size, joint)
@@ -53,6 +76,7 @@ def smoother(size: int, outputs: int) -> Any:
             if diffuse:
                 _copy(back, copy, size, joint)
                 _through_pins(copy, known, spare, marks[row], seen[row], flats[slot], pivots[slot])
+                _turn_back(copy[joint + 1 :], known, turns[slot], spare)
                 _copy(copy, back, size, joint)
             else:
                 for at in range(size, joint):
@@ -64,6 +88,8 @@ def smoother(size: int, outputs: int) -> Any:
                 _fold(back, gain, at, size, joint, diffuse)
             opens = phases[row] & FIRST != 0
             _step_back(back, moves, min(row, len(moves) - 1), gain, size, joint, diffuse)
+        _copy(back, copy, size, joint)
+        return slot
 
     return kernel(run, name=f"smoother_{size}_{outputs}", _nrt=False)
 
@@ -223,6 +249,42 @@ def _pin(back: Floats, known: Floats, gain: Floats, seen: Floats, flat: Floats, 
         if k != pivot:
             known[k, 1 + pivot] = known[pivot, 1 + k]
             known[pivot, 1 + pivot] -= weight * flat[at, k] * known[pivot, 1 + k]
+
+
+@helper(_nrt=False)
+def _turn_back(ties: Floats, known: Floats, turn: Floats, spare: Floats) -> None:
+    """From a row's diffuse directions to those of the row before: d <- turn d."""
+    size = len(known)
+    for j in range(ties.shape[1]):
+        _turn(ties[:, j], turn, spare)
+    for j in range(1 + 2 * size):
+        _turn(known[:, j], turn, spare)
+    for k in range(size):
+        _turn(known[k, 1 : 1 + size], turn, spare)
+    for j in range(1 + size, 1 + 2 * size):  # only the direction of each such column matters
+        largest = 1e-300
+        for k in range(size):
+            largest = max(largest, abs(known[k, j]))
+        for k in range(size):
+            known[k, j] /= largest
+    for k in range(size):
+        if max(abs(known[k, 1 + k]), known[k, 0] ** 2) > WIDEST:
+            for j in range(ties.shape[1]):
+                ties[k, j] = 0.0
+            for j in range(size):
+                known[k, 1 + j] = known[j, 1 + k] = 0.0
+            known[k, 0], known[k, 1 + size + k] = 0.0, 1.0
+
+
+@helper(_nrt=False)
+def _turn(vector: Floats, turn: Floats, spare: Floats) -> None:
+    for i in range(len(turn)):
+        total, scale = 0.0, 0.0
+        for k in range(len(turn)):
+            total, scale = total + turn[i, k] * vector[k], scale + abs(turn[i, k] * vector[k])
+        spare[i, 0] = total if abs(total) > 1e-14 * scale else 0.0
+    for i in range(len(turn)):
+        vector[i] = spare[i, 0]
 
 
 @helper(_nrt=False)

@@ -9,7 +9,7 @@ from symssm.arrays import Flags, Floats, Integers, frozen
 from symssm.linear import marks
 from symssm.linear.plan import Plan
 from symssm.linear.rows import Rows
-from symssm.linear.smoother import smoother
+from symssm.linear.smoother import smooth_back
 from symssm.linear.system import system_of
 from symssm.linear.tape import record
 from symssm.spec.description import Start
@@ -34,11 +34,8 @@ def needed_inputs(likelihood: Any, theta: Floats) -> list[bool]:
     blanks = np.where(np.eye(len(row), dtype=bool), np.nan, row)
     if not module.CHANNELS:
         return [False] * len(row)
-    return (
-        (module.channel_values(theta, frozen(blanks)) != module.channel_values(theta, frozen(row[None])))
-        .any(axis=1)
-        .tolist()
-    )
+    changed = module.channel_values(theta, frozen(blanks)) != module.channel_values(theta, frozen(row[None]))
+    return changed[:, likelihood.system.acting].any(axis=1).tolist()
 
 
 def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
@@ -50,9 +47,7 @@ def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> 
     found = system.coefficients(theta, 0)
     design = found.design[:, :, 0, 0]
     if smooth:
-        smoother(system.size, len(design))(
-            tuple(tape), stretch.marks, stretch.phases, design, system.integrates
-        )
+        smooth_back(tape, stretch, design, system.integrates)
     else:
         diffuse = np.flatnonzero(stretch.phases & marks.DIFFUSE)
         means[diffuse] = np.where(tape.flats[:, -1, : system.size].any(axis=2), np.nan, means[diffuse])
@@ -60,7 +55,7 @@ def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> 
         _restore_level(plan, rows, output, twins.get(output), means, covs)
 
     errors = found.errors[None, :, :, 0, 0]
-    if wanted is not None and not system.module.STEADY:
+    if wanted is not None and system.module.ERRORS_VARY:
         errors = system.module.error_values(theta, frozen(wanted.inputs), found.errors)
     offsets = design[:, system.size], tape.channels[rows.shown], design[:, system.size + 1 :]
     return Laws(means[rows.shown, :size], covs[rows.shown, :size, :size], design[:, :size], offsets, errors)

@@ -11,8 +11,10 @@ from scipy.linalg.lapack import dgeev
 
 from symssm import cache, structure
 from symssm.arrays import Flags, Floats, Integers
-from symssm.linear.transitions import Structure, Table, tabulate, tabulate_with_start
+from symssm.linear.transitions import Structure, Table, tabulate, tabulate_with_start, tied
 from symssm.spec.description import Spec
+
+MARGIN = 1e-12  # of the largest rate: nearer to the axis than this, rounding decides what is stable
 
 
 class Coefficients(NamedTuple):
@@ -40,7 +42,8 @@ class System:
         self.anywhere = np.linspace(0.41, 0.67, len(spec.names))  # parameters with nothing special about them
         self.integrates = self.module.INTEGRATES
         self.integrated = self.integrates >= 0
-        self.driven = bool(self.module.MOVES[:, self.size + 1 :].any())  # whether inputs move any state
+        # Whether inputs move any state.
+        self.driven = bool(self.module.MOVES[:, self.size + 1 :].any() or self.module.NUMERICAL)
         self.hidden = np.ones(self.size, dtype=bool)
         self.hidden[self.integrates[self.integrated]] = False
         self.flat = np.diag(1.0 * ((self.kinds == "diffuse") & self.hidden))
@@ -51,6 +54,8 @@ class System:
         flags = self.module.NONZERO, drivers & structure.settled_states(spec, fixed), self.stationary
         self.settled = np.ix_(*[np.flatnonzero(flags[1])] * 2)  # their block of a matrix
         self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
+        # The constant states that the stationary ones are given.
+        self.anchors = drivers & ~flags[1] & ~self.module.MOVES.any(axis=1)
 
     @property
     def module(self) -> ModuleType:
@@ -68,6 +73,14 @@ class System:
         return kept[:, None] * (self.size + 1) + [*kept, self.size]
 
     @cached_property
+    def acting(self) -> Flags:
+        """The channels that matter after the first row, unlike those that only set the start."""
+        module, columns = self.module, slice(self.size + 1, self.size + 1 + self.module.CHANNELS)
+        acting = module.MOVES[:, columns].any(axis=0) | module.SEES[:, columns].any(axis=0)
+        acting[list(module.NUMERICAL)] = True
+        return acting
+
+    @cached_property
     def tunes(self) -> Flags:
         """For each wave of unknown frequency, the parameters that set it."""
         return self.module.frequencies(self.anywhere)[:, 0, 1:] != 0
@@ -81,6 +94,30 @@ class System:
         if not math.isfinite(drift.sum()):
             return False
         return not any(self.structure.stationary) or dgeev(drift[self.settled], 0, 0)[0].max() < 0
+
+    def directions(self, found: Coefficients, flat: Floats) -> Floats:
+        """Jets of the directions in which the start is diffuse, a column for each state that `flat` picks."""
+        jets = np.zeros(found.start_cov.shape)
+        jets[:, :, 0, 0] = flat
+        return tied(found.drift, jets, structure=self.structure)[0] if self.tied else jets
+
+    @cached_property
+    def tied(self) -> bool:
+        """Whether a stationary state is given a constant one that is diffuse."""
+        return bool(self.flat[self.anchors].any())
+
+    def equilibrium(self, found: Coefficients, states: Floats, channels: Floats) -> Floats:
+        """Where the stable states would come to rest, if the others and the channels kept these values."""
+        drift, size = found.drift[: self.size, :, 0, 0], self.size
+        reach = np.linalg.matrix_power((drift[:, :size] != 0) | np.eye(size, dtype=bool), size)
+        stable = np.zeros(size, dtype=bool)
+        for block in reach & reach.T:  # the states that drive one another
+            rates = np.linalg.eigvals(drift[block, :size][:, block])
+            stable[block] = rates.real.max() < -MARGIN * abs(rates).max()
+        pushes = drift[:, : size + 1 + len(channels)] @ np.r_[np.where(stable, 0, states), 1, channels]
+        rest = states.copy()
+        rest[stable] = -np.linalg.solve(drift[stable, :size][:, stable], pushes[stable])
+        return rest
 
     def sampled(
         self, found: Coefficients, step: float, longest: float | None = None, given: Flags | None = None

@@ -7,6 +7,7 @@ import numpy as np
 from symssm.arrays import Floats, Integers
 from symssm.errors import ModelError
 from symssm.linear import marks
+from symssm.linear.general import GeneralFilter
 from symssm.linear.plan import Plan
 from symssm.linear.rows import Rows
 
@@ -21,6 +22,7 @@ class Tape(NamedTuple):
     seen: Floats  # by row and output: its covariances in the joint law, then its error
     flats: Floats  # by diffuse row: the diffuse directions before each output's pin, and after the last
     pivots: Integers  # by diffuse row and output: the direction that a pin removes
+    turns: Floats  # by diffuse row: its directions, as combinations of those that the row before left
 
 
 def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
@@ -43,9 +45,8 @@ def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
         np.empty((count, module.OUTPUTS, module.JOINT + 1)),
         np.zeros((diffuse, module.OUTPUTS + 1, module.JOINT, size)),
         np.zeros((diffuse, module.OUTPUTS), dtype=np.int64),
+        np.zeros((diffuse, size, size)),
     )
-    measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, 1, 1))
     sums = np.zeros((1, 1, 1, 1)), np.zeros((1, 1, module.P + 1, module.P + 1)), tuple(tape)
-    state = np.zeros((size, size + 1, 1, 1))
-    module.record(theta, tuple(stretch), *table, measure, (*start, flat), state, sums, 0.0)
+    GeneralFilter(plan, theta, found, table, start).across(module.record, stretch, flat, sums, 0.0)
     return rows, tape

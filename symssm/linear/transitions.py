@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
+from symssm.arrays import Flags, Floats
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import loop, traced
@@ -58,14 +58,17 @@ class Structure(NamedTuple):
     """What is known of a model before its numbers are, as bytes of flags."""
 
     nonzero: bytes  # entries of the drift, and then of the diffusion
-    settled: bytes  # states that have a stationary law together
+    settled: bytes  # states that have a stationary law together, given any constant states
     stationary: bytes  # those of them that start from it
 
 
-def tabulate(drift: Floats, diffusion: Floats, step: float, longest: float | None = None) -> Table | None:
+def tabulate(
+    drift: Floats, diffusion: Floats, step: float, longest: float | None = None, nonzero: Flags | None = None
+) -> Table | None:
     """The table for one step, or for any up to `longest`. None if the rates are out of all proportion."""
     nothing = drift[:0, :0]
-    found = tabulate_with_start(drift, diffusion, nothing, nothing, None, step, longest)
+    structure = None if nonzero is None else Structure(nonzero.astype(bool).tobytes(), b"", b"")
+    found = tabulate_with_start(drift, diffusion, nothing, nothing, structure, step, longest)
     return found and found[0]
 
 
@@ -132,16 +135,36 @@ def _tabulated(
     if not (structure and stationary.any()):
         return [mean, cov, drift.ones(1).value]
     size, columns = mean.shape
-    change, noise, doublings = limit(
-        change[: size + columns, : size + columns].only(np.pad(settled, (0, columns))[:, None]),
+    _, noise, doublings = limit(
+        change[:size, :size].only(np.outer(settled, settled)),
         noise[:size, :size].only(np.outer(settled, settled)),
         np.flatnonzero(settled).tolist(),
     )
+    rest = _equilibrium(drift[:size, : size + columns], settled, stationary)
+    tie = rest[:, :size] + cov.identity()
     return [
-        mean + change[:size, size:].only(stationary[:, None]),
-        cov + noise.only(np.outer(stationary, stationary)),
+        tie @ mean + rest[:, size:],
+        (tie @ cov).symmetric_product(tie.T) + noise.only(np.outer(stationary, stationary)),
         doublings,
     ]
+
+
+@traced
+def tied(drift: Matrix, flat: Matrix, structure: Structure) -> list[Matrix]:
+    """Diffuse directions, with the stationary states following the constant ones that drive them."""
+    settled, stationary = (np.frombuffer(flags, dtype=bool) for flags in structure[1:])
+    return [flat + _equilibrium(drift[: len(flat), : len(flat)], settled, stationary) @ flat]
+
+
+def _equilibrium(drift: Matrix, settled: Flags, stationary: Flags) -> Matrix:
+    """The stationary states' means, as weights on the columns that are not settled, if those stood still."""
+    rows = np.flatnonzero(settled)
+    outside = drift[rows].only(~np.pad(settled, (0, drift.shape[1] - len(drift))))
+    used = outside.nonzero.any(axis=0)
+    if not used.any():
+        return 0 * drift
+    weights = drift[rows][:, rows].solve(-outside[:, used])[0]
+    return drift.ones(np.diag(stationary)[:, rows]) @ weights @ drift.ones(np.eye(drift.shape[1])[used])
 
 
 def _transition(

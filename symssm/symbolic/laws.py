@@ -100,6 +100,9 @@ class LinearLaw:
             self._settle_covariance(jets, drift, noise, start)
         for layer, (i, j) in enumerate(self.unknown_covariances, jets.width - len(self.unknown_covariances)):
             start[layer, i, j] = start[layer, j, i] = point.arithmetic.one
+        tie = self._tie(jets, drift)
+        if tie is not None:
+            start = jets.product(jets.product(tie, start), tie.swapaxes(1, 2))
         change = jets.product(drift, start)
         change = change + change.swapaxes(1, 2) + noise
         views = [design]
@@ -109,11 +112,27 @@ class LinearLaw:
         budget.spend(2 * count * seen.size * point.arithmetic.cost)
         left, right, first = (_weights(rng, count, each.shape[1]) @ each for each in (seen, seen, design))
         rows = jets.dot(jets.product(left, change), right) + jets.dot(jets.product(left, start), first)
-        rest = self._means_and_errors(jets, drift, design, rng)
+        rest = self._means_and_errors(jets, drift, design, tie, rng)
         if thorough:
-            rest = np.hstack([rest, self._diffuse_effects(jets, seen)])
+            rest = np.hstack(
+                [rest, self._diffuse_effects(jets, seen if tie is None else jets.product(seen, tie))]
+            )
         rows = rows + rest @ _weights(rng, rest.shape[1], count)
         return np.roll(rows[1:].T, unknowns, axis=1)
+
+    def _tie(self, jets: Jets, drift: Exact) -> Exact | None:
+        """The map that adds to the stationary states their share of the constant ones, if any drive them."""
+        size, settled = self.drift.rows, self.settled.tolist()
+        constant = [
+            j for j in range(size) if j not in settled and any(self.drift[i, j] != 0 for i in settled)
+        ]
+        if not constant:
+            return None
+        tie, rows = jets.of(sympy.eye(size)).copy(), drift[:, settled]
+        weights = -jets.solve(rows[:, :, settled], rows[:, :, constant])
+        for i in self.stationary:
+            tie[:, i, constant] = weights[:, settled.index(i)]
+        return tie
 
     def _diffuse_effects(self, jets: Jets, seen: Exact) -> Exact:
         """How the outputs move with the diffuse start, up to an unknown change of its coordinates."""
@@ -130,13 +149,16 @@ class LinearLaw:
         own: Any = (slice(None), *np.ix_(self.stationary, self.stationary))
         start[own] = full[own]
 
-    def _means_and_errors(self, jets: Jets, drift: Exact, design: Exact, rng: np.random.Generator) -> Exact:
+    def _means_and_errors(
+        self, jets: Jets, drift: Exact, design: Exact, tie: Exact | None, rng: np.random.Generator
+    ) -> Exact:
         """The mean's derivatives at the start and the errors' covariance, at several values of the inputs."""
         system = self.system
         terms = _time_derivatives(system.forcing.col_join(system.offset))
         points = self._input_points(jets, rng, time_moves=len(terms) == 1)
         values = [np.concatenate([jets.of(term, point) for point in points], axis=2) for term in terms]
-        size, mean = self.drift.rows, jets.of(system.start_mean)
+        size = self.drift.rows
+        mean = np.concatenate([jets.of(system.start_mean, point) for point in points], axis=2)
         if self.stationary:
             inner, rest = drift[:, self.settled][:, :, self.settled], np.zeros_like(mean)
             rest[:, self.settled] = -jets.solve(inner, values[0][:, self.settled, :1])
@@ -145,7 +167,7 @@ class LinearLaw:
         for layer, i in enumerate(self.diffuse, 1 + len(self.scope.parameters)):
             mean[0, i], mean[layer, i] = one * int(rng.integers(1, 2**24)), one
         found = [jets.square(jets.of(system.errors, point)) for point in points]
-        state = mean.repeat(len(points), axis=2)
+        state = mean if tie is None else jets.product(tie, mean)
         for value in values + [np.zeros_like(values[0])] * (2 * size + 1):
             found.append(jets.product(design, state) + value[:, size:])
             state = jets.product(drift, state) + value[:, :size]
@@ -153,7 +175,9 @@ class LinearLaw:
 
     def _input_points(self, jets: Jets, rng: np.random.Generator, time_moves: bool) -> list[Point]:
         inputs = [each for each in self.scope.inputs if time_moves or each.name != "t"]
-        driven = sympy.Matrix([*self.system.forcing, *self.system.offset, *self.system.errors])
+        driven = sympy.Matrix(
+            [*self.system.forcing, *self.system.offset, *self.system.errors, *self.system.start_mean]
+        )
         count = len(driven.free_symbols - set(inputs)) + 2 if inputs else 0
         return [jets.point, *_moved_points(jets, inputs, driven, rng, count)]
 

@@ -9,6 +9,14 @@ from symssm.spec.description import Spec
 from symssm.symbolic.linear import linear_system
 
 
+def equilibrium(drift: list[list[int]], settled: list[int], prime: int) -> list[list[int]]:
+    """The settled states' rest, as weights on all states, from the residues of the drift."""
+    rows = sympy.Matrix(drift)[settled, :]
+    return [
+        [int(entry % prime) for entry in row] for row in (-rows[:, settled].inv_mod(prime) * rows).tolist()
+    ]
+
+
 def drift_and_design(spec: Spec, fixed: Mapping[str, float], prime: int) -> list[list[list[int]]]:
     """Every part that is not a rational function counts as a further unknown."""
     system, draws = linear_system(spec, fixed), random.Random(0)

@@ -17,25 +17,27 @@ MARGIN = 1e-12  # of the largest rate: nearer to the axis than this, rounding de
 
 class Starts(NamedTuple):
     kinds: list[str]
-    settled: list[bool]  # the stationary states, and all that drive them
+    settled: list[bool]  # the stationary states, and all that drive them but the constant ones
 
 
 def starts(system: LinearSystem) -> Starts:
     spec, drivers = system.scope.spec, driven_by(system.drift)
     unstable = unstable_states(system)
     forced = np.array([entry.has_free(*system.scope.inputs) for entry in system.forcing], dtype=bool)
+    changes = system.drift.row_join(system.forcing).row_join(system.loading)
+    constant = np.array([not any(row) for row in changes.tolist()], dtype=bool)
     declared = {start.state: start.kind for start in spec.starts}
     kinds = []
-    for state, sources in zip(spec.states, drivers, strict=True):
+    for state, sources, others in zip(spec.states, drivers, ~np.eye(len(drivers), dtype=bool), strict=True):
         default = "diffuse" if (sources & (unstable | forced)).any() else "stationary"
         kinds.append(declared.get(state.name, default))
-        if kinds[-1] == "stationary" and (sources & unstable).any():
-            source = spec.states[int(np.argmax(sources & unstable))].name
+        if kinds[-1] == "stationary" and (lawless := sources & unstable & ~(constant & others)).any():
+            source = spec.states[int(np.argmax(lawless))].name
             raise ModelError(
                 f"{state.name}(0) cannot be Stationary: {source} has no stationary law for any allowed "
                 f"parameters. Write {state.name}(0) ~ Diffuse, or give the start."
             )
-    return Starts(list(kinds), drivers[np.array(kinds) == "stationary"].any(axis=0).tolist())
+    return Starts(list(kinds), (drivers[np.array(kinds) == "stationary"].any(axis=0) & ~constant).tolist())
 
 
 def driven_by(drift: sympy.Matrix) -> Flags:
