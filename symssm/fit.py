@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import cached_property, lru_cache, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from symssm import cache
+from symssm import cache, structure
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
 from symssm.inference.findings import findings
 from symssm.inference.likelihood import Likelihood
 from symssm.inference.peak import Peak
+from symssm.inference.survey import Survey
 from symssm.jsonable import jsonable
 from symssm.results import intervals, saving, sensitivity, states, summary
 from symssm.results.derived import Quantity, derived_table
@@ -29,11 +32,33 @@ if TYPE_CHECKING:
     from symssm.results.diagnostics import Diagnostics
 
 
+P, T = ParamSpec("P"), TypeVar("T")
+
+HIGHER = 0.01  # a gain in log-likelihood that makes another maximum
+MOST_MOVES = 10  # to a higher maximum; a likelihood that keeps rising has none
+
+
+def at_the_maximum(method: Callable[Concatenate[Fit, P], T]) -> Callable[Concatenate[Fit, P], T]:
+    """If a method comes across a point above the maximum, the fit climbs from it and the method reruns."""
+
+    @wraps(method)
+    def run(fit: Fit, *args: P.args, **options: P.kwargs) -> T:
+        while True:
+            peak, result = fit.peak, method(fit, *args, **options)
+            fit.climb_on()
+            if fit.peak is peak:
+                return result
+
+    return run
+
+
 class Fit:
     """Estimates with their uncertainty. A parameter fixed for this fit has a standard error of 0."""
 
     starts: dict[str, str] = {}  # noqa: RUF012
     start_parameters = 0
+
+    moves: tuple[float, ...] = ()  # the log-likelihoods of the maxima that it has left for higher ones
 
     def __init__(self, model: Model, likelihood: Likelihood, peak: Peak) -> None:
         self.model, self.peak, self.estimate = model, peak, likelihood.estimate(peak)
@@ -41,9 +66,29 @@ class Fit:
         self.loglik, self.nobs = float(peak.value), int(likelihood.nobs)
         self.starts, self.start_parameters = dict(likelihood.starts), likelihood.start_parameters
         self.on_bound = likelihood.free & ~peak.moving
-        self.profiled: dict[tuple[str, float], intervals.Ends] = {}  # default intervals, by name and level
+        self.profiled: dict[tuple[str, float], intervals.Ends] = {}  # in place of Wald's, by name and level
         self.attached: Likelihood | None = likelihood
         self.applied = False  # to other data than those that gave the estimates
+
+    def climb_on(self) -> None:
+        """Become the fit at a higher maximum, if a profile has shown the way to one."""
+        survey = vars(self).get("survey")
+        if self.applied or survey is None or len(self.moves) >= MOST_MOVES:
+            return
+        point, survey.highest = survey.highest, self.peak
+        if point.value < self.peak.value + HIGHER:
+            return
+        likelihood = self.likelihood
+        start = dict(zip(self.model.parameters, point.theta.tolist(), strict=True))
+        with contextlib.suppress(DataError, ModelError):  # it may lead to what cannot be an estimate
+            peak = likelihood.maximum(start, restarts=False)
+            gain = peak.value - likelihood.handicap(peak.theta) + likelihood.handicap(self.peak.theta)
+            if gain > self.peak.value + HIGHER / 2:
+                transform = structure.verdict(self.model.spec, self.fixed).transform(peak.theta)
+                higher = Fit(self.model, likelihood, likelihood.relabelled(peak, transform))
+                higher.moves = *self.moves, self.loglik
+                vars(self).clear()  # of all that was worked out at the old one
+                vars(self).update(vars(higher))
 
     @property
     def likelihood(self) -> Likelihood:
@@ -52,6 +97,7 @@ class Fit:
                 "This needs the data, which a saved fit does not hold. Attach them with "
                 "symssm.load_fit(path, data, ...) or fit.apply(data, ...)."
             )
+        self.attached.data.require_unchanged()
         return self.attached
 
     def with_own_data(self, purpose: str) -> Fit:
@@ -120,24 +166,36 @@ class Fit:
         return math.log(max(self.nobs, 1)) * self.estimated - 2 * self.loglik
 
     @cached_property
+    @at_the_maximum
     def warnings(self) -> tuple[str, ...]:
-        return (*findings(self.likelihood, self.peak), *filter(None, [self.estimate.caution]))
+        found = (*findings(self.survey), *filter(None, [self.estimate.caution]))
+        if not self.moves:
+            return found
+        return (
+            *found,
+            f"A profile rose above the first maximum, whose log-likelihood was {self.moves[0]:.4f}. The fit "
+            "has moved to a higher one, so any estimates that were read from it before are out of date.",
+        )
 
-    def summary(self, level: float = 0.95, method: str = "wald") -> Text:
+    @at_the_maximum
+    def summary(self, level: float = 0.95, method: str = "auto") -> Text:
         """The estimates with their intervals, and all that they rest on. It is a string."""
         return summary.summary(self, level, method)
 
+    @at_the_maximum
     def conf_int(
-        self, level: float = 0.95, method: str = "wald", names: Any = None, **options: Any
+        self, level: float = 0.95, method: str = "auto", names: Any = None, **options: Any
     ) -> pd.DataFrame:
-        """Intervals by "wald", "profile", "sandwich" or "bootstrap", never outside a parameter's range.
+        """Intervals by "auto", "wald", "profile", "sandwich" or "bootstrap", within each parameter's range.
 
-        `names` are the parameters by default, and may be derived quantities. Where standard errors
-        would mislead, as with an estimate on a bound, "wald" and "sandwich" give way to the profile. A
-        bootstrap takes `replications`, `seed` and `executor`.
+        "auto" is Wald's interval where the log-likelihood is a parabola. Elsewhere it is the profile's,
+        restricted (REML) if the mean is estimated. `names` are the parameters by default, and may be
+        derived quantities. Where there is no usable standard error, as with an estimate on a bound, "wald"
+        and "sandwich" give way to the profile. A bootstrap takes `replications`, `seed` and `executor`.
         """
         return intervals.conf_int(self, level, method, names, options)
 
+    @at_the_maximum
     def profile(self, name: str, values: Any = None, points: int = 31) -> pd.DataFrame:
         """For each value of a parameter or derived quantity: the best log-likelihood, and where it is."""
         return intervals.profile_table(self, name, values, points)
@@ -154,6 +212,7 @@ class Fit:
         """The states given all of the data. `inputs` are needed for times after the last row."""
         return states.estimated(self, times, inputs, series, smooth=True)
 
+    @at_the_maximum
     def forecast(
         self,
         steps: int | None = None,
@@ -162,9 +221,13 @@ class Fit:
         *,
         dt: Any = None,
         series: Any = None,
+        parameter_uncertainty: bool = True,
     ) -> states.States:
-        """The states for some steps after the last row, or at later times. See also `.outputs`."""
-        return states.forecast(self, steps, times, inputs, dt, series)
+        """The states for some steps after the last row, or at later times. See also `.outputs`.
+
+        The bands include the uncertainty of the estimates, unless `parameter_uncertainty` is False.
+        """
+        return states.forecast(self, steps, times, inputs, dt, series, parameter_uncertainty)
 
     def residuals(self) -> pd.DataFrame:
         """Standardised errors of prediction: NaN for a blank, and no row for what is only conditioned on."""
@@ -202,16 +265,19 @@ class Fit:
 
         return draw(self, kind, figure, **options)
 
+    @at_the_maximum
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the summary, the diagnostics and the pictures as one self-contained page."""
         from symssm.results.report import write_report
 
         write_report(self, path)
 
+    @at_the_maximum
     def apply(self, data: Any, **data_options: Any) -> Fit:
         """These estimates with other data, to filter, forecast or test them. Nothing is fitted again."""
         return saving.apply(self, data, data_options)
 
+    @at_the_maximum
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and the results as JSON, without the data. `symssm.load_fit` reads it."""
         saving.save(self, path)
@@ -222,6 +288,7 @@ class Fit:
 
         return processes(self.likelihood, self.peak.theta)
 
+    @at_the_maximum
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values for JSON, with None for a missing error."""
         tables = {
@@ -229,6 +296,7 @@ class Fit:
             "stderr": self.stderr,
             "maximum": self.maximum,
             "derived": self.derived.T,
+            "conf_int": self.conf_int(names=self.estimates).T,
         }
         others = ("method", "loglik", "aic", "bic", "nobs", "converged", "at_bound", "fixed", "warnings")
         return jsonable(tables | {name: getattr(self, name) for name in (*others, "starts")})
@@ -263,6 +331,15 @@ class Fit:
         return intervals.ranges(self)
 
     @cached_property
+    def auto(self) -> Survey | intervals.Stored:
+        return intervals.restored(self, None) if self.attached is None or self.applied else self.survey
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(self.likelihood, self.peak, self.estimate, self.quantities)
+
+    @cached_property
+    @at_the_maximum
     def irregular(self) -> tuple[str, ...]:
         return intervals.irregular(self)
 

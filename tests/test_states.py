@@ -257,7 +257,7 @@ def test_a_declared_start_of_an_integrated_output_and_time_as_an_input():
     t = 10 + np.arange(12) / 2
     y = np.where(np.isin(np.arange(12), [0, 4, 10, 11]), np.nan, np.random.default_rng(0).normal(size=12))
     fit = held(model, {"k": 2}, {"t": t[:10], "Y": y[:10]})
-    dense = Dense([[0]], [[0.25]], t, [3], [[4.0]], forcing=2 * np.sin(t)[:, None])
+    dense = Dense([[0]], [[0.25]], t, [3], [[4.0]], forcing=np.append(-4 * np.diff(np.cos(t)), 0)[:, None])
     for row, value in enumerate(y):
         dense.observe(row, [1], value)
     assert_laws(fit.smooth(t), *dense.smooth())

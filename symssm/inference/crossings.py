@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from statistics import NormalDist
 
 import numpy as np
@@ -25,12 +24,7 @@ def quantile(level: float) -> float:
 def interval(profile: Profile, level: float, thorough: bool = False) -> tuple[float, float]:
     """A `thorough` search also looks for other ridges at each end, which costs about a fit."""
     fall = quantile(level) ** 2 / 2
-    below, above = _Side(profile, -1, fall), _Side(profile, 1, fall)
-    ends = below.end(thorough), above.end(thorough)
-    _warn_if_higher(
-        min(below.highest, above.highest, key=lambda each: each.fall), profile.likelihood.spec.names
-    )
-    return ends
+    return _Side(profile, -1, fall).end(thorough), _Side(profile, 1, fall).end(thorough)
 
 
 def curve(profile: Profile, values: list[float]) -> list[Point]:
@@ -54,7 +48,7 @@ class _Side:
         self.profile, self.direction, self.fall = profile, direction, fall
         self.centre, self.limit = profile.top.value, profile.limits[direction > 0]
         self.room = direction * (self.limit - self.centre)
-        self.bounded, self.highest = self.room < math.inf, profile.top
+        self.bounded = self.room < math.inf
 
     def end(self, thorough: bool) -> float:
         if not self.room > 0:
@@ -78,7 +72,6 @@ class _Side:
                 if self.profile.at(self.limit, inner).fall <= self.fall:
                     return self.limit, inner
             point = self.profile.at(self._value(distance), origin)
-            self.highest = min(self.highest, point, key=lambda each: each.fall)
             reached = self._distance(point.value)
             aim = self._aim(point, reached)
             if abs(point.fall / self.fall - 1) < CLOSE:
@@ -124,13 +117,3 @@ class _Side:
     def _distance(self, value: float) -> float:
         way = self.direction * (value - self.centre)
         return way if not self.bounded else -math.log1p(-way / self.room) if way < self.room else math.inf
-
-
-def _warn_if_higher(point: Point, names: tuple[str, ...]) -> None:
-    if point.fall < -0.05:
-        start = {name: float(f"{x:.4g}") for name, x in zip(names, point.peak.theta, strict=True)}
-        warnings.warn(
-            "A profile rose above the fit's log-likelihood, so the fit is not the highest maximum. "
-            f"Fit again, with start={start}.",
-            stacklevel=3,
-        )

@@ -3,16 +3,19 @@
 import numpy as np
 
 from symssm.arrays import Floats
-from symssm.inference.climb import climb
-from symssm.inference.coordinates import moved, stretches
-from symssm.inference.likelihood import Likelihood
-from symssm.inference.peak import Peak
-from symssm.inference.uncertainty import covariance, relative_errors
+from symssm.errors import listed
+from symssm.inference.restriction import Dynamics
+from symssm.inference.ridges import combinations, product
+from symssm.inference.survey import Survey
+from symssm.inference.uncertainty import relative_errors
 
-FALL = 1.92  # of the log-likelihood, at the end of a 95% interval
+Z = 1.96  # warnings speak of 95% intervals
+LOOSE = 0.15  # the least relative error at which an interval may be open
+CHANGE = 3.0  # the factor by which a rate must move to be a cause, and must pass the step or the span
 
 
-def findings(likelihood: Likelihood, peak: Peak) -> list[str]:
+def findings(survey: Survey) -> list[str]:
+    likelihood, peak = survey.likelihood, survey.peak
     names = likelihood.spec.names
     found = []
     if not peak.converged:
@@ -27,62 +30,78 @@ def findings(likelihood: Likelihood, peak: Peak) -> list[str]:
             "and no standard error."
         )
     if peak.converged:
-        found += _flat(likelihood, peak)
+        found += _unbounded(survey) + _flat(survey)
     return [*found, *filter(None, [peak.doubt]), *likelihood.cautions(peak.theta), *likelihood.data.notes]
 
 
-def open_ended(likelihood: Likelihood, peak: Peak) -> list[int]:
+def open_ended(survey: Survey) -> list[int]:
     """The parameters that the data bound only from below."""
-    errors = np.sqrt(covariance(peak).diagonal())
-    floor = np.where((likelihood.lower == -np.inf) & (peak.theta > 0), 0.0, likelihood.lower)
-    loose = peak.moving & ~(errors < 0.15 * (peak.theta - floor)) & (likelihood.upper == np.inf)
-    return [
-        i
-        for i in np.flatnonzero(loose).tolist()
-        if _stays_high(likelihood, peak, floor, i, 2) and not _stays_high(likelihood, peak, floor, i, -6)
-    ]
+    likelihood, peak, found = survey.likelihood, survey.peak, []
+    floors = np.where((likelihood.lower == -np.inf) & (peak.theta > 0), 0.0, likelihood.lower)
+    heights, errors = peak.theta - floors, np.sqrt(survey.covariance.diagonal())
+    for i in np.flatnonzero(
+        peak.moving & ~(errors < LOOSE * heights) & (likelihood.upper == np.inf)
+    ).tolist():
+        if floors[i] > -np.inf and not survey.regular(name := survey.names[i]):
+            low, high = (np.array(survey.trace(name).ends(Z, restricted=False)) - floors[i]) / heights[i]
+            found += [i] * bool(low > 0 and high > 100)
+    return found
 
 
-def _flat(likelihood: Likelihood, peak: Peak) -> list[str]:
-    names, errors = likelihood.spec.names, relative_errors(likelihood, peak)
-    found = [
-        f"{names[i]} is bounded only from below: a value a hundred times larger fits about as well. "
-        "A rate does this when it is too fast for the step between rows."
-        for i in open_ended(likelihood, peak)
-    ]
-    if flat := [names[i] for i in np.flatnonzero(np.isinf(errors))]:
-        data = likelihood.data
-        steady = [
-            name for name, u in zip(likelihood.spec.inputs, data.inputs.T, strict=True) if np.ptp(u) == 0
-        ]
+def _unbounded(survey: Survey) -> list[str]:
+    """Each sentence on the cause comes once, though several parameters may share a ridge."""
+    found: list[str] = []
+    for i in open_ended(survey):
+        *_, before, far = (node.theta for node in survey.trace(survey.names[i]).sides[1].nodes)
+        more = [_cause(survey, far), _kept(survey.names, i, before, far)]
         found.append(
-            f"These data do not determine {', '.join(flat)}: the likelihood is flat along "
-            f"{'a combination of them' if len(flat) > 1 else 'it'}, so there is no standard error."
-            + "".join(f" The input {name} never varies." for name in steady)
+            f"{survey.names[i]} is bounded only from below: a value a hundred times larger fits "
+            "about as well."
+            + "".join(f" {each}" for each in more if each and not any(each in earlier for earlier in found))
         )
     return found
 
 
-def _stays_high(likelihood: Likelihood, peak: Peak, lower: Floats, index: int, decades: int) -> bool:
-    """Whether the profile stays high while a parameter moves by some powers of ten."""
-    upper = likelihood.upper
-    free = likelihood.free.copy()
-    free[index] = False
-    slope, _ = stretches(peak.theta, lower, upper)
+def _cause(survey: Survey, far: Floats) -> str | None:
+    """What happens to the model's rates on the way to a far point of a ridge, if that explains it."""
+    likelihood, theta = survey.likelihood.with_start(survey.peak.theta)
+    if (dynamics := likelihood.dynamics(theta)) is None:
+        return None
+    here, there = _rates(dynamics, theta), _rates(dynamics, np.append(far, theta[len(far) :]))
+    if np.any((there > CHANGE * here) & (there * dynamics.step > CHANGE)):
+        return "A state may be too fast for the step between rows, and only closer rows can resolve it."
+    if np.any((there < here / CHANGE) & (there * dynamics.span < 1 / CHANGE)):
+        return "A time constant may be longer than the record, and only a longer record can bound it."
+    return None
+
+
+def _rates(dynamics: Dynamics, theta: Floats) -> Floats:
+    return np.sort(abs(np.linalg.eigvals(np.nan_to_num(dynamics.drift(theta)))))
+
+
+def _kept(names: tuple[str, ...], index: int, before: Floats, far: Floats) -> str | None:
+    """The products that keep their value between two far points of one parameter's profile."""
     with np.errstate(all="ignore"):
-        ridge = covariance(peak)[index] / slope
-        ridge = np.clip(np.nan_to_num(ridge / ridge[index]), -1, 1) * (np.isfinite(lower) & peak.moving)
-    ridge[index] = 1
+        powers = np.log(far / before) / np.log(far[index] / before[index])
+    pairs = [
+        sorted((index, j)) for j in np.flatnonzero(np.isfinite(powers) & (abs(powers) > 0.2)) if j != index
+    ]
+    kept = [
+        product([names[i], names[j]], np.array([-powers[j] / powers[i], 1]), far[[i, j]]) for i, j in pairs
+    ]
+    return f"Far out, the data determine only {listed([*filter(None, kept)])}." if any(kept) else None
 
-    def high_enough(point: Peak) -> bool:
-        return point.value > peak.value - FALL / 2
 
-    theta = peak.theta
-    for _ in range(2 * abs(decades)):
-        start = moved(theta, lower, upper, np.copysign(np.log(10) / 2, decades) * ridge)
-        start = np.where(peak.moving, start, theta)
-        far = climb(likelihood, start, free=free, rough=True, abandon=high_enough, steps=25)
-        if far.value < peak.value - FALL:
-            return False
-        theta = far.theta
-    return True
+def _flat(survey: Survey) -> list[str]:
+    likelihood, peak = survey.likelihood, survey.peak
+    flat = np.flatnonzero(np.isinf(relative_errors(likelihood, peak))).tolist()
+    if not flat:
+        return []
+    inputs = zip(likelihood.spec.inputs, likelihood.data.inputs.T, strict=True)
+    known = combinations(likelihood.criterion(peak), peak, flat)
+    return [
+        f"These data do not determine {', '.join(survey.names[i] for i in flat)}: the likelihood is flat "
+        f"along {'a combination of them' if len(flat) > 1 else 'it'}, so there is no standard error."
+        + (f" They determine only {listed(known)}." if known else "")
+        + "".join(f" The input {name} never varies." for name, values in inputs if np.ptp(values) == 0)
+    ]

@@ -4,6 +4,8 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +17,11 @@ from symssm.inference.coordinates import moved, stretches
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.peak import Peak
 from symssm.inference.search import maximise
-from symssm.inference.uncertainty import covariance
+from symssm.inference.uncertainty import covariance, error_of
 
 MOST_EXACT = 20  # parameters; beyond them Hessians would take minutes, and rough climbs trace the profile
+MOST_QUICK = 10  # the same for a quick profile, of which a summary may need one for every parameter
+NEAR, ROUGHLY_NEAR = 0.02, 0.3  # the decrement from which a quick profile takes the last step on trust
 Function = Callable[[Floats], Floats]  # a value, then its gradient
 
 
@@ -30,17 +34,35 @@ class Point(NamedTuple):
     peak: Peak
 
 
+def too_large(likelihood: Likelihood, quick: bool) -> bool:
+    """Whether profiles must do without Hessians."""
+    return likelihood.costly_hessian and len(likelihood.free) > (MOST_QUICK if quick else MOST_EXACT)
+
+
 class Profile(ABC):
+    """A `quick` one gives up some digits of each point. `met` hears of any point above the maximum."""
+
     def __init__(
-        self, likelihood: Likelihood, peak: Peak, value: float, slopes: Floats, limits: tuple[float, float]
+        self,
+        likelihood: Likelihood,
+        peak: Peak,
+        jet: Floats,
+        limits: tuple[float, float],
+        quick: bool,
+        met: Callable[[Peak], None],
     ) -> None:
-        self.likelihood, self.top, self.limits = likelihood, Point(value, 0.0, 0.0, peak), limits
-        used = slopes != 0
-        self.error = math.sqrt(abs(slopes[used] @ covariance(peak)[np.ix_(used, used)] @ slopes[used]))
+        self.likelihood, self.top, self.limits = likelihood, Point(float(jet[0]), 0.0, 0.0, peak), limits
+        self.quick, self.rough, self.met = quick, too_large(likelihood, quick), met
+        self.error = error_of(np.nan_to_num(jet[1:]), covariance(peak))
 
     @abstractmethod
     def at(self, value: float, origin: Point) -> Point:
         """The point at about this value, reached from one nearby."""
+
+    def point(self, value: float, slope: float, peak: Peak) -> Point:
+        if peak.value > self.top.peak.value:
+            self.met(peak)
+        return Point(value, self.top.peak.value - peak.value, slope, peak)
 
     def searched(self, point: Point) -> Point:
         """The point again, or a higher one that lies on another ridge."""
@@ -52,20 +74,25 @@ class Profile(ABC):
 
 
 class ParameterProfile(Profile):
-    def __init__(self, likelihood: Likelihood, peak: Peak, index: int) -> None:
+    def __init__(
+        self, likelihood: Likelihood, peak: Peak, index: int, quick: bool, met: Callable[[Peak], None]
+    ) -> None:
         self.index, self.own = index, np.arange(len(peak.theta)) == index
         limits = float(likelihood.lower[index]), float(likelihood.upper[index])
-        super().__init__(likelihood, peak, float(peak.theta[index]), 1.0 * self.own, limits)
+        super().__init__(likelihood, peak, np.append(peak.theta[index], self.own), limits, quick, met)
 
     def at(self, value: float, origin: Point) -> Point:
         free = self.likelihood.free & ~self.own
-        start = np.where(self.own, value, self._along_ridge(value, origin.peak))
-        if self.likelihood.costly_hessian and len(free) > MOST_EXACT:
-            return self._point(climb(self.likelihood, start, free=free, rough=True, steps=40))
-        peak = climb(self.likelihood, start, free=free, near=True, steps=30)
-        if not peak.converged:
-            again = climb(self.likelihood, np.where(self.own, value, origin.peak.theta), free=free, steps=80)
+        ascend = partial(climb, self.likelihood, free=free, rough=self.rough, abandon=self._is_near)
+        peak = ascend(
+            np.where(self.own, value, self._along_ridge(value, origin.peak)), near=not self.rough, steps=30
+        )
+        if not (peak.converged or self._is_near(peak)):
+            again = ascend(np.where(self.own, value, origin.peak.theta), steps=80)
             peak = max(peak, again, key=lambda found: found.value)
+        if peak.ahead is not None and self._is_near(peak):
+            score = peak.score - peak.curvature @ (peak.ahead - peak.theta)
+            peak = replace(peak, theta=peak.ahead, value=peak.value + peak.rise / 2, score=score)
         return self._point(peak)
 
     def searched(self, point: Point) -> Point:
@@ -84,7 +111,16 @@ class ParameterProfile(Profile):
 
     def _point(self, peak: Peak) -> Point:
         slope = -float(peak.score[self.index]) if peak.value > -math.inf else math.nan
-        return Point(float(peak.theta[self.index]), self.top.peak.value - peak.value, slope, peak)
+        return self.point(float(peak.theta[self.index]), slope, peak)
+
+    def _is_near(self, peak: Peak) -> bool:
+        """Whether the next step is sure to end the climb. A bound or a plateau might hide more."""
+        if not self.quick or peak.ahead is None or self.rough:
+            return self.quick and peak.decrement < ROUGHLY_NEAR
+        lower, upper = self.likelihood.lower, self.likelihood.upper
+        room = np.minimum(peak.theta - lower, upper - peak.theta)[self.likelihood.free & ~self.own]
+        step = abs(peak.ahead - peak.theta)[self.likelihood.free & ~self.own]
+        return peak.decrement < NEAR and bool(np.all(step < room / 10))
 
     def _along_ridge(self, value: float, origin: Peak) -> Floats:
         """Where the curvature says that the other parameters go, in their own coordinates."""
@@ -105,20 +141,28 @@ class FunctionProfile(Profile):
     """A spring pulls the function towards a value. Wherever the climb ends is a point of the profile."""
 
     def __init__(
-        self, likelihood: Likelihood, peak: Peak, function: Function, limits: tuple[float, float]
+        self,
+        likelihood: Likelihood,
+        peak: Peak,
+        function: Function,
+        limits: tuple[float, float],
+        quick: bool,
+        met: Callable[[Peak], None],
     ) -> None:
-        self.function, jet = function, function(peak.theta)
-        super().__init__(likelihood, peak, float(jet[0]), np.nan_to_num(jet[1:]), limits)
+        self.function = function
+        super().__init__(likelihood, peak, function(peak.theta), limits, quick, met)
 
     def at(self, value: float, origin: Point) -> Point:
         give = 0.05 * min(abs(value - other) for other in (self.top.value, *self.limits))
         if not give > 0:  # a limit is only approached
             return Point(value, math.inf, math.nan, origin.peak)
-        anchor = value + give**2 * origin.slope
-        peak = climb(_Tethered(self.likelihood, self.function, anchor, give), origin.peak.theta, steps=150)
+        anchor = value + give**2 * np.nan_to_num(origin.slope)
+        tethered = _Tethered(self.likelihood, self.function, anchor, give)
+        peak = climb(tethered, origin.peak.theta, rough=self.rough, steps=150)
         reached = float(self.function(peak.theta)[0])
         stretch = (anchor - reached) / give
-        return Point(reached, self.top.peak.value - peak.value - stretch**2 / 2, stretch / give, peak)
+        slope = math.nan if self.rough else stretch / give  # a stiff spring shows it only when at rest
+        return self.point(reached, slope, replace(peak, value=peak.value + stretch**2 / 2))
 
 
 class _Tethered(Likelihood):

@@ -18,6 +18,7 @@ from symssm.data.dataset import Dataset
 
 if TYPE_CHECKING:
     from symssm.inference.likelihood import Likelihood
+    from symssm.inference.peak import Peak
 
 NUDGE = 1e-3  # of a standard error, for a difference
 
@@ -72,8 +73,9 @@ class Restriction:
             return math.nan
         return self._log_response(theta) - half_log_det(found.curvature[self.block])
 
-    def gradient(self, theta: Floats, score: Floats, curvature: Floats, errors: Floats) -> Floats:
+    def gradient(self, peak: Peak, errors: Floats) -> Floats:
         """Along each axis of J, the score's second difference is the slope of J's own entry there."""
+        theta, score, curvature = peak.theta, peak.score, peak.curvature
         steps = np.diag(NUDGE * np.fmin(errors, self._room(theta)))
         here = self._log_response(theta)
         slopes = np.array([(self._log_response(theta + s) - here) / s.sum() if s.any() else 0 for s in steps])
@@ -91,7 +93,8 @@ class Restriction:
         return slopes
 
     def _room(self, theta: Floats) -> Floats:
-        return np.minimum(theta - self.likelihood.lower, self.likelihood.upper - theta) * self.likelihood.free
+        room = np.minimum(theta - self.likelihood.lower, self.likelihood.upper - theta)
+        return np.where(self.likelihood.free, np.minimum(room, abs(theta) + 1), 0)
 
     def _log_response(self, theta: Floats) -> float:
         try:

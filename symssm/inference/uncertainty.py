@@ -22,6 +22,12 @@ def covariance(peak: Peak) -> Floats:
     return _invert(peak.theta, peak.score, np.ascontiguousarray(peak.curvature), peak.moving)
 
 
+def error_of(slopes: Floats, covariance: Floats) -> float:
+    """The standard error of a function with these slopes, by the delta method."""
+    used = (slopes != 0) & (covariance.diagonal() != 0)
+    return math.sqrt(abs(slopes[used] @ covariance[np.ix_(used, used)] @ slopes[used]))
+
+
 def relative_errors(likelihood: Likelihood, peak: Peak) -> Floats:
     """Standard errors in the logarithmic coordinates; 0 for unbounded parameters, inf where there is none."""
     errors = []

@@ -73,7 +73,7 @@ class Regression(LinearDynamics):
 
     def _log_sd(self, theta: Floats) -> float:
         errors = self.system.coefficients(theta, 0).errors
-        if self.system.module.STEADY:
+        if not self.system.module.ERRORS_VARY:
             variances = errors[:, :, 0, 0].diagonal()
         else:
             variances = self.system.module.error_values(theta, frozen(self.data.inputs), errors).diagonal(

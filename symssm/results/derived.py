@@ -11,6 +11,7 @@ from symssm import cache
 from symssm.arrays import Flags, Floats
 from symssm.inference.coordinates import moved
 from symssm.inference.likelihood import Likelihood
+from symssm.inference.uncertainty import error_of
 
 
 class DerivedTable(pd.DataFrame):
@@ -44,10 +45,8 @@ class Quantity:
 
     def error(self, covariance: Floats) -> float:
         """By the delta method. NaN if all that could move it lies on a bound."""
-        slopes = self.jet(self.theta)[1:]
-        used = (slopes != 0) & (covariance.diagonal() != 0)
-        variance = slopes[used] @ covariance[np.ix_(used, used)] @ slopes[used]
-        return math.sqrt(abs(variance)) if used.any() or not self.uses.any() else math.nan
+        error = error_of(self.jet(self.theta)[1:], covariance)
+        return error if error or not self.uses.any() else math.nan
 
     @cached_property
     def uses(self) -> Flags:

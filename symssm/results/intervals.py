@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+import contextlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,16 +16,83 @@ from symssm.design import whole_number
 from symssm.errors import DataError, ModelError, listed, suggestion
 from symssm.inference.crossings import curve, interval, quantile
 from symssm.inference.findings import open_ended
-from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile
+from symssm.inference.profile import Profile
+from symssm.inference.survey import Ends, Mixture, Survey
 from symssm.inference.uncertainty import relative_errors
-from symssm.results.derived import Quantity
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
 
-METHODS = ("wald", "profile", "sandwich", "bootstrap")
+METHODS = ("auto", "wald", "profile", "sandwich", "bootstrap")
 BOOTSTRAP_OPTIONS = ("replications", "seed", "executor")
-Ends = tuple[float, float]
+STORED_LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
+WALD_LEVELS = STORED_LEVELS[2:]  # at which the profiles that stand in for Wald's intervals are stored
+
+
+class Stored(NamedTuple):
+    """What a saved fit keeps of a Survey. It answers the same questions without the data."""
+
+    methods: dict[str, str]  # of the intervals that are not Wald's
+    tables: dict[str, Floats]  # their rows of z, lower end and upper end, from z = 0
+    mixtures: list[Mixture]
+
+    def method(self, name: str) -> str:
+        return self.methods.get(name, "wald")
+
+    def ends(self, name: str, z: float) -> Ends:
+        """Between the stored levels the ends are interpolated."""
+        table = self.tables[name]
+        if z > table[-1, 0]:
+            raise DataError(
+                f"A saved fit holds the interval of {name} for levels up to {STORED_LEVELS[-1]}. For more, "
+                "attach the data with symssm.load_fit(path, data, ...)."
+            )
+        after = table[:, 0].searchsorted(z)
+        (z0, *inner), (z1, *outer) = table[after - 1 : after + 1].tolist()
+        share = (z1 - z) / (z1 - z0)
+        low, high = (b if math.isinf(b) else b + share * (a - b) for a, b in zip(inner, outer, strict=True))
+        return low, high
+
+
+def work_out(fit: Fit) -> None:
+    """Work out every interval that a saved fit keeps, while the fitted data are at hand."""
+    with contextlib.suppress(DataError):  # a file of version 1 holds fewer
+        stored(fit)
+        for level in WALD_LEVELS:
+            fit.conf_int(level, "wald", fit.irregular)
+
+
+def stored(fit: Fit) -> dict[str, Any]:
+    """The default intervals, and what forecasts need of the estimates' uncertainty, as plain values."""
+    auto, zs = fit.auto, [*map(quantile, STORED_LEVELS)]
+    names = [name for name in fit.estimates if auto.method(name) != "wald"]
+    return {
+        "ends": {name: [auto.method(name), *(auto.ends(name, z) for z in zs)] for name in names},
+        "mixtures": [[each.parameter, each.weights, each.offsets] for each in auto.mixtures],
+    }
+
+
+def restored(fit: Fit, kept: dict[str, Any] | None) -> Stored:
+    """The inverse of `stored`. A file of version 1 has nothing kept, but the profiles in `fit.profiled`."""
+    if kept is None:
+        methods, mixtures = dict.fromkeys((name for name, _ in fit.profiled), "profile"), []
+        found = fit.profiled
+    else:
+        methods = {name: str(method) for name, (method, *_) in kept["ends"].items()}
+        each = ((name, zip(STORED_LEVELS, rows, strict=True)) for name, (_, *rows) in kept["ends"].items())
+        found = {(name, level): ends for name, rows in each for level, ends in rows}
+        mixtures = [_restored_mixture(len(fit.theta), *each) for each in kept["mixtures"]]
+    tables = {name: [[0.0, fit.estimates[name], fit.estimates[name]]] for name in methods}
+    for (name, level), (low, high) in sorted(found.items()):
+        tables[name].append([quantile(level), float(low), float(high)])
+    return Stored(methods, {name: np.array(rows) for name, rows in tables.items()}, mixtures)
+
+
+def _restored_mixture(size: int, parameter: int, weights: Any, offsets: Any) -> Mixture:
+    shares = np.array(weights, dtype=float).ravel()
+    if parameter not in range(size):
+        raise ValueError(f"there is no parameter number {parameter}")
+    return Mixture(int(parameter), shares, np.array(offsets, dtype=float).reshape(len(shares), size))
 
 
 def conf_int(fit: Fit, level: float, method: str, names: Any, options: dict[str, Any]) -> pd.DataFrame:
@@ -41,12 +110,22 @@ def conf_int(fit: Fit, level: float, method: str, names: Any, options: dict[str,
         from symssm.studies.bootstrap import bootstrap_interval
 
         return bootstrap_interval(fit.with_own_data("A bootstrap"), level, names=names, **options)
-    if method == "profile":
-        rows = [by_profile(fit, name, level, thorough=True) for name in progress.watched(names, "profiles")]
+    if method == "auto":
+        rows = automatic(fit, names, level)
+    elif method == "profile":
+        rows = [_by_profile(fit, name, level) for name in progress.watched(names, "profiles")]
     else:
         errors = standard_errors(fit, fit.sandwich().to_numpy() if method == "sandwich" else None)
         rows = [_by_error(fit, name, level, errors[name]) for name in names]
     return pd.DataFrame(rows, pd.Index(names, dtype=object), ["lower", "upper"], dtype=float)
+
+
+def automatic(fit: Fit, names: Sequence[str], level: float) -> list[Ends]:
+    auto, z = fit.auto, quantile(level)
+    return [
+        _wald(fit, name, z, _error(fit, name)) if auto.method(name) == "wald" else auto.ends(name, z)
+        for name in progress.watched(names, "intervals")
+    ]
 
 
 def chosen(fit: Fit, names: str | Iterable[str] | None) -> list[str]:
@@ -85,7 +164,7 @@ def irregular(fit: Fit) -> tuple[str, ...]:
     """
     if not fit.converged:
         return ()
-    errors, endless = relative_errors(fit.likelihood, fit.peak), open_ended(fit.likelihood, fit.peak)
+    errors, endless = relative_errors(fit.likelihood, fit.peak), open_ended(fit.survey)
     # An error far beyond the distance to a bound says nothing. An endless ridge takes others along.
     odd: Flags = np.isnan(fit.errors) | (errors > (0.1 if endless else 3))
     odd |= fit.likelihood.free & fit.on_bound.any()
@@ -93,26 +172,19 @@ def irregular(fit: Fit) -> tuple[str, ...]:
     return (*(name for name, flag in zip(fit.model.parameters, odd, strict=True) if flag), *derived)
 
 
-def by_profile(fit: Fit, name: str, level: float, thorough: bool = False) -> Ends:
-    estimate = fit.estimates[name]
+def _by_profile(fit: Fit, name: str, level: float) -> Ends:
     if not varies(fit, name):
-        return estimate, estimate
-    profile = _profile(fit, name)
+        return fit.estimates[name], fit.estimates[name]
+    profile = _survey(fit, name).profile(name)
     loose = relative_errors(profile.likelihood, fit.peak).max() > 0.25
-    ends = interval(profile, level, thorough and loose)
-    if estimate == profile.top.value:
-        return ends
-    # The estimate is corrected for a coarse step, and its interval moves and stretches with it.
-    stretch = standard_errors(fit)[name] / profile.error if profile.error > 0 else 1.0
-    low, high = (x if x in profile.limits else estimate + stretch * (x - profile.top.value) for x in ends)
-    return max(low, profile.limits[0]), min(high, profile.limits[1])
+    return fit.survey.corrected(name, profile, interval(profile, level, thorough=loose))
 
 
 def profile_table(fit: Fit, name: str, values: Any, points: int) -> pd.DataFrame:
     (name,) = chosen(fit, [name])
     if not varies(fit, name):
         raise ModelError(f"{name} is fixed in this fit, so it has no profile.")
-    profile = _profile(fit, name)
+    profile = _survey(fit, name).profile(name)
     grid = (
         _grid(profile, whole_number(points, "points", 10_000))
         if values is None
@@ -128,23 +200,32 @@ def profile_table(fit: Fit, name: str, values: Any, points: int) -> pd.DataFrame
 def _by_error(fit: Fit, name: str, level: float, error: float) -> Ends:
     if name in fit.irregular:
         if (name, level) not in fit.profiled:
-            fit.profiled[name, level] = by_profile(fit, name, level)
+            fit.profiled[name, level] = _survey(fit, name).plain_ends(name, quantile(level))
         return fit.profiled[name, level]
-    reach = quantile(level) * error
-    low, high = np.clip([fit.estimates[name] - reach, fit.estimates[name] + reach], *fit.ranges[name])
-    return low, high
+    return _wald(fit, name, quantile(level), error)
+
+
+def _wald(fit: Fit, name: str, z: float, error: float) -> Ends:
+    if name in fit.model.parameters:
+        estimate = float(fit.theta[fit.model.parameters.index(name)])
+    else:
+        estimate = fit.estimates[name]
+    low, high = fit.ranges[name]
+    return max(estimate - z * error, low), min(estimate + z * error, high)
+
+
+def _error(fit: Fit, name: str) -> float:
+    if name in fit.model.parameters:
+        return float(fit.errors[fit.model.parameters.index(name)])
+    return float(fit.derived.at[name, "stderr"])
 
 
 def varies(fit: Fit, name: str) -> bool:
     return name not in fit.fixed if name in fit.model.parameters else bool(fit.quantities[name].uses.any())
 
 
-def _profile(fit: Fit, name: str) -> Profile:
-    criterion = fit.with_own_data(f"The profile of {name}").likelihood.criterion(fit.peak)
-    if name in fit.model.parameters:
-        return ParameterProfile(criterion, fit.peak, fit.model.parameters.index(name))
-    quantity: Quantity = fit.quantities[name]
-    return FunctionProfile(criterion, fit.peak, quantity.jet, quantity.limits)
+def _survey(fit: Fit, name: str) -> Survey:
+    return fit.with_own_data(f"The profile of {name}").survey
 
 
 def _grid(profile: Profile, points: int) -> list[float]:

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from symssm.arrays import Floats
-from symssm.errors import ModelError, suggestion
+from symssm.errors import DataError, ModelError, suggestion
 from symssm.inference.crossings import quantile
 from symssm.results import requests
+from symssm.results.bands import Moments, with_uncertainty
 from symssm.times import Laws
 
 if TYPE_CHECKING:
@@ -85,13 +86,25 @@ def estimated(fit: Fit, times: Any, inputs: Any, series: Any, smooth: bool) -> S
     if times is None and series is None:
         rows = data.own_rows
         found = family(fit).laws(*fit.likelihood.with_start(fit.theta), None, smooth)
-        return _labelled(fit, _taken(found, rows), data.index()[rows], noisy=False)
-    return _requested(fit, requests.at_times(data, times, series), inputs, smooth, noisy=False)
+        return _labelled(fit, _taken(found, rows), data.index()[rows])
+    request = requests.at_times(data, times, series)
+    return _labelled(fit, _laws_at(fit, request, inputs, smooth)(fit.theta), data.index(*request))
 
 
-def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any) -> States:
+def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any, uncertain: bool) -> States:
+    if not isinstance(uncertain, bool | np.bool_):
+        raise DataError(f"parameter_uncertainty must be True or False, not {uncertain!r}.")
     request = requests.ahead(fit.likelihood.data, steps, times, dt, series)
-    return _requested(fit, request, inputs, smooth=False, noisy=True)
+    laws_at, index = _laws_at(fit, request, inputs, smooth=False), fit.likelihood.data.index(*request)
+
+    def moments(theta: Floats) -> list[Moments]:
+        laws = laws_at(theta)
+        means, covs = _seen(laws)
+        return [Moments(laws.means, laws.covs), Moments(means, covs + laws.errors)]
+
+    known = moments(fit.theta)
+    states, outputs = with_uncertainty(fit, moments, known) if uncertain else known
+    return States(*states, index, fit.model.states, partial(States, *outputs, index, fit.model.outputs))
 
 
 def residuals(fit: Fit) -> pd.DataFrame:
@@ -115,16 +128,12 @@ def output_number(fit: Fit, output: str | None) -> int:
     return 0 if output is None else fit.model.outputs.index(output)
 
 
-def own_rows(data: Any) -> Any:
-    return data.own_rows
-
-
-def _requested(fit: Fit, request: requests.Request, inputs: Any, smooth: bool, noisy: bool) -> States:
+def _laws_at(fit: Fit, request: requests.Request, inputs: Any, smooth: bool) -> Callable[[Floats], Laws]:
+    """The laws at the requested times, as a function of the parameters."""
     (likelihood, theta), own = fit.likelihood.with_start(fit.theta), family(fit)
     needed = dict(zip(likelihood.spec.inputs, own.needed_inputs(likelihood, theta), strict=True))
     wanted, order = requests.placed(likelihood.data, request, inputs, needed)
-    found = _taken(own.laws(likelihood, theta, wanted, smooth), order)
-    return _labelled(fit, found, likelihood.data.index(*request), noisy)
+    return lambda theta: _taken(own.laws(*fit.likelihood.with_start(theta), wanted, smooth), order)
 
 
 def _taken(laws: Laws, rows: Any) -> Laws:
@@ -133,18 +142,22 @@ def _taken(laws: Laws, rows: Any) -> Laws:
     return Laws(laws.means[rows], laws.covs[rows], laws.design, (constant, channels[rows], weights), errors)
 
 
-def _labelled(fit: Fit, laws: Laws, index: pd.Index, noisy: bool) -> States:
-    outputs = partial(_outputs, laws, index, fit.model.outputs, noisy)
+def _labelled(fit: Fit, laws: Laws, index: pd.Index) -> States:
+    outputs = partial(_outputs, laws, index, fit.model.outputs)
     return States(laws.means, laws.covs, index, fit.model.states, outputs)
 
 
-def _outputs(laws: Laws, index: pd.Index, names: Sequence[str], noisy: bool) -> States:
-    """Each output draws on its own states alone, since the others may be undetermined."""
+def _outputs(laws: Laws, index: pd.Index, names: Sequence[str]) -> States:
+    return States(*_seen(laws), index, names)
+
+
+def _seen(laws: Laws) -> Moments:
+    """The outputs without their noise. Each draws on its own states alone, as others may be undetermined."""
     constant, channels, weights = laws.offsets
-    means, covs = constant + channels @ weights.T, np.zeros((len(index), len(names), len(names)))
+    means, covs = constant + channels @ weights.T, np.zeros((len(channels), len(constant), len(constant)))
     entries = [(output, state, laws.design[output, state]) for output, state in np.argwhere(laws.design)]
     for i, k, weight in entries:
         means[:, i] += weight * laws.means[:, k]
         for j, m, other in entries:
             covs[:, i, j] += weight * other * laws.covs[:, k, m]
-    return States(means, covs + laws.errors if noisy else covs, index, names)
+    return Moments(means, covs)

@@ -34,7 +34,7 @@ def summary(fit: Fit, level: float, method: str) -> Text:
         Lines([f"{title}, {fit.method} fit, {state}"]),
         Code(equations(fit.model.spec)),
         _estimates(fit, level, method),
-        Lines([scores, sizes, *fit.setting, *[APPLIED] * fit.applied]),
+        Lines([scores, sizes, *_methods(fit) * (method == "auto"), *fit.setting, *[APPLIED] * fit.applied]),
         Lines([f"Warning: {warning}" for warning in fit.warnings]),
     )
 
@@ -74,7 +74,7 @@ def _estimates(fit: Fit, level: float, method: str) -> Table:
     ends = fit.conf_int(level, method, fit.estimates)
     errors = standard_errors(fit, fit.sandwich().to_numpy() if method == "sandwich" else None)
     plain = {} if np.array_equal(fit.theta, fit.peak.theta) else dict(fit.maximum)
-    kind = f"{100 * level:g}%" + f" {method}" * (method != "wald")
+    kind = f"{100 * level:g}%" + f" {method}" * (method not in ("auto", "wald"))
     rows = [["", "estimate", "stderr", f"{kind} lower", "upper", *["plain maximum"] * bool(plain), ""]]
     held = [""] * (3 + bool(plain))
     for name, estimate in fit.estimates.items():
@@ -87,11 +87,23 @@ def _estimates(fit: Fit, level: float, method: str) -> Table:
     return Table(rows + [[name, f"{value:g}", *held, "fixed in the model"] for name, value in constants])
 
 
+def _methods(fit: Fit) -> list[str]:
+    """Which method each default interval came from."""
+    groups: dict[str, list[str]] = {}
+    for name in fit.estimates:
+        if name not in fit.fixed:
+            groups.setdefault(fit.auto.method(name).replace("wald", "Wald"), []).append(name)
+    parts = (
+        [f"{method} for {listed(names)}" for method, names in groups.items()] if len(groups) > 1 else groups
+    )
+    return [f"Intervals: {'; '.join(parts)}."] if parts else []
+
+
 def _note(fit: Fit, name: str, method: str) -> str:
     notes = {
         "fixed": name in fit.fixed,
         "derived": name not in fit.model.parameters,
         "at its bound": name in fit.at_bound,
-        "interval by profile": name in fit.irregular and method in ("wald", "sandwich"),
+        "interval by profile": method in ("wald", "sandwich") and name in fit.irregular,
     }
     return ", ".join(note for note, applies in notes.items() if applies)

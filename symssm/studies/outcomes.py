@@ -14,16 +14,14 @@ from symssm import structure
 from symssm.data.dataset import Dataset
 from symssm.data.options import FIT_OPTIONS, checked_options
 from symssm.errors import DataError
-from symssm.inference.crossings import quantile
-from symssm.results.intervals import irregular
+from symssm.fit import Fit, at_the_maximum
+from symssm.results.intervals import automatic
 from symssm.spec.values import bounded_values
 
 if TYPE_CHECKING:
-    from symssm.fit import Fit
     from symssm.model import Model
 
 FAILURES = (ValueError, ArithmeticError)  # of one data set: ModelError, DataError and LinAlgError among them
-Z = quantile(0.95)
 
 
 class Outcome(NamedTuple):
@@ -47,23 +45,20 @@ def failure(model: Model, error: Exception) -> Outcome:
 def attempt(model: Model, data: Any, options: Mapping[str, Any], intervals: bool = False) -> Outcome:
     try:
         fit = model.fit(data, **options)
-        lower, upper = _interval(fit) if intervals and fit.converged else ([], [])
+        return _outcome(fit, intervals)
     except FAILURES as error:
         return failure(model, error)
-    errors = fit.errors
+
+
+@at_the_maximum
+def _outcome(fit: Fit, intervals: bool) -> Outcome:
+    """The intervals are the fit's default ones, without the cost of a table."""
+    ends = automatic(fit, fit.model.parameters, 0.95) if intervals and fit.converged else []
+    lower, upper, errors = [low for low, _ in ends], [high for _, high in ends], fit.errors
     message = "" if fit.converged and not math.isnan(errors.sum()) else " ".join(fit.warnings)
     return Outcome(
         fit.theta.tolist(), errors.tolist(), lower, upper, fit.loglik, int(fit.nobs), fit.converged, message
     )
-
-
-def _interval(fit: Fit) -> tuple[list[float], list[float]]:
-    """The fit's default 95% intervals. The usual ones need no table."""
-    if irregular(fit):
-        lower, upper = fit.conf_int().to_numpy().T
-    else:
-        lower, upper = fit.theta - Z * fit.errors, fit.theta + Z * fit.errors
-    return lower.tolist(), upper.tolist()
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,0 +1,89 @@
+"""What the data do determine where the likelihood is flat, in words."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from symssm.arrays import Floats
+from symssm.inference.likelihood import Likelihood
+from symssm.inference.peak import Peak
+
+FLAT = 1e-4  # the largest eigenvalue, of a curvature with a unit diagonal, that a ridge may have
+SIMPLE = 0.03  # how close an exponent must come to a fraction with a denominator of 4 at most
+LEVEL = 0.01  # the most that the log-likelihood may fall along a ridge that is said to be flat
+
+
+def combinations(likelihood: Likelihood, peak: Peak, flat: Sequence[int]) -> list[str]:
+    """The functions of the `flat` parameters that keep their value along the ridge.
+
+    They are sums, products of powers or sums of squares: the first form that the likelihood confirms
+    well away from the maximum. Failing that, they are the sums that hold close to it.
+    """
+    theta, block = peak.theta[flat], peak.curvature[np.ix_(flat, flat)]
+    scales = np.sqrt(abs(block.diagonal()))
+    if not (np.isfinite(block).all() and scales.any()):
+        return []
+    units = np.divide(1, scales, out=np.zeros(len(flat)), where=scales > 0)
+    sizes, axes = np.linalg.eigh(block * units * units[:, None])
+    firm = (axes[:, sizes > FLAT].T) * scales  # the gradients of what is determined
+    if not 0 < len(firm) < np.count_nonzero(scales):
+        return []
+    names = [likelihood.spec.names[i] for i in flat]
+    for power in (1, 0, 2) if (theta > 0).all() else (1,):
+        rows = _echelon(firm * theta ** (1 - power), scales * abs(theta) ** (1 - power))
+        if _confirmed(likelihood, peak, flat, rows, power):
+            found = [
+                product(names, row, theta) if power == 0 else _sum(names, row, theta, power) for row in rows
+            ]
+            if all(found):
+                return [each for each in found if each]
+    return [f"{_sum(names, row, theta, 1)} (close to the estimates)" for row in _echelon(firm, scales)]
+
+
+def product(names: Sequence[str], exponents: Floats, theta: Floats) -> str | None:
+    """A product of whole powers with its value, such as "b^2/a = 2", if the exponents are simple."""
+    fractions = [Fraction(each).limit_denominator(4) for each in exponents.tolist()]
+    if abs(np.array(fractions, dtype=float) - exponents).max() > SIMPLE:
+        return None
+    powers = np.array(fractions) * int(np.lcm.reduce([each.denominator for each in fractions]))
+    factors = [
+        (name + f"^{abs(power)}" * (abs(power) != 1), power)
+        for name, power in zip(names, powers, strict=True)
+    ]
+    text = "*".join(name for name, power in factors if power > 0) or "1"
+    text += "".join(f"/{name}" for name, power in factors if power < 0)
+    return f"{text} = {np.prod(theta ** powers.astype(float)):.4g}"
+
+
+def _sum(names: Sequence[str], weights: Floats, theta: Floats, power: int) -> str:
+    terms = (f"{w:+.4g}*{name}" + "^2" * (power == 2) for name, w in zip(names, weights, strict=True) if w)
+    text = " ".join(f"{term[0]} {term[1:].removeprefix('1*')}" for term in terms).removeprefix("+ ")
+    return f"{text} = {weights @ theta**power:.4g}"
+
+
+def _echelon(rows: Floats, scales: Floats) -> Floats:
+    """The reduced row echelon form, judged in units of the scales, without the entries due to rounding."""
+    units = np.where(scales > 0, scales, 1)
+    rows, done = rows / units, 0
+    for column in range(rows.shape[1]):
+        if done < len(rows) and abs(rows[done:, column]).max() > 1e-2:
+            pivot = done + abs(rows[done:, column]).argmax()
+            rows[[done, pivot]] = rows[[pivot, done]]
+            own = rows[done] / rows[done, column]
+            rows -= np.outer(rows[:, column], own)
+            rows[done], done = own, done + 1
+    rows = np.where(abs(rows[:done]) > 1e-3, rows[:done], 0) * units
+    return np.array([row / row[np.flatnonzero(row)[0]] for row in rows])
+
+
+def _confirmed(likelihood: Likelihood, peak: Peak, flat: Sequence[int], rows: Floats, power: int) -> bool:
+    """Whether the likelihood stays level while these combinations do, and a parameter changes by a half."""
+    theta = peak.theta[flat]
+    sizes = np.where(theta == 0, 1, abs(theta)) ** power
+    for direction in np.linalg.svd(rows * sizes)[2][len(rows) :]:
+        step, point = sizes * direction / abs(direction).max() / 2, peak.theta.copy()
+        point[flat] = (theta**power + step) ** (1 / power) if power else theta * np.exp(step)
+        if not likelihood.evaluate(point, 0).value > peak.value - LEVEL:
+            return False
+    return True

@@ -1,0 +1,250 @@
+"""The default intervals: Wald's where the log-likelihood is a parabola, and traced profiles elsewhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from statistics import NormalDist
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from symssm.arrays import Flags, Floats
+from symssm.inference.likelihood import Estimate, Likelihood
+from symssm.inference.peak import Peak
+from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile, too_large
+from symssm.inference.restriction import Restriction
+from symssm.inference.trace import Trace
+from symssm.inference.uncertainty import covariance, error_of
+
+Ends = tuple[float, float]
+
+PROBE = 2.0  # standard errors from the maximum, where the parabola is tested
+SKEW, FLATTENING = 0.15, 0.06  # of the signed root there. Either costs a 95% interval under 0.01.
+SHIFT = 0.15  # of an estimate by the restriction, in standard errors, that costs it 0.003
+REACH = 2.6  # of a trace, in the signed root: enough for a level of 0.99
+STEP, LONG_STEP = 0.9, 2.9  # from one of its points to the next; the latter for a profile that is rough
+MEAN_SHARE = 0.5  # of its fall that the restriction may take from a mean, whose interval so stays finite
+MIXED = 3  # the most parameters over whose profiles a forecast is averaged
+NEGLIGIBLE = 2e-3  # a weight in that average
+
+
+class Function(Protocol):
+    """A derived quantity."""
+
+    @property
+    def uses(self) -> Flags: ...
+    @property
+    def limits(self) -> Ends: ...
+    def jet(self, theta: Floats) -> Floats: ...
+
+
+class Mixture(NamedTuple):
+    """What one parameter may be, as weighted points on its profile."""
+
+    parameter: int
+    weights: Floats
+    offsets: Floats  # of all of the parameters from the maximum, with a row for each weight
+
+
+class Survey:
+    """The likelihood around one maximum, explored as far as the questions put to it require."""
+
+    def __init__(
+        self, likelihood: Likelihood, peak: Peak, estimate: Estimate, derived: Mapping[str, Function]
+    ) -> None:
+        self.likelihood, self.peak, self.estimate, self.derived = likelihood, peak, estimate, derived
+        self.names, self.covariance = likelihood.spec.names, covariance(peak)
+        self.on_bound = likelihood.free & ~peak.moving
+        self.highest = peak  # that any profile has come across
+        self._traces: dict[tuple[str, float], Trace] = {}
+        self._regular: dict[str, bool] = {}
+
+    def method(self, name: str) -> str:
+        """How the default interval is found."""
+        if not self.uses(name).any():
+            return "wald"
+        own = "wald" if self.regular(name) else "restricted profile" if self._restriction else "profile"
+        return own + " under either start" * bool(self._rival)
+
+    def ends(self, name: str, z: float) -> Ends:
+        """The default interval, for z standard errors of a normal one."""
+        found = self._ends(name, z, restricted=True)
+        return _hull([found, self._rival._ends(name, z, restricted=True)]) if self._rival else found
+
+    def plain_ends(self, name: str, z: float) -> Ends:
+        """The same with no restriction, and under the fit's own start alone."""
+        return self._ends(name, z, restricted=False)
+
+    def uses(self, name: str) -> Flags:
+        """The free parameters that a parameter or a derived quantity depends on."""
+        if name in self.derived:
+            return self.derived[name].uses
+        return (np.arange(len(self.names)) == self.names.index(name)) & self.likelihood.free
+
+    def profile(self, name: str, quick: bool = False) -> Profile:
+        if name in self.derived:
+            function = self.derived[name]
+            return FunctionProfile(
+                self._criterion, self.peak, function.jet, function.limits, quick, self._met
+            )
+        return ParameterProfile(self._criterion, self.peak, self.names.index(name), quick, self._met)
+
+    def trace(self, name: str, z: float = 0.0) -> Trace:
+        reach, uses = max(z, REACH), self.uses(name)
+        if (name, reach) not in self._traces:
+            profile, adjust = self.profile(name, quick=True), self._restriction
+            step = LONG_STEP if profile.rough and not self.on_bound[uses].any() else STEP
+            most = MEAN_SHARE if adjust and adjust.dynamics.means[uses].any() else math.inf
+            self._traces[name, reach] = Trace(profile, reach, step, adjust, most)
+        return self._traces[name, reach]
+
+    def regular(self, name: str) -> bool:
+        """Whether a standard error describes it. Without a maximum nothing better can be had."""
+        if name not in self._regular:
+            self._regular[name] = not (self.peak.converged and self.uses(name).any()) or self._is_regular(
+                name
+            )
+        return self._regular[name]
+
+    def corrected(self, name: str, profile: Profile, ends: Ends) -> Ends:
+        """An estimate may be corrected for a coarse step. Its interval moves and stretches with it."""
+        centre, error = self._estimated(name)
+        if centre == profile.top.value:
+            return ends
+        stretch = error / profile.error if profile.error > 0 and error > 0 else 1.0
+        low, high = (x if x in profile.limits else centre + stretch * (x - profile.top.value) for x in ends)
+        return max(low, profile.limits[0]), min(high, profile.limits[1])
+
+    @cached_property
+    def mixtures(self) -> list[Mixture]:
+        """For the parameters outside the mean that are furthest from a parabola, at most MIXED of them."""
+        means = self._restriction.dynamics.means if self._restriction else np.zeros(len(self.names), bool)
+        odd = [i for i, name in enumerate(self.names) if not means[i] and not self.regular(name)]
+        odd.sort(key=lambda i: -self._lopsidedness(self.names[i]))
+        return [self._mixture(i) for i in odd[:MIXED]]
+
+    def _ends(self, name: str, z: float, restricted: bool) -> Ends:
+        def own(z: float) -> Floats:
+            if self.regular(name):
+                centre, error = self._estimated(name)
+                return centre + np.array([-z, z]) * error
+            trace = self.trace(name, z)
+            return np.array(self.corrected(name, trace.profile, trace.ends(z, restricted)))
+
+        found = [own(z)]
+        if self._rough and self.peak.converged and not self.on_bound[self.uses(name)].any():
+            # A rough climb leaves a parameter on its bound. That one's own profile shows what it could do.
+            here = self._jet(name, self.peak.theta)[0]
+            sides = (
+                side for i in np.flatnonzero(self.on_bound) for side in self.trace(self.names[i], z).sides
+            )
+            for node in (node for side in sides for node in side.nodes if node.distance and node.root < z):
+                found.append(own(math.sqrt(z**2 - node.root**2)) + self._jet(name, node.theta)[0] - here)
+        low, high = np.clip(_hull(found), *self._limits(name)).tolist()
+        return low, high
+
+    def _is_regular(self, name: str) -> bool:
+        uses, jet = self.uses(name), self._jet(name, self.peak.theta)
+        if self.on_bound[uses].any() or (self.on_bound.any() and not self._rough):
+            return False
+        if name in self.derived and not all(self.regular(self.names[i]) for i in np.flatnonzero(uses)):
+            return False
+        slopes, error = np.where(uses, jet[1:], 0), error_of(jet[1:] * uses, self.covariance)
+        if not error > 0:
+            return False
+        ridge = np.nan_to_num(self.covariance) @ slopes / error
+        # A mean's error rests on the other estimates, and is in doubt whenever they are.
+        if (restriction := self._restriction) and (
+            restriction.dynamics.means[uses].any() or not abs(self._gradient @ ridge) < SHIFT
+        ):
+            return False
+        below, above = (self._root(name, sign * PROBE * ridge, jet[0], error) for sign in (-1, 1))
+        return abs(above - below) / 2 < SKEW and abs((above + below) / 2 - PROBE) < FLATTENING
+
+    def _root(self, name: str, step: Floats, centre: float, error: float) -> float:
+        """The signed root that a step along the ridge shows, scaled to PROBE standard errors."""
+        theta, criterion = self.peak.theta + step, self._criterion
+        if np.any((theta < criterion.lower) | (theta > criterion.upper)):
+            return math.nan
+        fall, way = self.peak.value - criterion.evaluate(theta, 0).value, self._jet(name, theta)[0] - centre
+        return math.sqrt(2 * fall) * PROBE * error / abs(way) if fall > 0 and way else math.nan
+
+    def _lopsidedness(self, name: str) -> float:
+        """How much further than Wald's the interval reaches, in the logarithm of the parameter."""
+        (low, high), floor = self.trace(name).ends(PROBE), self._limits(name)[0]
+        centre, error = self._estimated(name)
+        if not error > 0:
+            return 0.0
+        if floor == -math.inf:
+            return max(high - centre, centre - low) / (PROBE * error) - 1
+        return math.log((high - floor) / max(low - floor, 1e-6 * (centre - floor)))
+
+    def _mixture(self, index: int) -> Mixture:
+        """Each point takes the normal probability of the signed roots nearest to its own."""
+        thetas, roots = self.trace(self.names[index]).signed_roots()
+        edges = np.maximum.accumulate((roots[:-1] + roots[1:]) / 2)
+        weights = np.diff([0, *map(NormalDist().cdf, edges), 1])
+        kept = weights > NEGLIGIBLE
+        rounded = np.vectorize(lambda x, digits: float(f"{x:.{digits}g}"))  # a saved fit holds them
+        return Mixture(index, rounded(weights[kept], 3), rounded(thetas[kept] - self.peak.theta, 6))
+
+    def _met(self, peak: Peak) -> None:
+        merit = peak.value - self.likelihood.handicap(peak.theta)
+        if merit > self.highest.value - self.likelihood.handicap(self.highest.theta):
+            self.highest = self.highest if self.likelihood.objection(peak.theta) else peak
+
+    def _jet(self, name: str, theta: Floats) -> Floats:
+        if name in self.derived:
+            return self.derived[name].jet(theta)
+        return np.append(theta[self.names.index(name)], self.uses(name))
+
+    def _estimated(self, name: str) -> tuple[float, float]:
+        jet = self._jet(name, self.estimate.theta)
+        error = error_of(jet[1:], self.estimate.covariance)
+        return float(jet[0]), error if error or not self.uses(name).any() else math.nan
+
+    def _limits(self, name: str) -> Ends:
+        if name in self.derived:
+            return self.derived[name].limits
+        index = self.names.index(name)
+        return self.likelihood.lower[index], self.likelihood.upper[index]
+
+    @cached_property
+    def _criterion(self) -> Likelihood:
+        return self.likelihood.criterion(self.peak)
+
+    @property
+    def _rough(self) -> bool:
+        return too_large(self._criterion, quick=True)
+
+    @cached_property
+    def _rival(self) -> Survey | None:
+        if not (self.peak.converged and (found := self.likelihood.rival(self.peak)) and found[1].converged):
+            return None
+        return Survey(*found, found[0].estimate(found[1]), self.derived)
+
+    @cached_property
+    def _candidate(self) -> Restriction | None:
+        dynamics = self._criterion.dynamics(self.peak.theta)
+        return Restriction(self._criterion, dynamics) if dynamics and dynamics.means.any() else None
+
+    @cached_property
+    def _gradient(self) -> Floats:
+        assert self._candidate
+        return self._candidate.gradient(self.peak, np.sqrt(self.covariance.diagonal()))
+
+    @cached_property
+    def _restriction(self) -> Restriction | None:
+        """None if it would move no estimate noticeably."""
+        if not self._candidate:
+            return None
+        known = np.nan_to_num(self.covariance)
+        shifts = abs(known @ self._gradient)
+        return None if np.all(shifts <= SHIFT * np.sqrt(known.diagonal())) else self._candidate
+
+
+def _hull(intervals: list[Ends] | list[Floats]) -> Ends:
+    lows, highs = np.array(intervals).T
+    return float(np.fmin.reduce(lows)), float(np.fmax.reduce(highs))
