@@ -66,7 +66,9 @@ class Spec:
     hurst: tuple[tuple[str, str], ...] = ()  # (noise, a number or a parameter), fractional family
     epsilon: str = "1"  # multiplies every noise, fractional family
     ito: bool = True  # the noises named dW are read as Ito; those named dB are always geometric
+    # These are no part of the key, as no generated code depends on them.
     implicit: bool = field(default=False, repr=False)  # a file without a [parameters] table
+    start_time: float | Literal["first"] | None = field(default=None, repr=False)  # None: the data decide
 
     @cached_property
     def free(self) -> tuple[Parameter, ...]:

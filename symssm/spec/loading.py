@@ -14,7 +14,7 @@ from symssm.spec.grammar import is_reserved, letters, located, parse, quoted
 from symssm.spec.parameters import declared_parameter, number
 from symssm.spec.validation import validated
 
-_KEYS = ("equations", "observed", "inputs", "hold", "hurst", "parameters")
+_KEYS = ("equations", "observed", "inputs", "hold", "hurst", "start_time", "parameters")
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{limits.NESTING}}}")
 
@@ -46,6 +46,7 @@ def parse_model(text: str) -> Spec:
         inputs=tuple(_names(document, "inputs", equations)),
         hold=document.get("hold", "step"),
         implicit="parameters" not in document,
+        start_time=document.get("start_time"),
     )
     draft = replace(draft, hurst=_hurst(document.get("hurst", {}), draft, equations))
     parameters = _implied(draft, equations) if draft.implicit else _table(document["parameters"], equations)

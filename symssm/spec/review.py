@@ -9,6 +9,7 @@ from symssm.spec import limits
 from symssm.spec.dependence import Dependence, dependence
 from symssm.spec.description import Output, Spec, Start
 from symssm.spec.grammar import is_reserved, located, parse, quoted
+from symssm.spec.tree import Node
 
 
 class Review:
@@ -71,6 +72,16 @@ class Review:
                     f"on its first level. Remove the line, or give a value: {start.state}(0) = 1."
                 )
         self._parameters_only("epsilon", self.spec.epsilon, "epsilon")
+
+    def input_terms(self, node: Node) -> list[Node]:
+        """The functions of the inputs that an expression is a weighted sum of, beside the states."""
+        if node.kind == "name" and node.text in (named := dict(self.definitions)):
+            return self.input_terms(parse(named[node.text]))
+        carriers = [part for part in node.parts if dependence(part, self.known).input]
+        if node.kind in ("sum", "negative") or (node.kind == "product" and len(carriers) == 1):
+            return [term for part in carriers for term in self.input_terms(part)]
+        found = dependence(node, self.known)
+        return [node] if found.input and not found.state else []
 
     def _place(self, owner: str) -> str:
         return self.places.get(owner, f"In {owner}")
@@ -151,6 +162,15 @@ class Review:
     def _check_normal_start(self, owner: str, start: Start, given: dict[str, Dependence]) -> None:
         self._parameters_only(owner, start.sd, "A start's sd")
         for name in parse(start.mean).names():
-            self._parameters_only(owner, name, "Beside starts such as X(0), a start's mean")
-        if term := self._read(owner, start.mean, self.known | given).nonlinear:
-            raise ModelError(f"{self._place(owner)}: The term {quoted(term)} is nonlinear in the starts.")
+            if state := self._read(owner, name).state:
+                raise ModelError(
+                    f"{self._place(owner)}: A start's mean may hold parameters, inputs and starts such as "
+                    f"{state}(0), but not the state {state}."
+                )
+        found = self._read(owner, start.mean, self.known | given)
+        if found.nonlinear:
+            raise ModelError(
+                f"{self._place(owner)}: The term {quoted(found.nonlinear)} is nonlinear in the starts."
+            )
+        if found.modulated:
+            raise ModelError(f"{self._place(owner)}: In {quoted(found.modulated)} an input multiplies a start.")

@@ -15,7 +15,7 @@ def to_json(spec: Spec) -> dict[str, Any]:
     """Strict JSON: a missing bound is left out, and so is never an infinity."""
     absent = (None, -math.inf, math.inf)
     parameters = [{key: v for key, v in asdict(each).items() if v not in absent} for each in spec.parameters]
-    return asdict(spec) | {"parameters": parameters}
+    return {key: v for key, v in asdict(spec).items() if v is not None} | {"parameters": parameters}
 
 
 def from_json(stored: Any) -> Spec:
@@ -38,6 +38,7 @@ def from_json(stored: Any) -> Spec:
             hurst=_pairs(stored["hurst"]),
             epsilon=_expression(stored["epsilon"]),
             implicit=bool(stored["implicit"]),
+            start_time=stored.get("start_time"),
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ModelError(f"The saved model is damaged: {error}") from None

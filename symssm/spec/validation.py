@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
@@ -20,6 +21,7 @@ def validated(draft: Spec, places: Mapping[str, str] | None = None, *, choose_fa
     """
     if draft.hold not in ("step", "linear"):
         raise ModelError(f'hold must be "step" or "linear", not {quoted(draft.hold)}.')
+    draft = replace(draft, start_time=_start_time(draft.start_time))
     _check_sizes(draft)
     _check_names(draft)
     review = Review(draft, places or {})
@@ -37,6 +39,17 @@ def validated(draft: Spec, places: Mapping[str, str] | None = None, *, choose_fa
     for parameter in spec.parameters:
         check_parameter(parameter)
     return replace(spec, ito=family == "linear" or any(name.startswith("dW") for name in spec.noises))
+
+
+def _start_time(given: Any) -> Any:
+    if given is None or given == "first":
+        return given
+    if isinstance(given, bool) or not isinstance(given, int | float) or not abs(given) < 1e300:
+        raise ModelError(
+            f'start_time must be a number or "first", not {quoted(given)}. For a start at a date, write '
+            "start_time = 0 and give that date in origin=."
+        )
+    return float(given)
 
 
 def _check_sizes(spec: Spec) -> None:
