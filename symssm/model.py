@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from symssm import cache, design, structure
+from symssm.arrays import Floats
 from symssm.data.checks import require_distinct_times, require_variation
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
@@ -23,6 +24,7 @@ from symssm.spec.description import Spec
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.text import equations
 from symssm.spec.values import bounded_theta, bounded_values
+from symssm.start_time import lead_times, require_start_at_zero
 
 if TYPE_CHECKING:
     from symssm.checks.report import Report
@@ -79,6 +81,8 @@ class Model:
         """Whether the model can be estimated, and with at, n and dt, how precisely."""
         from symssm.checks.run import check
 
+        if n is not None:
+            require_start_at_zero(self.spec)
         plan = {"n": n, "dt": dt, "x0": x0, "method": method, "inputs": inputs}
         return check(self.spec, self._family, at, fixed, precision, **plan)
 
@@ -108,7 +112,7 @@ class Model:
         stamps, step = design.schedule(self.spec, n, dt, times)
         rows = design.input_rows(self.spec, inputs, stamps)
         theta, first = self._theta(params, "params"), design.first_state(self.spec, x0)
-        paths = self._family().simulate(self.spec, theta, stamps, step, first, rows, design.generator(seed))
+        paths = self._paths(theta, stamps, step, first, rows, design.generator(seed))
         known = {name: column for name, column in zip(self.spec.inputs, rows.T, strict=True) if name != "t"}
         return pd.DataFrame({"t": stamps, **paths, **known}, copy=False)
 
@@ -116,6 +120,7 @@ class Model:
         self, at: Values, n: int, dt: float, x0: Any = None, method: str | None = None, *, inputs: Any = None
     ) -> pd.DataFrame:
         """The Fisher information of n steps of dt, at the given parameters."""
+        require_start_at_zero(self.spec)
         theta, first = self._theta(at, "at"), design.first_state(self.spec, x0)
         matrix = self._family().information(
             self.spec, theta, *design.grid(n, dt), first, method, inputs=inputs
@@ -158,7 +163,7 @@ class Model:
         likelihood.require_enough_data()
         likelihood.keep_positive(verdict.even)
         starts = {name: abs(value) if name in verdict.even else value for name, value in starts.items()}
-        peak = likelihood.maximum(starts, restarts)
+        likelihood, peak = likelihood.fitted(starts, restarts)
         return Fit(self, likelihood, likelihood.relabelled(peak, verdict.transform(peak.theta)))
 
     def fit_each(self, data: Any, series: Any = None, executor: Any = None, **options: Any) -> pd.DataFrame:
@@ -166,6 +171,19 @@ class Model:
         from symssm.studies.each import fit_each
 
         return fit_each(self, data, series, executor, options)
+
+    def _paths(
+        self, theta: Floats, times: Floats, step: float | None, x0: Floats | None, inputs: Floats, rng: Any
+    ) -> dict[str, Floats]:
+        """A path begins at the model's start_time, which may be before the first row."""
+        spec, draw = self.spec, self._family().simulate
+        given = () if x0 is None else tuple(np.array(self.states)[~np.isnan(x0)])
+        if not (lead := lead_times(spec, times[:1], times[-1:], given)[0]):
+            return draw(spec, theta, times, step, x0, inputs, rng)
+        times, inputs = np.append(times[0] - lead, times), np.vstack([inputs[:1], inputs])
+        inputs[0, [name == "t" for name in spec.inputs]] = times[0]
+        paths = draw(spec, theta, times, step if lead == step else None, x0, inputs, rng)
+        return {name: path[1:] for name, path in paths.items()}
 
     def _theta(self, values: Values, option: str) -> np.ndarray:
         return bounded_theta(self.spec, values, option)

@@ -9,13 +9,14 @@ from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.errors import ModelError, suggestion
 from symssm.inference.likelihood import Likelihood
-from symssm.linear.exact import ExactLikelihood
 from symssm.linear.levels import with_levels
 from symssm.linear.quasi import QuasiLikelihood
 from symssm.linear.simulation import simulate
+from symssm.linear.starts import LinearLikelihood
 from symssm.linear.system import system_of
 from symssm.spec import limits
 from symssm.spec.description import Spec
+from symssm.start_time import reaching_back
 
 __all__ = ["information", "likelihood", "simulate"]
 
@@ -30,9 +31,13 @@ def likelihood(
     size = len(spec.states) * len(spec.names)
     limits.require_at_most(size, limits.FITTED_SIZE, "states times parameters for a likelihood")
     system = system_of(spec, fixed)
-    exact = ExactLikelihood(system, with_levels(system, data))
+    exact = LinearLikelihood(system, reaching_back(spec, with_levels(system, data)))
     exact.keep_positive(system.module.POSITIVE)
-    return QuasiLikelihood(exact, **tuning) if method == "quasi" else exact
+    if method != "quasi":
+        return exact
+    quasi = QuasiLikelihood(exact, **tuning)
+    quasi.starts = exact.starts
+    return quasi
 
 
 def information(
