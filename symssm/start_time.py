@@ -48,7 +48,9 @@ def reaching_back(spec: Spec, data: Dataset) -> Dataset:
         return data
     counts = leads / (data.step or np.inf)
     on_grid = np.allclose(counts.round() * (data.step or 0), leads, 1e-9, 0) and counts.sum() <= lengths.sum()
-    counts = counts.round().astype(int) if on_grid else (leads > 0).astype(int)  # a grid is kept, if it can be
+    counts = (
+        counts.round().astype(int) if on_grid else (leads > 0).astype(int)
+    )  # a grid is kept, if it can be
     edges, before = data.edges + np.append(0, counts.cumsum()), rows.repeat(counts)
     source = np.insert(np.arange(len(data.values)), before, before)
     early = np.maximum(np.repeat(edges[:-1] + counts, lengths + counts) - np.arange(edges[-1]), 0)  # in rows

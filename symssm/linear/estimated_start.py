@@ -75,7 +75,9 @@ class EstimatedStart(Likelihood):
         self.joint = ExactLikelihood(system_of(spec, plain.system.fixed), plain.data)
         self.size, self.held, self.nobs = len(plain.spec.names), held, self.joint.nobs
         self.start_parameters = len(spec.names) - self.size
-        self.starts = plain.starts | {each.state: "estimated" for each in spec.starts[len(plain.spec.starts) :]}
+        self.starts = plain.starts | {
+            each.state: "estimated" for each in spec.starts[len(plain.spec.starts) :]
+        }
         self._in_law: Flags = np.arange(len(spec.names)) >= self.size
 
     def anchor(self, joint: Floats, curvature: Floats | None = None) -> None:
@@ -148,13 +150,12 @@ class EstimatedStart(Likelihood):
 def _regressors(spec: Spec, data: Dataset) -> list[Node]:
     """The drifts' functions of the inputs that differ between the series' first rows."""
     review, firsts = Review(spec, {}), data.inputs[data.edges[:-1]]
-    same = {name for name, column in zip(spec.inputs, firsts.T, strict=True) if np.ptp(column) == 0}
+    varied = [name for name, column in zip(spec.inputs, firsts.T, strict=True) if np.ptp(column) > 0]
     terms = [term for state in spec.states for term in review.input_terms(parse(state.drift))]
     # A state lags behind a sinusoid, so its start needs both phases.
     partner = {"sin": "cos", "cos": "sin"}
     terms += [term._replace(text=partner[term.text]) for term in terms if term.parts and term.text in partner]
-    constant = same | {each.name for each in spec.parameters} | {"pi"}
-    return [term for term in dict.fromkeys(terms) if not constant.issuperset(term.names())]
+    return [term for term in dict.fromkeys(terms) if any(review.uses(term, name) for name in varied)]
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats:

@@ -114,7 +114,9 @@ def _deviate(likelihood: ExactLikelihood, theta: Floats, steps: Floats) -> float
         return together
     # The score for a wider law is half of what the series' own squared distances exceed their mean by.
     spread, none, widening = steps @ axes, np.zeros(len(steps)), 1e-3
-    score = (loglik(none, widening * series * spread @ spread.T) - loglik(none, 0 * spread @ spread.T)) / widening
+    score = (
+        loglik(none, widening * series * spread @ spread.T) - loglik(none, 0 * spread @ spread.T)
+    ) / widening
     return max(together, _normal_deviate(rank * series + 2 * score, rank * series, 2))
 
 

@@ -14,7 +14,7 @@ from symssm.inference.likelihood import Likelihood
 from symssm.inference.peak import Peak
 from symssm.linear.estimated_start import EstimatedStart, nesting, with_free_start
 from symssm.linear.exact import ExactLikelihood
-from symssm.linear.start_test import Verdict, deviate, start_law, stationary_verdict
+from symssm.linear.start_test import deviate, start_law, stationary_verdict
 from symssm.linear.system import System, system_of
 from symssm.spec import limits
 from symssm.spec.storage import from_json
@@ -40,7 +40,6 @@ class LinearLikelihood(ExactLikelihood):
         kinds = ["declared" if kind == "normal" else kind for kind in system.kinds.tolist()]
         self.starts = dict(zip(self.names, kinds, strict=True))
         self.assumed: Flags = system.stationary & self.undeclared
-        self._verdict: Verdict | None = None
 
     def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Peak]:
         if self._free_start is not None and (self._incidental & self.undeclared).any():
@@ -50,7 +49,7 @@ class LinearLikelihood(ExactLikelihood):
             return self, peak
         if self._free_start is not None:
             return self._tested_in_panel(self._free_start, peak, restarts)
-        self._verdict = z, theta, shift = stationary_verdict(self, peak.theta, self.assumed)
+        z, theta, shift = stationary_verdict(self, peak.theta, self.assumed)
         if z < REJECTED or (z < ABSURD and shift < NEGLIGIBLE):
             return self, peak
         other = self._diffuse(self.names[self.assumed].tolist(), z)
@@ -59,9 +58,12 @@ class LinearLikelihood(ExactLikelihood):
         return other, other.maximum(self._named(theta), restarts)
 
     def rival(self, peak: Peak) -> tuple[Likelihood, Peak] | None:
-        if self._verdict is None or self._verdict.z < DOUBTED or self._verdict.shift < NEGLIGIBLE:
+        if not self.assumed.any() or self._free_start is not None:
             return None
-        other = self._diffuse(self.names[self.assumed].tolist(), self._verdict.z)
+        z, _, shift = stationary_verdict(self, peak.theta, self.assumed)
+        if z < DOUBTED or shift < NEGLIGIBLE:
+            return None
+        other = self._diffuse(self.names[self.assumed].tolist())
         found = climb(other, peak.theta)
         return (other, found) if found.converged else None
 
@@ -100,8 +102,6 @@ class LinearLikelihood(ExactLikelihood):
             kept.anchor(np.array(stored["values"], dtype=float))
             states = np.array([kind == "estimated" for kind in kept.starts.values()])
         if same_data or not states.any() or kept.evaluate(theta, 0).value == -np.inf:
-            if same_data and kept is self and states.any() and self._free_start is None:
-                self._verdict = stationary_verdict(self, theta, states)
             return kept
         joint, full = kept.with_start(theta)
         assert isinstance(joint, ExactLikelihood)

@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from symssm import structure
-from symssm.errors import DataError, ModelError, listed
+from symssm.arrays import Flags, Floats, Integers
+from symssm.errors import DataError, ModelError, counted, listed
 from symssm.fit import Fit
+from symssm.results.states import family
 from symssm.spec.description import Spec
 
 
@@ -21,24 +23,33 @@ class Comparison(pd.DataFrame):
     """A table that prints whole, where pandas would hide the columns in the middle."""
 
     def __repr__(self) -> str:
-        return self.to_string(na_rep="", float_format="{:.2f}".format, formatters={"pvalue": "{:.3g}".format})
+        text = self.to_string(na_rep="", float_format="{:.2f}".format, formatters={"pvalue": "{:.3g}".format})
+        if rows := self.attrs.get("conditioned_rows"):
+            text += f"\nThe starts differ, so every log-likelihood is conditioned on {counted(rows, 'row')}."
+        return text
 
 
 def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, with a row for each fit in the order given.
 
-    Each fit is tested against the best of the largest fits that have fewer parameters.
+    Each fit is tested against the best of the largest fits that have fewer parameters. Fits whose starts
+    condition on different rows are all conditioned on those rows.
     """
     labelled = _labelled(fits, named)
     _require_comparable(labelled)
-    rows = [
-        {"parameters": fit.estimated, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic}
-        for fit in labelled.values()
-    ]
-    table = pd.DataFrame(rows, pd.Index(list(labelled), dtype=object, name="fit"))
+    logliks, nobs, dropped = _on_common_rows(labelled)
+    table = pd.DataFrame(
+        {"parameters": [fit.estimated for fit in labelled.values()], "loglik": [*logliks.values()]},
+        pd.Index(list(labelled), dtype=object, name="fit"),
+    )
+    table["aic"] = 2 * table["parameters"] - 2 * table["loglik"]
+    table["bic"] = math.log(max(nobs, 1)) * table["parameters"] - 2 * table["loglik"]
     table["delta_aic"], table["delta_bic"] = (table[key] - table[key].min() for key in ("aic", "bic"))
-    tests = [_tested(fit, labelled) for fit in labelled.values()]
-    return Comparison(table.join(pd.DataFrame(tests, table.index, ["against", "lr", "df", "pvalue", "note"])))
+    tests = [_tested(label, labelled, logliks) for label in labelled]
+    table = table.join(pd.DataFrame(tests, table.index, ["against", "lr", "df", "pvalue", "note"]))
+    found = Comparison(table)
+    found.attrs["conditioned_rows"] = dropped
+    return found
 
 
 def _labelled(fits: tuple[Any, ...], named: dict[str, Fit]) -> dict[Any, Fit]:
@@ -61,30 +72,66 @@ def _require_comparable(fits: dict[Any, Fit]) -> None:
     for label, other in others:
         if other.fingerprint != one.fingerprint:
             raise DataError(f"{first} and {label} are fits of different data, so they cannot be compared.")
-        if other.nobs != one.nobs:
-            raise DataError(
-                f"{first} is the likelihood of {one.nobs} observations and {label} of {other.nobs}, since "
-                "they are conditioned on different first rows. Give the models starts of the same kind."
-            )
         if (other.method == "quasi") != (one.method == "quasi"):
             raise DataError(f"Only one of {first} and {label} is a quasi-likelihood. Fit both by one method.")
 
 
-def _tested(fit: Fit, fits: dict[Any, Fit]) -> tuple[Any, float, float, float, str]:
+def _on_common_rows(fits: dict[Any, Fit]) -> tuple[dict[Any, float], int, int]:
+    """The log-likelihoods, their observations, and how many rows some fit had to leave out for the others.
+
+    Each is a sum of a term for each row, so a row that one fit conditions on is dropped from all.
+    """
+    logliks, (one, *_) = {label: fit.loglik for label, fit in fits.items()}, fits.values()
+    attached = all(fit.attached is not None for fit in fits.values())
+    if all(fit.nobs == one.nobs for fit in fits.values()):
+        alike = all(fit.starts == one.starts for fit in fits.values())
+        if alike or len(one.model.outputs) == 1 or one.method == "quasi" or not attached:
+            return logliks, one.nobs, 0
+    if not attached:
+        raise DataError(
+            "These fits are conditioned on different first rows, so comparing them needs the data. Attach "
+            "them with symssm.load_fit(path, data, ...)."
+        )
+    rows = {label: _row_terms(fit) for label, fit in fits.items()}
+    if len({len(terms) for terms, _, _ in rows.values()}) > 1:
+        raise DataError("These fits have their values on different rows, so they cannot be compared.")
+    dropped = np.any([partial for _, _, partial in rows.values()], axis=0)
+    for label, (terms, counts, _) in rows.items():
+        logliks[label] -= float(terms[dropped].sum())
+        nobs = int(counts[~dropped].sum())
+    return logliks, nobs, int(dropped.sum())
+
+
+def _row_terms(fit: Fit) -> tuple[Floats, Integers, Flags]:
+    """For each row with a value: its term, the observations in that, and whether any is conditioned on."""
+    at = fit.likelihood.with_start(fit.theta if fit.applied else fit.peak.theta)
+    data, own = fit.likelihood.data, family(fit)
+    given = np.count_nonzero(~np.isnan(data.values), axis=1)
+    if any(data.increments):  # a sum of increments starts from a 0 that is no observation
+        given[data.edges[:-1] + (0 if data.lead is None else data.lead)] = 0
+    counts = np.count_nonzero(~np.isnan(own.innovations(*at)), axis=1)
+    terms = own.terms(*at) - counts * math.log(2 * math.pi) / 2
+    return terms[given > 0], counts[given > 0], (counts < given)[given > 0]
+
+
+def _tested(
+    own: Any, fits: dict[Any, Fit], logliks: dict[Any, float]
+) -> tuple[Any, float, float, float, str]:
     """The smaller fit that this one is tested against, the statistic, its df, the p-value and a note."""
     from scipy.special import chdtrc
 
+    fit = fits[own]
     caution = "" if fit.converged else "did not converge"
     smaller = {label: each for label, each in fits.items() if each.estimated < fit.estimated}
     if not smaller:
         return None, math.nan, math.nan, math.nan, caution
     nulls = {label: _null(each, fit) for label, each in smaller.items()}
-    label = max(smaller, key=lambda k: (nulls[k] is not None, smaller[k].estimated, smaller[k].loglik))
+    label = max(smaller, key=lambda k: (nulls[k] is not None, smaller[k].estimated, logliks[k]))
     small, null = smaller[label], nulls[label]
-    lr, df = 2 * (fit.loglik - small.loglik), fit.estimated - small.estimated
+    lr, df = 2 * (logliks[own] - logliks[label]), fit.estimated - small.estimated
     if null is None and _equations(fit.model.spec) == _equations(small.model.spec):
         return None, math.nan, math.nan, math.nan, caution or "contains none of the smaller models"
-    if lr < -1e-3:
+    if lr < -1e-3 and (null is None or fit.starts == small.starts):  # else dropped rows may explain it
         reason = "does not contain the smaller model" if null is None else "is not at its highest maximum"
         return label, lr, df, math.nan, caution or reason
     lr = max(lr, 0.0)

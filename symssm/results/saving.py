@@ -9,27 +9,47 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import symssm
+from symssm import structure
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
-from symssm.errors import DataError
+from symssm.data.prepare import prepare
+from symssm.errors import DataError, ModelError
 from symssm.files import replacing
-from symssm.inference.likelihood import Estimate
+from symssm.inference.likelihood import Estimate, Likelihood
 from symssm.inference.peak import Peak
 from symssm.jsonable import jsonable
 from symssm.results.derived import derived_table
+from symssm.spec.grammar import parse
+from symssm.spec.review import Review
 from symssm.spec.storage import from_json, to_json
 from symssm.spec.values import bounded_values
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
 
-FORMAT, VERSION = "symssm fit", 1
+FORMAT, VERSION = "symssm fit", 2
 LEVELS = (0.9, 0.95, 0.99)  # at which intervals that need the data are stored
+OUTDATED = (
+    "This fit was made when t was held fixed between rows. Now t is the true time, so the estimates belong "
+    "to another model. Fit it again."
+)
+
+
+class Conventions(NamedTuple):
+    """What a fit settled from its data, and which holds again when data are attached."""
+
+    origin: str | None
+    start: dict[str, Any]
+
+    @staticmethod
+    def of(likelihood: Likelihood) -> Conventions:
+        clock = likelihood.data.clock
+        return Conventions(clock.origin if clock else None, likelihood.stored_start())
 
 
 def fingerprint(data: Dataset) -> str:
@@ -40,8 +60,8 @@ def fingerprint(data: Dataset) -> str:
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     _work_out(fit)
-    own = ("method", "loglik", "nobs", "converged", "fixed", "tuning", "params", "at_bound")
-    from_data = ("ranges", "irregular", "warnings", "setting", "fingerprint", "applied")
+    own = ("method", "loglik", "nobs", "converged", "fixed", "tuning", "params", "at_bound", "starts")
+    from_data = ("ranges", "irregular", "warnings", "setting", "fingerprint", "applied", "start_parameters")
     stored = {
         "format": FORMAT,
         "version": VERSION,
@@ -51,6 +71,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "derived": {name: row.tolist() for name, row in fit.derived.iterrows()},
         "profiled": [[*key, *ends] for key, ends in fit.profiled.items()],
         "peak": {key: getattr(fit.peak, key) for key in ("theta", "value", "score", "curvature")},
+        **fit.conventions._asdict(),
         "name": fit.model.name,
         "model": to_json(fit.model.spec),
     }
@@ -67,13 +88,13 @@ def load_fit(path: str | os.PathLike[str], data: Any = None, **data_options: Any
         raise DataError(f"{path} is not a saved fit, or is damaged: {error}.") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise DataError(f"{path} is not a saved fit. Make one with fit.save(path) or symssm fit --out.")
-    if stored.get("version") != VERSION:
+    if stored.get("version") not in range(1, VERSION + 1):
         raise DataError(
-            f"{path} has format version {stored.get('version')!r}, and this symssm reads version {VERSION}. "
-            "Upgrade symssm."
+            f"{path} has format version {stored.get('version')!r}, and this symssm reads versions up to "
+            f"{VERSION}. Upgrade symssm."
         )
     try:
-        fit = _restored(stored)
+        fit = _restored(_from_version_1(stored) if stored["version"] == 1 else stored)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise DataError(f"{path} is damaged: {'it lacks ' * isinstance(error, KeyError)}{error}") from None
     if data is None and not data_options:
@@ -88,26 +109,71 @@ def load_fit(path: str | os.PathLike[str], data: Any = None, **data_options: Any
 
 
 def apply(fit: Fit, data: Any, options: dict[str, Any]) -> Fit:
-    likelihood = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning, **options)
-    likelihood.lower[:] = [fit.ranges[name][0] for name in fit.model.parameters]
     _work_out(fit)
+    if OUTDATED in fit.warnings:
+        raise ModelError(OUTDATED)
+    spec, (origin, start) = fit.model.spec, fit.conventions
+    dataset = prepare(spec, data, origin or "series", **options)
+    plain = fit.model.likelihood(dataset, fit.method, fit.fixed, **fit.tuning)
+    plain.lower[:] = [fit.ranges[name][0] for name in fit.model.parameters]
+
+    def reproduces(likelihood: Likelihood) -> bool:
+        return math.isclose(likelihood.loglik(fit.peak.theta), fit.loglik, rel_tol=1e-9, abs_tol=1e-6)
+
+    hashed = fingerprint(plain.data)
+    likelihood = plain.resumed(start, fit.peak.theta, hashed == fit.fingerprint and not fit.applied)
+    same = hashed == fit.fingerprint and reproduces(likelihood)
+    if hashed == fit.fingerprint and not same:  # the same values, with other times or inputs
+        likelihood = plain.resumed(start, fit.peak.theta, False)
+    dated = dataset.clock is not None and dataset.clock.origin is not None
+    if dated and not (same or origin or options.get("origin")) and spec.uses_time:
+        raise DataError(
+            "The model depends on the time, and this fit does not say at which date t = 0. Give that date "
+            "in origin=. For a fit of dated rows saved by symssm 0.1.0, it is the first date that was fitted."
+        )
     other = copy.copy(fit)
-    other.attached, other.profiled = likelihood, dict(fit.profiled)
-    for stale in "setting", "quantities", "fingerprint", "_sandwich":
+    other.attached, other.profiled, other.starts = likelihood, dict(fit.profiled), dict(likelihood.starts)
+    for stale in "setting", "quantities", "_sandwich":
         vars(other).pop(stale, None)
-    same = math.isclose(likelihood.loglik(fit.peak.theta), fit.loglik, rel_tol=1e-9, abs_tol=1e-6)
-    if not same or other.fingerprint != fit.fingerprint:
+    other.fingerprint = hashed
+    if dated and (origin is None or options.get("origin")):
+        other.conventions = Conventions(_origin(dataset, given=bool(options.get("origin"))), start)
+    if same:
+        other.setting = fit.setting
+    else:
         other.applied, other.loglik, other.nobs = True, likelihood.loglik(fit.theta), int(likelihood.nobs)
     return other
 
 
+def _origin(data: Dataset, given: bool) -> str | None:
+    """Without one, each series counted from its first date, which a single series thus reveals."""
+    assert data.clock is not None
+    return data.clock.origin if given or len(data.edges) > 2 else data.clock.starts[0].isoformat()
+
+
 def _work_out(fit: Fit) -> None:
     """Works out what depends on the fitted data, while they are at hand."""
-    for key in "derived", "ranges", "warnings":
+    for key in "derived", "ranges", "warnings", "setting", "fingerprint", "conventions":
         getattr(fit, key)
     with contextlib.suppress(DataError):
         for level in LEVELS:
             fit.conf_int(level, names=fit.irregular)
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Then a declared start held at the first row, the equations alone set the others, and t was held."""
+    spec = from_json(stored["model"])
+    starts, warnings = {state.name: "diffuse" for state in spec.states}, list(stored["warnings"])
+    if spec.family == "linear":
+        kinds = structure.start_kinds(spec, bounded_values(spec, stored["fixed"], "fixed"))
+        starts = {name: kind.replace("normal", "declared") for name, kind in zip(starts, kinds, strict=True)}
+        review = Review(spec, {})
+        terms = [term for state in spec.states for term in review.input_terms(parse(state.drift))]
+        timed = {str(term) for term in terms if review.uses(term, "t")}
+        warnings += [OUTDATED] * bool(timed - ({"t"} if spec.hold == "linear" else set()))
+    model = stored["model"] | ({"start_time": "first"} if spec.starts else {})
+    added = {"starts": starts, "start_parameters": 0, "origin": None, "start": {}}
+    return stored | added | {"model": model, "warnings": warnings}
 
 
 def _restored(stored: dict[str, Any]) -> Fit:
@@ -117,6 +183,9 @@ def _restored(stored: dict[str, Any]) -> Fit:
     fit.method, fit.loglik, fit.nobs = str(stored["method"]), float(stored["loglik"]), int(stored["nobs"])
     fit.fixed, fit.tuning = bounded_values(fit.model.spec, stored["fixed"], "fixed"), dict(stored["tuning"])
     fit.attached, fit.applied, fit.fingerprint = None, bool(stored["applied"]), str(stored["fingerprint"])
+    fit.starts = {name: str(stored["starts"][name]) for name in fit.model.states}
+    fit.start_parameters = int(stored["start_parameters"])
+    fit.conventions = Conventions(stored["origin"] and str(stored["origin"]), dict(stored["start"]))
     fit.on_bound = np.array([name in stored["at_bound"] for name in names], dtype=bool)
     moving = ~fit.on_bound & np.array([name not in fit.fixed for name in names], dtype=bool)
     theta, score = _array(peak["theta"], size), _array(peak["score"], size)

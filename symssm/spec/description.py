@@ -84,6 +84,11 @@ class Spec:
         """The parameters that the model itself fixes."""
         return {each.name: each.value for each in self.parameters if each.value is not None}
 
+    @property
+    def uses_time(self) -> bool:
+        """Whether it matters where t = 0 is."""
+        return "t" in self.inputs or isinstance(self.start_time, float)
+
     @cached_property
     def noises(self) -> tuple[str, ...]:
         """The states' noises, such as "dW1", in the order of the columns of every noise matrix."""

@@ -83,6 +83,11 @@ class Review:
         found = dependence(node, self.known)
         return [node] if found.input and not found.state else []
 
+    def uses(self, node: Node, name: str) -> bool:
+        """Whether an expression holds a name, itself or through a named expression."""
+        named = dict(self.definitions)
+        return any(n == name or (n in named and self.uses(parse(named[n]), name)) for n in set(node.names()))
+
     def _place(self, owner: str) -> str:
         return self.places.get(owner, f"In {owner}")
 
@@ -173,4 +178,6 @@ class Review:
                 f"{self._place(owner)}: The term {quoted(found.nonlinear)} is nonlinear in the starts."
             )
         if found.modulated:
-            raise ModelError(f"{self._place(owner)}: In {quoted(found.modulated)} an input multiplies a start.")
+            raise ModelError(
+                f"{self._place(owner)}: In {quoted(found.modulated)} an input multiplies a start."
+            )

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from symssm import design, structure
+from symssm import design
 from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.data.table import Source
 from symssm.errors import DataError
 from symssm.inference.uncertainty import relative_errors
+from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
 from symssm.studies.running import run
@@ -31,6 +32,7 @@ class Resampler:
     """All that a worker needs to run any replication."""
 
     model: Model
+    spec: Spec  # the model's, with the law of an estimated start
     theta: Floats
     data: Dataset
     starts: list[tuple[int, Floats]]  # each series' first simulated row, and the states there that are given
@@ -47,8 +49,7 @@ class Resampler:
     def resampled(self, rng: np.random.Generator) -> Dataset:
         """The data's times, inputs, series and blanks, with new values."""
         data, model = self.data, self.model
-        held = any(data.increments) and model.spec.hold != "step"
-        spec = replace(model.spec, hold="step") if held else model.spec
+        spec = replace(self.spec, hold="step") if any(data.increments) else self.spec
         values = np.full(data.values.shape, np.nan)
         for (first, x0), stop in zip(self.starts, data.edges[1:], strict=True):
             if first < stop:
@@ -108,33 +109,32 @@ def bootstrap_interval(
 
 
 def resampler(fit: Fit, seed: int) -> Resampler:
-    theta = fit.params.to_numpy()
+    likelihood, theta = fit.likelihood.with_start(fit.theta)
     start = {name: value for name, value in fit.params.items() if name not in fit.fixed}
     options = {"method": fit.method, "fixed": fit.fixed, "start": start, **fit.tuning}
     # From a bound or a loose estimate, one climb may stay where it began and understate the spread.
     loose = relative_errors(fit.likelihood, fit.peak).max(initial=0) > 1 / 3
     options["restarts"] = bool(fit.at_bound or loose)
     data = replace(fit.likelihood.data, source=Source(), order=None, notes=())
-    return Resampler(fit.model, theta, data, _starts(fit), options, seed)
+    return Resampler(fit.model, likelihood.spec, theta, data, _starts(fit, likelihood, theta), options, seed)
 
 
-def _starts(fit: Fit) -> list[tuple[int, Floats]]:
+def _starts(fit: Fit, likelihood: Any, theta: Floats) -> list[tuple[int, Floats]]:
     """What the likelihood is conditioned on is kept: the first level, or the diffuse states."""
-    likelihood: Any = fit.likelihood
     edges = likelihood.data.edges
     if fit.model.spec.family == "fractional":
         known = np.append(np.flatnonzero(~np.isnan(likelihood.levels).any(axis=1)), edges[-1])
         rows = known[np.searchsorted(known, edges[:-1])]
         return [(int(row), likelihood.levels[min(row, edges[-1] - 1)].copy()) for row in rows]
     spec = fit.model.spec
-    diffuse = np.array(structure.start_kinds(spec, fit.fixed)) == "diffuse"
+    diffuse = np.array([*fit.starts.values()]) == "diffuse"
     states = np.tile(np.where(diffuse, 0.0, np.nan), (len(edges) - 1, 1))
     texts = [state.drift for state in spec.states] + [text for _, text in spec.definitions]
     drivers = {name for text in texts for name in parse(text).names()}
     if any(diffuse & np.isin(fit.model.states, list(drivers))):  # the start of any other only shifts it
         from symssm.linear.states import laws
 
-        smoothed = laws(likelihood, fit.theta, None, True).means[edges[:-1]]
+        smoothed = laws(likelihood, theta, None, True).means[edges[:-1]]
         states[:, diffuse] = np.nan_to_num(smoothed[:, diffuse])
     return list(zip(edges[:-1].tolist(), states, strict=True))
 
