@@ -81,7 +81,7 @@ def test_a_fit_applies_to_new_data():
     [
         (lambda text: text[:200], "damaged"),
         (lambda text: "[1]", "not a saved fit"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "format version 2"),
+        (lambda text: text.replace('"version": 1', '"version": 9'), "format version 9"),
         (lambda text: text.replace('"covariance"', '"other"'), "lacks 'covariance'"),
         (lambda text: text.replace('"drift": "', '"drift": "print(1) + '), "damaged"),
     ],

@@ -48,21 +48,6 @@ def with_free_start(spec: Spec, states: list[str], data: Dataset) -> Spec:
     return replace(spec, parameters=tuple(parameters), starts=tuple(starts))
 
 
-def nesting(joint: Spec, count: int, mean: Floats, cov: Floats) -> list[float]:
-    """The values that give the last `count` starts a normal law with no regression on the inputs."""
-    names, values, earlier = [state.name for state in joint.states], [], list[int]()
-    for number, start in enumerate(joint.starts):
-        state = names.index(start.state)
-        if number >= len(joint.starts) - count:
-            slopes = _solve(cov[np.ix_(earlier, earlier)], cov[earlier, state][:, None])[:, 0]
-            inputs = [0.0] * (len(parse(start.mean).parts or [1]) - 1 - len(earlier))
-            left = max(cov[state, state] - slopes @ cov[earlier, state], 0.0)
-            values += [mean[state] - slopes @ mean[earlier], *slopes, *inputs, np.sqrt(left)]
-        if start.kind == "normal" and start.sd != "0":
-            earlier.append(state)
-    return values
-
-
 class EstimatedStart(Likelihood):
     """The highest likelihood over the start's law, or with `held` that at the law which is `anchor`ed."""
 

@@ -30,19 +30,20 @@ UNSEEN = 1e-3  # a direction of the start with less curvature than this, per var
 class Verdict(NamedTuple):
     z: float  # the normal deviate that is as improbable as the start
     theta: Floats  # the parameters at which it was judged, which a wrong start has not bent
-    shift: float = math.inf  # roughly how far the start moves the estimates, in standard errors
+    shift: float  # roughly how far the start moves the estimates, in standard errors
+    long: bool = False  # each series spans many time constants
 
 
 def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> Verdict:
     """On states that start stationary. A fit slows their rates to explain its start, so first undo that."""
     system, data = likelihood.system, likelihood.data
-    mean, cov = start_law(system, theta)
+    mean, cov = _start_law(system, theta)
     cov, rate = cov * np.outer(states, states), _slowest_rate(system, theta)
     rows = len(data.values) / (len(data.edges) - 1)
     spans = rate * likelihood.plan.usual * rows
     if spans > LONG:
         z = _deviate(_on_rows(likelihood, int(MEMORY * rows / spans)), theta, _root(cov))
-        return Verdict(z, theta, z**2 / math.sqrt(2 * spans))
+        return Verdict(z, theta, z**2 / math.sqrt(2 * spans), True)
     seen = _on_rows(likelihood, None)
     freed = climb(_shifted(seen, mean * states[:, None], VAGUE * cov, states), theta, rough=True, steps=40)
     if freed.value == -math.inf:
@@ -57,7 +58,7 @@ def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags
 def deviate(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> float:
     """The verdict on these states' start at given parameters. It may have no variance to give it a scale."""
     head = _on_rows(likelihood, HEAD[1])
-    mean, cov = start_law(likelihood.system, theta)
+    mean, cov = _start_law(likelihood.system, theta)
     scatter = np.nanstd(head.data.values[: HEAD[1]])
     steps = np.diag(abs(mean[:, 0]) + np.sqrt(cov.diagonal()) + scatter)[:, states]
     curvature = _quadratic(head, theta, steps)[1].diagonal()
@@ -65,7 +66,7 @@ def deviate(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> float:
     return _deviate(head, theta, steps[:, seen] / np.sqrt(curvature[seen]))
 
 
-def start_law(system: System, theta: Floats) -> tuple[Floats, Floats]:
+def _start_law(system: System, theta: Floats) -> tuple[Floats, Floats]:
     """The start's mean, as weights on 1 and the channels, and its covariance."""
     found = system.coefficients(theta, 0)
     start = system.sampled(found, 1 / _slowest_rate(system, theta))[1]

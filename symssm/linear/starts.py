@@ -1,7 +1,6 @@
 """The start that a fit uses. It is an assumption about the data, so the default survives its being false."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from symssm.errors import listed
 from symssm.inference.climb import climb
 from symssm.inference.likelihood import Likelihood
 from symssm.inference.peak import Peak
-from symssm.linear.estimated_start import EstimatedStart, nesting, with_free_start
+from symssm.inference.uncertainty import covariance
+from symssm.linear.estimated_start import EstimatedStart, with_free_start
 from symssm.linear.exact import ExactLikelihood
-from symssm.linear.start_test import deviate, start_law, stationary_verdict
+from symssm.linear.start_test import LONG, deviate, stationary_verdict
 from symssm.linear.system import System, system_of
 from symssm.spec import limits
 from symssm.spec.storage import from_json
@@ -26,7 +26,6 @@ CONTRADICTED = 3.3  # a start that was declared, or fitted to other data, is thi
 ABSURD = 5.0  # rejected even where it hardly moves the estimates
 NEGLIGIBLE = 0.2  # standard errors that a start may move the estimates by
 PANEL = 10  # series, from which on the start's law can be estimated
-LEVEL = 0.01  # of the likelihood-ratio test of a panel's stationary start
 
 
 class LinearLikelihood(ExactLikelihood):
@@ -42,29 +41,30 @@ class LinearLikelihood(ExactLikelihood):
         self.assumed: Flags = system.stationary & self.undeclared
 
     def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Peak]:
-        if self._free_start is not None and (self._incidental & self.undeclared).any():
-            return self._free_start, self._free_start.maximum(start, restarts)
+        """Short series cannot test a stationary start as finely as they would lean on it, so estimate it."""
+        incidental, rows = (self._incidental & self.undeclared).any(), np.diff(self.data.edges).max()
+        if (incidental or (rows < LONG and self.parameters)) and (found := self._estimated(start, restarts)):
+            return found
         peak = self.maximum(start, restarts)
         if not self.assumed.any():
             return self, peak
-        if self._free_start is not None:
-            return self._tested_in_panel(self._free_start, peak, restarts)
-        z, theta, shift = stationary_verdict(self, peak.theta, self.assumed)
-        if z < REJECTED or (z < ABSURD and shift < NEGLIGIBLE):
-            return self, peak
-        other = self._diffuse(self.names[self.assumed].tolist(), z)
-        if other.nobs <= len(other.parameters):
-            return self, peak
-        return other, other.maximum(self._named(theta), restarts)
+        z, theta, shift, long = stationary_verdict(self, peak.theta, self.assumed)
+        rejected = z > ABSURD or (z > REJECTED and shift > NEGLIGIBLE)
+        start = dict(zip(self.spec.names, theta.tolist(), strict=True))
+        untested = not long and rows >= LONG and bool(self.parameters)
+        if (rejected or untested) and (found := self._estimated(start, restarts)):
+            return found
+        if rejected and (other := self._diffuse(z)).nobs > len(other.parameters):
+            return other, other.maximum(start, restarts)
+        return self, peak
 
     def rival(self, peak: Peak) -> tuple[Likelihood, Peak] | None:
-        if not self.assumed.any() or self._free_start is not None:
+        if not self.assumed.any() or self._is_panel:
             return None
-        z, _, shift = stationary_verdict(self, peak.theta, self.assumed)
-        if z < DOUBTED or shift < NEGLIGIBLE:
+        verdict = stationary_verdict(self, peak.theta, self.assumed)
+        if verdict.z < DOUBTED or verdict.shift < NEGLIGIBLE:
             return None
-        other = self._diffuse(self.names[self.assumed].tolist())
-        found = climb(other, peak.theta)
+        found = climb(other := self._diffuse(), peak.theta)
         return (other, found) if found.converged else None
 
     def cautions(self, theta: Floats) -> list[str]:
@@ -90,11 +90,11 @@ class LinearLikelihood(ExactLikelihood):
         return found
 
     def stored_start(self) -> dict[str, Any]:
-        return {"diffuse": list(self.system.freed)} if self.system.freed else {}
+        return {"diffuse": True} if self.system.freed else {}
 
     def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:
         if "diffuse" in stored:
-            return self._diffuse(stored["diffuse"])
+            return self._diffuse()
         kept: Likelihood = self
         states = self.assumed
         if "model" in stored:
@@ -106,31 +106,30 @@ class LinearLikelihood(ExactLikelihood):
         joint, full = kept.with_start(theta)
         assert isinstance(joint, ExactLikelihood)
         z = deviate(joint, full, states)
-        return self._diffuse(self.names[self.assumed].tolist(), z) if z > CONTRADICTED else kept
+        return self._diffuse(z) if z > CONTRADICTED else kept
 
-    def _tested_in_panel(self, free: EstimatedStart, peak: Peak, restarts: bool) -> tuple[Likelihood, Peak]:
-        from scipy.special import chdtrc
+    def _estimated(self, start: Mapping[str, float], restarts: bool) -> tuple[Likelihood, Peak] | None:
+        """The fit with a law for every start that is in question, if the data can give one."""
+        states = self.assumed | self._incidental & self.undeclared
+        if not (self._is_panel and states.any()):
+            return None
+        spec = with_free_start(self.spec, self.names[states].tolist(), self.data)
+        count, each = len(spec.names), (len(spec.names) - len(self.spec.names)) / states.sum()
+        too_large = count > limits.FITTED_PARAMETERS or count * len(states) > limits.FITTED_SIZE
+        if too_large or len(self.data.edges) <= 2 * each:
+            return None
+        likelihood = EstimatedStart(self, spec)
+        peak = likelihood.maximum(start, restarts)
+        # With two noisy rows, say, only the stationary law tells the noises apart.
+        lost = np.isnan(covariance(peak)).any() and not (states & ~self.assumed).any()
+        return None if lost and np.diff(self.data.edges).max() <= 2 * len(states) else (likelihood, peak)
 
-        mean, cov = start_law(self.system, peak.theta)
-        law = nesting(free.joint.spec, int(self.assumed.sum()), mean[:, 0], cov)
-        found = free.maximum(dict(zip(free.joint.spec.names, [*peak.theta, *law], strict=True)), False)
-        if (pvalue := chdtrc(len(law), 2 * max(found.value - peak.value, 0))) > LEVEL:
-            return self, peak
-        free.start_notes = (f"The series do not begin in the stationary law (p = {pvalue:.1g}).",)
-        if restarts:
-            full = free.with_start(found.theta)[1]
-            found = free.maximum(dict(zip(free.joint.spec.names, full.tolist(), strict=True)))
-        return free, found
-
-    def _diffuse(self, names: list[str], z: float | None = None) -> "LinearLikelihood":
-        system = system_of(self.spec, self.system.fixed, tuple(names))
+    def _diffuse(self, z: float | None = None) -> "LinearLikelihood":
+        system = system_of(self.spec, self.system.fixed, tuple(self.names[self.assumed]))
         other = LinearLikelihood(system, self.data).restricted_as(self)
         if z is not None:
             other.start_notes = (f"The data begin {z:.3g} standard deviations from the stationary law.",)
         return other
-
-    def _named(self, theta: Floats) -> dict[str, float]:
-        return dict(zip(self.spec.names, theta.tolist(), strict=True))
 
     @property
     def _is_panel(self) -> bool:
@@ -152,14 +151,3 @@ class LinearLikelihood(ExactLikelihood):
         incidental = (system.kinds == "diffuse") & system.hidden & moves[moves.diagonal()].any(axis=0)
         seen = {output.mean for output in self.spec.outputs if not output.noise}
         return incidental & (not seen.issuperset(self.names[system.hidden]))
-
-    @cached_property
-    def _free_start(self) -> EstimatedStart | None:
-        if not self._is_panel or not (states := self.assumed | self._incidental & self.undeclared).any():
-            return None
-        spec = with_free_start(self.spec, self.names[states].tolist(), self.data)
-        count, own = len(spec.names), len(self.spec.names)
-        if count > limits.FITTED_PARAMETERS or count * len(states) > limits.FITTED_SIZE:
-            return None
-        enough = len(self.data.edges) - 1 > 2 * (count - own) / states.sum()
-        return EstimatedStart(self, spec) if enough else None
