@@ -139,7 +139,7 @@ class Model:
         if held:
             require_distinct_times(self.spec, dataset, held)
         likelihood = self._family().likelihood(self.spec, dataset, method, held, **tuning)
-        likelihood.tuning = tuning
+        likelihood.tuning, likelihood.given = tuning, dataset
         return likelihood
 
     def fit(
@@ -163,8 +163,9 @@ class Model:
         likelihood.require_enough_data()
         likelihood.keep_positive(verdict.even)
         starts = {name: abs(value) if name in verdict.even else value for name, value in starts.items()}
-        likelihood, peak = likelihood.fitted(starts, restarts)
-        return Fit(self, likelihood, likelihood.relabelled(peak, verdict.transform(peak.theta)))
+        used, peak = likelihood.fitted(starts, restarts)
+        used.given = likelihood.given
+        return Fit(self, used, used.relabelled(peak, verdict.transform(peak.theta)))
 
     def fit_each(self, data: Any, series: Any = None, executor: Any = None, **options: Any) -> pd.DataFrame:
         """One fit for each series, as a table. It takes the options of `fit`, and runs as `study` does."""

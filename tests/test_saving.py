@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from bs4 import BeautifulSoup
 from click.testing import CliRunner
 from common import EXAMPLES, OU, SENSOR, example, held, ou_fit
 from matplotlib.figure import Figure
@@ -141,6 +141,6 @@ def test_the_command_writes_every_file_and_labels_stay_text(tmp_path, monkeypatc
     assert list(states) == ["series", "t", "X", "X_sd"] and set(states["series"]) == {"'=1+1", labels[1]}
     np.testing.assert_allclose(states["X_sd"], fit.smooth().sd["X"])
     assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
-    page = BeautifulSoup(Path("report.html").read_bytes(), "html.parser")
-    assert page.h1.text == "Fit of a&amp;b" and "whiteness" in page.text
-    assert page.img["src"].startswith("data:image/png") and not page.select("script, link, b")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "<h1>Fit of a&amp;amp;b</h1>" in page and "whiteness" in page
+    assert 'src="data:image/png' in page and not re.search(r"<(script|link|b)\b", page)

@@ -31,7 +31,7 @@ SINGULAR = 1e-9  # an eigenvalue of the law's curvature, scaled to a unit diagon
 def with_free_start(spec: Spec, states: list[str], data: Dataset) -> Spec:
     """The model with such a law for these states. For each come a mean, its slopes, and an sd."""
     taken = {name for _, text in spec.expressions() for name in parse(text).names()}
-    taken |= {each.name for each in (*spec.states, *spec.outputs)} | dict(spec.definitions).keys()
+    taken |= {owner for owner, _ in spec.expressions()}
     prefix = "start"
     while any(name.startswith(prefix) for name in taken):
         prefix += "_"
@@ -67,7 +67,8 @@ class EstimatedStart(Likelihood):
 
     def anchor(self, joint: Floats, curvature: Floats | None = None) -> None:
         """Every maximisation over the law begins from this point, moved along the curvature's ridge."""
-        self._anchor, self._last = joint, None
+        self._anchor = joint
+        self._last: Peak | None = None
         self._ridge = np.zeros((self.start_parameters, self.size))
         if curvature is not None:
             inside = self._in_law & (joint > self.joint.lower)
@@ -104,8 +105,8 @@ class EstimatedStart(Likelihood):
         peak = self._restricted().maximum(start, restarts)
         self.anchor(peak.theta, peak.curvature)
         score, curvature = self._profiled(peak.score, peak.curvature, peak.moving & self._in_law)
-        own = {"theta": peak.theta[: self.size], "moving": peak.moving[: self.size], "ahead": None}
-        return replace(peak, score=score, curvature=curvature, **own)
+        theta, moving = peak.theta[: self.size], peak.moving[: self.size]
+        return replace(peak, theta=theta, score=score, curvature=curvature, moving=moving, ahead=None)
 
     def relabelled(self, peak: Peak, transform: Floats) -> Peak:
         other = super().relabelled(peak, transform)

@@ -49,7 +49,7 @@ def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags
     if freed.value == -math.inf:
         return Verdict(0.0, theta, 0.0)
     change = (freed.theta - theta) * freed.moving
-    shift = math.sqrt(max(change @ freed.curvature @ change, 0.0))
+    shift = math.sqrt(max(float(change @ freed.curvature @ change), 0.0))
     if not system.is_stable(freed.theta):  # then the evidence is that against stability itself
         return Verdict(shift, theta, shift)
     return Verdict(_deviate(_on_rows(likelihood, HEAD[1]), freed.theta, _root(cov)), freed.theta, shift)
@@ -188,5 +188,7 @@ def _taken(data: Dataset, firsts: np.ndarray, counts: np.ndarray) -> Dataset:
     if spacing is not None:
         spacing[edges[:-1]] = 0
     stamps = None if data.stamps is None else data.stamps[rows]
-    parts = {"values": data.values[rows], "inputs": data.inputs[rows], "stamps": stamps, "spacing": spacing}
-    return replace(data, edges=edges, order=None, lead=None, **parts)
+    values, inputs = data.values[rows], data.inputs[rows]
+    return replace(
+        data, values=values, inputs=inputs, edges=edges, stamps=stamps, spacing=spacing, order=None
+    )

@@ -118,13 +118,15 @@ def apply(fit: Fit, data: Any, options: dict[str, Any]) -> Fit:
     plain.lower[:] = [fit.ranges[name][0] for name in fit.model.parameters]
 
     def reproduces(likelihood: Likelihood) -> bool:
-        return math.isclose(likelihood.loglik(fit.peak.theta), fit.loglik, rel_tol=1e-9, abs_tol=1e-6)
+        """Better than the hash, which changes with the last digit that a parser reads."""
+        return likelihood.nobs == fit.nobs and math.isclose(
+            likelihood.loglik(fit.peak.theta), fit.loglik, rel_tol=1e-9, abs_tol=1e-6
+        )
 
-    hashed = fingerprint(plain.data)
-    likelihood = plain.resumed(start, fit.peak.theta, hashed == fit.fingerprint and not fit.applied)
-    same = hashed == fit.fingerprint and reproduces(likelihood)
-    if hashed == fit.fingerprint and not same:  # the same values, with other times or inputs
+    likelihood = plain.resumed(start, fit.peak.theta, not fit.applied)
+    if not (same := reproduces(likelihood)):
         likelihood = plain.resumed(start, fit.peak.theta, False)
+    likelihood.given = dataset
     dated = dataset.clock is not None and dataset.clock.origin is not None
     if dated and not (same or origin or options.get("origin")) and spec.uses_time:
         raise DataError(
@@ -135,7 +137,7 @@ def apply(fit: Fit, data: Any, options: dict[str, Any]) -> Fit:
     other.attached, other.profiled, other.starts = likelihood, dict(fit.profiled), dict(likelihood.starts)
     for stale in "setting", "quantities", "_sandwich":
         vars(other).pop(stale, None)
-    other.fingerprint = hashed
+    other.fingerprint = fingerprint(likelihood.data)
     if dated and (origin is None or options.get("origin")):
         other.conventions = Conventions(_origin(dataset, given=bool(options.get("origin"))), start)
     if same:
