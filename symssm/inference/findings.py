@@ -53,7 +53,7 @@ def _unbounded(survey: Survey) -> list[str]:
     found: list[str] = []
     for i in open_ended(survey):
         *_, before, far = (node.theta for node in survey.trace(survey.names[i]).sides[1].nodes)
-        more = [_cause(survey, far), _kept(survey.names, i, before, far)]
+        more = [_cause(survey, survey.peak.theta, far), _kept(survey.names, i, before, far)]
         found.append(
             f"{survey.names[i]} is bounded only from below: a value a hundred times larger fits "
             "about as well."
@@ -62,12 +62,12 @@ def _unbounded(survey: Survey) -> list[str]:
     return found
 
 
-def _cause(survey: Survey, far: Floats) -> str | None:
-    """What happens to the model's rates on the way to a far point of a ridge, if that explains it."""
+def _cause(survey: Survey, near: Floats, far: Floats) -> str | None:
+    """What happens to the model's rates between two points of a ridge, if that explains it."""
     likelihood, theta = survey.likelihood.with_start(survey.peak.theta)
     if (dynamics := likelihood.dynamics(theta)) is None:
         return None
-    here, there = _rates(dynamics, theta), _rates(dynamics, np.append(far, theta[len(far) :]))
+    here, there = (_rates(dynamics, np.append(point, theta[len(point) :])) for point in (near, far))
     if np.any((there > CHANGE * here) & (there * dynamics.step > CHANGE)):
         return "A state may be too fast for the step between rows, and only closer rows can resolve it."
     if np.any((there < here / CHANGE) & (there * dynamics.span < 1 / CHANGE)):
@@ -99,9 +99,15 @@ def _flat(survey: Survey) -> list[str]:
         return []
     inputs = zip(likelihood.spec.inputs, likelihood.data.inputs.T, strict=True)
     known = combinations(likelihood.criterion(peak), peak, flat)
+    # A rate that has run off, and not merely lost its noise, comes back if the flat parameters are scaled.
+    scaled = [
+        np.where(np.isin(range(len(peak.theta)), flat), factor, 1) * peak.theta for factor in (0.01, 100)
+    ]
+    causes = [] if survey.on_bound.any() and not known else [_cause(survey, x, peak.theta) for x in scaled]
     return [
         f"These data do not determine {', '.join(survey.names[i] for i in flat)}: the likelihood is flat "
         f"along {'a combination of them' if len(flat) > 1 else 'it'}, so there is no standard error."
         + (f" They determine only {listed(known)}." if known else "")
+        + "".join(f" {cause}" for cause in dict.fromkeys(causes) if cause)
         + "".join(f" The input {name} never varies." for name, values in inputs if np.ptp(values) == 0)
     ]

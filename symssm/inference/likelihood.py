@@ -49,6 +49,7 @@ class Likelihood(ABC):
 
     method: str
     nobs: int
+    given: Dataset  # the data as they were prepared, for a refit
     costly_hessian = False  # compared with the score
     tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
     start_parameters = 0  # of a start that is estimated, and profiled out inside `evaluate`

@@ -17,7 +17,7 @@ LEVEL = 0.01  # the most that the log-likelihood may fall along a ridge that is 
 def combinations(likelihood: Likelihood, peak: Peak, flat: Sequence[int]) -> list[str]:
     """The functions of the `flat` parameters that keep their value along the ridge.
 
-    They are sums, products of powers or sums of squares: the first form that the likelihood confirms
+    They are sums, products of powers or sums of squares: the form under which the likelihood stays most level
     well away from the maximum. Failing that, they are the sums that hold close to it.
     """
     theta, block = peak.theta[flat], peak.curvature[np.ix_(flat, flat)]
@@ -30,14 +30,14 @@ def combinations(likelihood: Likelihood, peak: Peak, flat: Sequence[int]) -> lis
     if not 0 < len(firm) < np.count_nonzero(scales):
         return []
     names = [likelihood.spec.names[i] for i in flat]
+    forms = []
     for power in (1, 0, 2) if (theta > 0).all() else (1,):
         rows = _echelon(firm * theta ** (1 - power), scales * abs(theta) ** (1 - power))
-        if _confirmed(likelihood, peak, flat, rows, power):
-            found = [
-                product(names, row, theta) if power == 0 else _sum(names, row, theta, power) for row in rows
-            ]
-            if all(found):
-                return [each for each in found if each]
+        texts = [product(names, row, theta) if power == 0 else _sum(names, row, theta, power) for row in rows]
+        if all(texts) and (change := _change(likelihood, peak, flat, rows, power)) < LEVEL:
+            forms.append((change, [*map(str, texts)]))
+    if forms:
+        return min(forms)[1]
     return [f"{_sum(names, row, theta, 1)} (close to the estimates)" for row in _echelon(firm, scales)]
 
 
@@ -77,13 +77,12 @@ def _echelon(rows: Floats, scales: Floats) -> Floats:
     return np.array([row / row[np.flatnonzero(row)[0]] for row in rows])
 
 
-def _confirmed(likelihood: Likelihood, peak: Peak, flat: Sequence[int], rows: Floats, power: int) -> bool:
-    """Whether the likelihood stays level while these combinations do, and a parameter changes by a half."""
-    theta = peak.theta[flat]
+def _change(likelihood: Likelihood, peak: Peak, flat: Sequence[int], rows: Floats, power: int) -> float:
+    """Of the log-likelihood, while these combinations keep their values and a parameter moves by a half."""
+    theta, changes = peak.theta[flat], [0.0]
     sizes = np.where(theta == 0, 1, abs(theta)) ** power
     for direction in np.linalg.svd(rows * sizes)[2][len(rows) :]:
         step, point = sizes * direction / abs(direction).max() / 2, peak.theta.copy()
         point[flat] = (theta**power + step) ** (1 / power) if power else theta * np.exp(step)
-        if not likelihood.evaluate(point, 0).value > peak.value - LEVEL:
-            return False
-    return True
+        changes.append(abs(likelihood.evaluate(point, 0).value - peak.value))
+    return max(changes)

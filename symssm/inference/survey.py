@@ -16,7 +16,7 @@ from symssm.inference.peak import Peak
 from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile, too_large
 from symssm.inference.restriction import Restriction
 from symssm.inference.trace import Trace
-from symssm.inference.uncertainty import covariance, error_of
+from symssm.inference.uncertainty import covariance, error_of, looseness
 
 Ends = tuple[float, float]
 
@@ -26,6 +26,7 @@ SHIFT = 0.15  # of an estimate by the restriction, in standard errors, that cost
 REACH = 2.6  # of a trace, in the signed root: enough for a level of 0.99
 STEP, LONG_STEP = 0.9, 2.9  # from one of its points to the next; the latter for a profile that is rough
 MEAN_SHARE = 0.5  # of its fall that the restriction may take from a mean, whose interval so stays finite
+VAGUE = 1.0  # a relative error so large that the likelihood may have other ridges
 MIXED = 3  # the most parameters over whose profiles a forecast is averaged
 NEGLIGIBLE = 2e-3  # a weight in that average
 
@@ -97,7 +98,7 @@ class Survey:
             profile, adjust = self.profile(name, quick=True), self._restriction
             step = LONG_STEP if profile.rough and not self.on_bound[uses].any() else STEP
             most = MEAN_SHARE if adjust and adjust.dynamics.means[uses].any() else math.inf
-            self._traces[name, reach] = Trace(profile, reach, step, adjust, most)
+            self._traces[name, reach] = Trace(profile, reach, step, adjust, most, self._vague)
         return self._traces[name, reach]
 
     def regular(self, name: str) -> bool:
@@ -147,7 +148,7 @@ class Survey:
 
     def _is_regular(self, name: str) -> bool:
         uses, jet = self.uses(name), self._jet(name, self.peak.theta)
-        if self.on_bound[uses].any() or (self.on_bound.any() and not self._rough):
+        if self.on_bound[uses].any() or self._vague or (self.on_bound.any() and not self._rough):
             return False
         if name in self.derived and not all(self.regular(self.names[i]) for i in np.flatnonzero(uses)):
             return False
@@ -218,6 +219,11 @@ class Survey:
     @property
     def _rough(self) -> bool:
         return too_large(self._criterion, quick=True)
+
+    @cached_property
+    def _vague(self) -> bool:
+        """Whether to look for other ridges, which a large model cannot afford."""
+        return not self._rough and looseness(self.likelihood, self.peak) > VAGUE
 
     @cached_property
     def _rival(self) -> Survey | None:

@@ -59,7 +59,7 @@ class Trace:
 
     `adjust` is what the restricted log-likelihood adds to the plain one. Taking it along the plain
     profile gives the modified profile likelihood of Cox and Reid. It may make up for no more than
-    the share `most` of the fall.
+    the share `most` of the fall. A `thorough` trace looks for other ridges before it ends.
     """
 
     def __init__(
@@ -69,8 +69,10 @@ class Trace:
         step: float,
         adjust: Callable[[Floats], float] | None = None,
         most: float = math.inf,
+        thorough: bool = False,
     ) -> None:
         self.profile, self.reach, self.step, self.adjust, self.most = profile, reach, step, adjust, most
+        self.thorough, self._base = thorough, adjust(profile.top.peak.theta) if adjust else 0.0
         self.sides = self._side(-1), self._side(1)
         self._tables = [_tabulated(side.nodes) for side in self.sides]
 
@@ -111,12 +113,13 @@ class Trace:
         nodes = [Node(0.0, 0.0, slope, 0.0, top.peak.theta)]
         if not room > 0:
             return Side(ray, nodes, True)
-        base = self.adjust(top.peak.theta) if self.adjust else 0.0
         origin, stride = top, min(profile.stride(direction, self.step**2 / 2) / ray.scale, FIRST)
         furthest, halvings, best = AT_LIMIT if room < math.inf else ENDLESS, 0, 0.0
         for _ in range(MOST_POINTS):
             last = nodes[-1]
             point = profile.at(ray.value(last.distance + stride), origin)
+            if self.thorough and point.fall > self.reach**2 / 2:
+                point = profile.searched(point)
             node = _node(ray, point)
             stuck = not (node.root < math.inf and node.distance > last.distance + stride / 100)
             if stuck or node.root - last.root > self.step + 1.5:
@@ -125,7 +128,10 @@ class Trace:
                     continue
                 if stuck:  # at a cliff, which far out is only the end of the arithmetic
                     return Side(ray, nodes, last.distance > ENDLESS / 2)
-            gain = self.adjust(node.theta) - base if self.adjust else 0.0
+            while self.thorough and nodes[-1].root > node.root + 1:  # these lie on a lower ridge
+                nodes.pop()
+            last = nodes[-1]
+            gain = self.adjust(node.theta) - self._base if self.adjust else 0.0
             nodes.append(node._replace(adjustment=gain if math.isfinite(gain) else last.adjustment))
             before, now = self._height(*np.array([(each.root, each.adjustment) for each in nodes[-2:]]).T)
             best = max(best, now)

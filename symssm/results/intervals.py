@@ -124,7 +124,7 @@ def automatic(fit: Fit, names: Sequence[str], level: float) -> list[Ends]:
     auto, z = fit.auto, quantile(level)
     return [
         _wald(fit, name, z, _error(fit, name)) if auto.method(name) == "wald" else auto.ends(name, z)
-        for name in progress.watched(names, "intervals")
+        for name in names
     ]
 
 
