@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import hashlib
 import json
@@ -23,6 +22,7 @@ from symssm.files import replacing
 from symssm.inference.likelihood import Estimate, Likelihood
 from symssm.inference.peak import Peak
 from symssm.jsonable import jsonable
+from symssm.results import intervals
 from symssm.results.derived import derived_table
 from symssm.spec.grammar import parse
 from symssm.spec.review import Review
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from symssm.fit import Fit
 
 FORMAT, VERSION = "symssm fit", 2
-LEVELS = (0.9, 0.95, 0.99)  # at which intervals that need the data are stored
 OUTDATED = (
     "This fit was made when t was held fixed between rows. Now t is the true time, so the estimates belong "
     "to another model. Fit it again."
@@ -71,6 +70,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "derived": {name: row.tolist() for name, row in fit.derived.iterrows()},
         "profiled": [[*key, *ends] for key, ends in fit.profiled.items()],
         "peak": {key: getattr(fit.peak, key) for key in ("theta", "value", "score", "curvature")},
+        "intervals": intervals.stored(fit),
         **fit.conventions._asdict(),
         "name": fit.model.name,
         "model": to_json(fit.model.spec),
@@ -135,7 +135,7 @@ def apply(fit: Fit, data: Any, options: dict[str, Any]) -> Fit:
         )
     other = copy.copy(fit)
     other.attached, other.profiled, other.starts = likelihood, dict(fit.profiled), dict(likelihood.starts)
-    for stale in "setting", "quantities", "_sandwich":
+    for stale in "setting", "quantities", "survey", "_sandwich", *["auto"] * (same and not fit.applied):
         vars(other).pop(stale, None)
     other.fingerprint = fingerprint(likelihood.data)
     if dated and (origin is None or options.get("origin")):
@@ -157,9 +157,7 @@ def _work_out(fit: Fit) -> None:
     """Works out what depends on the fitted data, while they are at hand."""
     for key in "derived", "ranges", "warnings", "setting", "fingerprint", "conventions":
         getattr(fit, key)
-    with contextlib.suppress(DataError):
-        for level in LEVELS:
-            fit.conf_int(level, names=fit.irregular)
+    intervals.work_out(fit)
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
@@ -174,7 +172,7 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         timed = {str(term) for term in terms if review.uses(term, "t")}
         warnings += [OUTDATED] * bool(timed - ({"t"} if spec.hold == "linear" else set()))
     model = stored["model"] | ({"start_time": "first"} if spec.starts else {})
-    added = {"starts": starts, "start_parameters": 0, "origin": None, "start": {}}
+    added = {"starts": starts, "start_parameters": 0, "origin": None, "start": {}, "intervals": None}
     return stored | added | {"model": model, "warnings": warnings}
 
 
@@ -201,6 +199,7 @@ def _restored(stored: dict[str, Any]) -> Fit:
         tuple(map(str, stored[key])) for key in ("irregular", "warnings", "setting")
     )
     fit.profiled = {(name, level): (float(low), float(high)) for name, level, low, high in stored["profiled"]}
+    fit.auto = intervals.restored(fit, stored["intervals"])
     return fit
 
 
