@@ -55,9 +55,6 @@ def at_the_maximum(method: Callable[Concatenate[Fit, P], T]) -> Callable[Concate
 class Fit:
     """Estimates with their uncertainty. A parameter fixed for this fit has a standard error of 0."""
 
-    starts: dict[str, str] = {}  # noqa: RUF012
-    start_parameters = 0
-
     moves: tuple[float, ...] = ()  # the log-likelihoods of the maxima that it has left for higher ones
 
     def __init__(self, model: Model, likelihood: Likelihood, peak: Peak) -> None:
@@ -289,14 +286,14 @@ class Fit:
         return processes(self.likelihood, self.peak.theta)
 
     @at_the_maximum
-    def to_dict(self) -> dict[str, Any]:
-        """The results as plain values for JSON, with None for a missing error."""
+    def to_dict(self, level: float = 0.95, method: str = "auto") -> dict[str, Any]:
+        """The results as plain values for JSON, with None for a missing error or an infinite end."""
         tables = {
             "params": self.params,
             "stderr": self.stderr,
             "maximum": self.maximum,
             "derived": self.derived.T,
-            "conf_int": self.conf_int(names=self.estimates).T,
+            "conf_int": self.conf_int(level, method, self.estimates).T,
         }
         others = ("method", "loglik", "aic", "bic", "nobs", "converged", "at_bound", "fixed", "warnings")
         return jsonable(tables | {name: getattr(self, name) for name in (*others, "starts")})

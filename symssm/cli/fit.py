@@ -29,9 +29,27 @@ from symssm.plots.library import write_picture
 @options.data
 @click.option("--each", is_flag=True, help="With --series: one fit for each series, as a table.")
 @options.workers
+@click.option(
+    "--intervals",
+    type=click.Choice(["auto", "wald", "profile", "sandwich", "bootstrap"]),
+    help="How confidence intervals are found. The default is auto.",
+)
+@click.option("--level", type=values.number, metavar="NUMBER", help="Their level. The default is 0.95.")
 @options.as_json
 @outputs.file("--out", "-o", help="Save the fit as JSON. With --each, write the table.")
 @outputs.table("--states", help="Write the smoothed states and their sd as a table.")
+@outputs.table(
+    "--forecast", help="Write the states and outputs after the last row, with their sd, as a table."
+)
+@click.option("--steps", type=values.count, metavar="N", help="For --forecast: how many steps ahead.")
+@click.option(
+    "--inputs", "future", metavar="FILE", help="For --forecast: a table of the inputs at those steps."
+)
+@click.option(
+    "--parameter-uncertainty/--no-parameter-uncertainty",
+    default=None,
+    help="For --forecast: whether the sd includes the uncertainty of the estimates. It does by default.",
+)
 @outputs.picture("--plot", help="Draw the states and the residuals: .png, .svg or .pdf.")
 @outputs.file("--report", help="Write the summary, diagnostics and pictures as one HTML page.")
 def fit(
@@ -40,19 +58,34 @@ def fit(
     each: bool,
     workers: int | None,
     scheduler: str | None,
+    intervals: str | None,
+    level: float | None,
     as_json: bool,
     out: Path | None,
     states: Path | None,
+    forecast: Path | None,
+    steps: int | None,
+    future: str | None,
+    parameter_uncertainty: bool | None,
     plot: Path | None,
     report: Path | None,
     **settings: Any,
 ) -> None:
     """Estimate a model's parameters from a data file, or from standard input if DATA is -."""
-    outputs.require_distinct([model_file, data_file], [out, states, plot, report])
+    outputs.require_distinct([model_file, data_file, future], [out, states, forecast, plot, report])
     if not each and (workers or scheduler):
         raise click.UsageError("--workers and --scheduler go with --each.")
-    if each and (states or plot or report):
-        raise click.UsageError("--states, --plot and --report describe one fit, and do not go with --each.")
+    if each and (states or forecast or plot or report or intervals or level is not None):
+        raise click.UsageError(
+            "--states, --plot and --report describe one fit, and do not go with --each. "
+            "Nor do --forecast, --intervals and --level."
+        )
+    if not forecast and (steps, future, parameter_uncertainty) != (None, None, None):
+        raise click.UsageError("--steps, --inputs and --no-parameter-uncertainty go with --forecast.")
+    if forecast and steps is None:
+        raise click.UsageError("--forecast needs --steps.")
+    if level is not None and not 0 < level < 1:
+        raise click.UsageError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
     if each and out:
         outputs.require_table(out)
     model = symssm.load(model_file)
@@ -63,16 +96,21 @@ def fit(
             converged = _show_each(model.fit_each(data, executor=executor, **settings), as_json, out)
     else:
         result = model.fit(data, **settings)
-        converged = _show(result, as_json)
+        converged = _show(result, as_json, level or 0.95, intervals or "auto")
         _write(result, out, states, plot, report)
+        if forecast:
+            ahead = result.forecast(
+                steps, inputs=future, parameter_uncertainty=parameter_uncertainty is not False
+            )
+            _write_forecast(ahead, forecast)
     sys.exit(0 if converged else 1)
 
 
-def _show(result: Any, as_json: bool) -> bool:
+def _show(result: Any, as_json: bool, level: float, method: str) -> bool:
     if as_json:
-        outputs.echo_json(result.to_dict())
+        outputs.echo_json(result.to_dict(level, method))
     else:
-        click.echo(with_flags(str(result.summary())))
+        click.echo(with_flags(str(result.summary(level, method))))
     return result.converged
 
 
@@ -91,6 +129,14 @@ def _write(
         write_picture(overview(result), plot)
     if report:
         result.report(report)
+
+
+def _write_forecast(ahead: Any, path: Path) -> None:
+    """An output that is itself a state has one pair of columns."""
+    from symssm.data.writing import write_table
+
+    states, seen = ahead.to_frame(), ahead.outputs.to_frame()
+    write_table(states.join(seen.drop(columns=states.columns, errors="ignore")), path)
 
 
 def _show_each(table: Any, as_json: bool, out: Path | None) -> bool:
