@@ -68,5 +68,6 @@ def test_with_an_unknown_power_the_steps_near_zero_are_left_out():
 def test_a_forecast_has_the_moments_of_the_transition():
     data = path([0.8, 0.05, 0.3])
     fit, ahead = CIR.fit(data), np.array([0.1, 1, 50])
-    found, law = fit.forecast(times=data.t.iloc[-1] + ahead), transitions(fit.params, data.r.iloc[-1], ahead)
+    found = fit.forecast(times=data.t.iloc[-1] + ahead, parameter_uncertainty=False)
+    law = transitions(fit.params, data.r.iloc[-1], ahead)
     assert_allclose([found.mean.r, found.sd.r], [law.mean(), law.std()], rtol=1e-9)

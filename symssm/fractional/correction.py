@@ -15,13 +15,17 @@ from symssm.arrays import Floats
 from symssm.fractional.copies import Copies
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
-from symssm.fractional.trimming import nears_a_zero, trimmed
+from symssm.fractional.trimming import trimmed
 from symssm.inference.climb import climb
 from symssm.inference.likelihood import Estimate
 from symssm.inference.peak import Peak
 from symssm.inference.uncertainty import covariance
 
 _MATTERS = 0.5  # a bias, in standard errors: it takes a 95% interval down to 92%
+_WHOLE = 1.5  # the correction is phased in up to this bias, so that the estimates never jump
+_WORTH = 0.21, 0.6  # the least possible bias worth a simulation, for short data and for any
+_WORTH_STEPS = 2**13  # beyond these it rises, as their root, since a simulation costs ever more
+_FIRST = 32  # copies, which mostly suffice to show that a bias does not matter
 _UNCORRECTED = (
     "The step is coarse for this drift, which may bias the estimates, and no correction could be found. "
     "Treat the intervals as too narrow, or sample more often."
@@ -32,25 +36,29 @@ def corrected(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> 
     if not peak.moving.any():
         return plain
     with np.errstate(all="ignore"):
-        if nears_a_zero(likelihood, peak.theta) and (clear := trimmed(likelihood, peak.theta)):
+        if clear := trimmed(likelihood, peak.theta):
             cause = (
                 "The data come near a zero of sigma, where the likelihood is inaccurate. The estimates and "
-                f"their errors therefore leave out the {clear[1]:,} steps that start there."
+                f"their errors therefore leave out the {clear.left_out:,} steps that lie there."
             )
-            return Estimate(clear[0].theta, covariance(clear[0]), _caution(cause, likelihood, peak))
+            return Estimate(clear.peak.theta, covariance(clear.peak), _caution(cause, likelihood, peak))
         found = _unbiased(likelihood, peak, plain)
         if found is None:
             return plain._replace(caution=_UNCORRECTED)
-        biases = (peak.theta - found.theta) / np.sqrt(found.covariance.diagonal())
+        biases = (peak.theta - found.theta) / np.sqrt(np.fmin(plain.covariance, found.covariance).diagonal())
     biases[~np.isfinite(biases)] = 0
     worst = int(abs(biases).argmax())
-    if abs(biases[worst]) < _MATTERS:
+    if (size := abs(biases[worst])) < _MATTERS:
         return plain
+    share = min((1 - _MATTERS / size) / (1 - _MATTERS / _WHOLE), 1)
     cause = (
         "The step is coarse for this drift, which biases the maximum of the likelihood: "
         f"{likelihood.spec.names[worst]} by {biases[worst]:+.1f} standard errors. The estimates and their "
         "errors are corrected for that."
     )
+    if share < 1:
+        theta = peak.theta + share * (found.theta - peak.theta)
+        found = Estimate(theta, (1 - share) * plain.covariance + share * found.covariance)
     return found._replace(caution=_caution(cause, likelihood, peak))
 
 
@@ -65,10 +73,9 @@ def _unbiased(likelihood: FractionalLikelihood, peak: Peak, plain: Estimate) -> 
     by_flow, by_noise = _possible_biases(likelihood, peak.theta)
     if by_flow > max(0.1, 3 * by_noise):
         return _along_the_flow(likelihood, peak)
-    if peak.converged and np.isfinite(plain.covariance).all():
-        copies = Copies(likelihood, peak, plain.covariance)
-        if by_flow + by_noise > 1.2 / math.sqrt(copies.count):  # or else the copies could not show it
-            return _by_copies(copies, plain)
+    worth = np.clip(_WORTH[0] * math.sqrt(len(likelihood.steps) / _WORTH_STEPS), *_WORTH)
+    if peak.converged and np.isfinite(plain.covariance).all() and by_flow + by_noise > worth:
+        return _by_copies(Copies(likelihood, peak, plain.covariance), plain)
     return plain
 
 
@@ -114,11 +121,15 @@ def _along_the_flow(likelihood: FractionalLikelihood, peak: Peak) -> Estimate | 
 
 
 def _by_copies(copies: Copies, plain: Estimate) -> Estimate | None:
-    pulls = copies.pulls(np.zeros(len(copies.root)))
-    if pulls is None:
-        return None
-    biases = pulls @ copies.root.T / np.linalg.norm(copies.root, axis=1)
-    doubts = np.maximum(1, biases.std(axis=0)) / math.sqrt(len(biases))
-    if np.all(abs(biases.mean(axis=0)) < np.maximum(_MATTERS, 3 * doubts)):
-        return plain
-    return copies.matched(pulls)
+    """Copies are doubled until they show whether the bias matters, or no more are allowed."""
+    count, origin = min(copies.few, _FIRST), np.zeros(len(copies.root))
+    while (pulls := copies.pulls(origin, count)) is not None:
+        biases = pulls @ copies.root.T / np.linalg.norm(copies.root, axis=1)
+        sizes = abs(biases.mean(axis=0))
+        doubts = np.maximum(1, biases.std(axis=0)) / math.sqrt(len(biases)) * (count < copies.many)
+        if (sizes + doubts).max() < _MATTERS:
+            return plain
+        if (sizes - 2 * doubts).max() >= _MATTERS:
+            return copies.matched()
+        count = min(2 * count, copies.many)
+    return None

@@ -28,6 +28,13 @@ def require_domain(spec: Spec, data: Dataset, steps: Steps, trials: Iterable[Flo
         raise DataError(_explanation(at, data, int(steps.rows[suspects[first]]), before[first], after[first]))
 
 
+def described(spec: Spec, data: Dataset, row: int, point: Floats) -> str:
+    """A row's place in the data, with its states and inputs."""
+    names = [*(state.name for state in spec.states), *spec.inputs]
+    values = ", ".join(f"{name} = {value:g}" for name, value in zip(names, point, strict=True))
+    return f"{data.place(row)} ({values})"
+
+
 def _failures(at: Coefficients, before: Floats, after: Floats) -> Integers:
     start, end = (at.values("volume", points)[0] for points in (before, after))
     drifts = sum(at.values("drift", points).sum(axis=0) for points in (before, after))
@@ -38,22 +45,21 @@ def _failures(at: Coefficients, before: Floats, after: Floats) -> Integers:
 
 
 def _explanation(at: Coefficients, data: Dataset, row: int, before: Floats, after: Floats) -> str:
-    names = [*(state.name for state in at.spec.states), *at.spec.inputs]
     for index, point in (row - 1, before), (row, after):
-        values = ", ".join(f"{name} = {value:g}" for name, value in zip(names, point, strict=True))
+        place = described(at.spec, data, index, point)
         volume = at.values("volume", point[None])[0, 0]
         if volume == 0:
             return (
-                f"sigma is singular in {data.place(index)} ({values}), so the data have no density there. "
+                f"sigma is singular in {place}: the noise is zero there, so the data have no density. "
                 "Drop the row, or use a model whose noise does not vanish there."
             )
         if not np.isfinite(volume + at.values("drift", point[None]).sum()):
             return (
-                f"The data are outside the model's domain in {data.place(index)} ({values}): "
+                f"The data are outside the model's domain in {place}: "
                 f"{'the drift' if np.isfinite(volume) else 'sigma'} is not a finite real number there. "
                 "Drop the row, or use a model that allows such values."
             )
     return (
-        f"sigma is singular between {data.place(row)} ({values}) and the row before it, so the model "
-        "cannot make that step. Use a model whose noise does not vanish within the range of the data."
+        f"sigma is singular between {place} and the row before it, and the model cannot step over or onto "
+        "that zero. Use a model whose noise does not vanish within the range of the data."
     )

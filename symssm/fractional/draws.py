@@ -16,7 +16,7 @@ class Draws:
     """The same data give the same draws."""
 
     def __init__(self, likelihood: Likelihood, steps: Steps, known: Mapping[str, float]) -> None:
-        self._steps, self._bounds = steps, list(zip(likelihood.lower, likelihood.upper, strict=True))
+        self._steps, self._bounds = steps, np.c_[likelihood.lower, likelihood.upper].tolist()
         self.given = known
         self._known = {likelihood.spec.names.index(name): value for name, value in known.items()}
         self._module = fittable_module(likelihood.spec)

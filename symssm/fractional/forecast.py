@@ -10,8 +10,8 @@ from symssm.fractional.density import Independent
 from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.simulation import Course
 from symssm.fractional.square_root import square_root_law
-from symssm.fractional.steps import input_ends
 from symssm.fractional.toeplitz import Toeplitz
+from symssm.times import input_ends
 
 _PAIRS = 2000  # of antithetic paths, where the future is not Gaussian
 _FURTHEST = 5000  # steps, since their joint covariance or their paths are held whole

@@ -87,6 +87,13 @@ class FractionalLikelihood(Likelihood):
             return found
         return found._replace(curvature=information)
 
+    def require_enough_data(self) -> None:
+        super().require_enough_data()
+        if fittable_module(self.spec).IN_SHAPE:
+            from symssm.fractional.trimming import require_distance
+
+            require_distance(self, next(Draws(self, self.steps, self.fixed).varying(())))
+
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return guesses.guesses(self, known)
 

@@ -12,6 +12,7 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.fractional.coefficients import Coefficients
 from symssm.fractional.covariance import step_factors
+from symssm.fractional.forcing import bends
 from symssm.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.fractional.steps import Steps
 
@@ -44,8 +45,10 @@ class Residuals:
             for terms, end, share in zip(noises, self._drifts(self.steps.after), self._shares, strict=True):
                 terms.append((end, -share))
         if self.method not in PLAIN_WEIGHTS and "t" in self.at.spec.inputs:
-            for terms, middle, end in zip(noises, *self._later_drifts(), strict=True):
-                terms += [(terms[1][0], whole / 3), (middle, whole * (-2 / 3)), (end, whole / 3)]
+            for terms, more in zip(
+                noises, bends(self.at, self.steps, [k[0, 0] for k in self.rates]), strict=True
+            ):
+                terms += more
         return [Sum(terms, self._variable(i)) for i, terms in enumerate(noises)]
 
     def jacobians(self) -> tuple[Floats, Floats]:
@@ -83,9 +86,3 @@ class Residuals:
 
     def _drifts(self, points: Floats) -> list[Jets]:
         return self.at.at("drift", points)
-
-    def _later_drifts(self) -> tuple[list[Jets], list[Jets]]:
-        """From a step's first state, at its middle and its end. They make the rule Simpson's in time."""
-        size, before = len(self._chords), self.steps.before
-        later = np.hstack([before[:, :size], self.steps.after[:, size:]])
-        return self._drifts((before + later) / 2), self._drifts(later)
