@@ -9,11 +9,14 @@ from symssm.fractional.likelihood import FractionalLikelihood
 from symssm.fractional.residuals import METHODS
 from symssm.fractional.transitions import SquareRootLikelihood
 from symssm.spec.description import Spec
+from symssm.start_time import reaching_back
 
 
 def likelihood(
     spec: Spec, data: Dataset, method: str | None, fixed: Mapping[str, float]
 ) -> FractionalLikelihood:
+    if any(data.increments):  # levels are conditioned on, so a declared start matters only to increments
+        data = reaching_back(spec, data)
     method = chosen_method(spec, method)
     by_transitions = method == "exact" and "square_root" in fittable_module(spec).ROWS
     return (SquareRootLikelihood if by_transitions else FractionalLikelihood)(spec, data, method, fixed)
