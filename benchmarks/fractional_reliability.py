@@ -1,16 +1,15 @@
 """Do default fits of nonlinear models find the maximum, in random units and with no start values?
 
-A fit passes if it reaches the log-likelihood of a climb that starts at the truth. A claim of
-convergence is false if a derivative-free search nearby still gains.
+The table is that of reliability.py.
 
-    python benchmarks/fractional_reliability.py [--draws 10] [--only NAME] [--seed 0]
+    python benchmarks/fractional_reliability.py [--draws 10] [--climbs 30] [--only NAME ...] [--seed 0]
 """
 
 import functools
 import re
 
 import numpy as np
-from reliability import survey
+from reliability import scattered, survey
 
 import symssm
 
@@ -101,7 +100,8 @@ def draw(model, parameters, rng):
     n = int(10 ** rng.uniform(2.8, 3.7))
     step, x0 = units["T"] * min(10 ** rng.uniform(1.6, 2.3) / n, 0.05), [units["X"], units["Y"]]
     inputs = {"u": units["Y"] * np.repeat(rng.uniform(0, 4, 41), n // 40 + 1)[: n + 1]}
-    return truth, model.simulate(truth, n, step, inputs=inputs, x0=x0[: len(model.states)], seed=rng)
+    data = model.simulate(truth, n, step, inputs=inputs, x0=x0[: len(model.states)], seed=rng)
+    return truth, data, {}, functools.partial(scattered, truth, rng)
 
 
 def in_units(unit, units):

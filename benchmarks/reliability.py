@@ -1,9 +1,11 @@
 """Do default fits find the maximum? Random models of both families, in random units, with no start values.
 
-A fit passes if it reaches the log-likelihood of a climb that starts at the truth. A claim of
-convergence is false if a derivative-free search nearby still gains.
+A fit is held against the best of a climb from the truth and of climbs from random starts, leaving out
+aliases above the Nyquist rate. It has reached the maximum if it is within 0.1 of that, and it is
+silently short if it is more than 2 below with no warning about the search. A claim of convergence is
+false if a derivative-free search nearby still gains.
 
-    python benchmarks/reliability.py [--draws 10] [--only NAME] [--seed 0]
+    python benchmarks/reliability.py [--hard | --only NAME ...] [--draws 10] [--climbs 30] [--seed 0]
 """
 
 import argparse
@@ -12,9 +14,11 @@ import re
 import time
 
 import numpy as np
+from hard_models import CLASSES
 from scipy import optimize
 
 import symssm
+from symssm.inference.climb import climb
 
 # A parameter's dimension is (power of the value's unit, power of the time's unit).
 RATE, NOISE, VALUE, NUMBER = (0, -1), (1, -0.5), (1, 0), (0, 0)
@@ -101,7 +105,26 @@ def draw(model, dimensions, rng):
     steps = rng.uniform(0.2, 1.8, n) if linear and n < 20_000 and rng.random() < 0.4 else np.ones(n)
     design = {"times": step * np.r_[0, steps.cumsum()]} if np.ptp(steps) else {"n": n, "dt": step}
     inputs = {"u": np.repeat(rng.uniform(0, 3, 41), n // 40 + 1)[: n + 1]}
-    return truth, model.simulate(truth, **design, inputs=inputs, x0=None if linear else value, seed=rng)
+    data = model.simulate(truth, **design, inputs=inputs, x0=None if linear else value, seed=rng)
+    return truth, data, {}, functools.partial(scattered, truth, rng)
+
+
+def scattered(truth, rng):
+    return {name: value * np.exp(rng.normal(0, 0.7)) for name, value in truth.items()}
+
+
+def shortfall(fit, starts):
+    """How far the best of the climbs from the starts ends above the fit. Hopeless ones stop early."""
+    likelihood, best = fit.likelihood, fit.loglik
+    for start in starts:
+        theta = likelihood.complete(start)
+        theta = np.where(theta < likelihood.lower, -theta, theta).clip(likelihood.lower, likelihood.upper)
+        peak = climb(likelihood, theta, rough=True, steps=100)
+        if peak.value > best - 0.05 if peak.converged else peak.value > best - 3:
+            peak = climb(likelihood, peak.theta, steps=60)
+        if not (likelihood.handicap(peak.theta) or likelihood.objection(peak.theta)):
+            best = max(best, peak.value)
+    return best - fit.loglik
 
 
 def local_gain(fit):
@@ -117,40 +140,54 @@ def local_gain(fit):
     return -optimize.minimize(loss, simplex[0], method="Nelder-Mead", options=options).fun - fit.loglik
 
 
-def survey(description, models, prepared):
-    """Prints the table. `prepared` gives a model, and a function that draws its truth and data."""
+def outcome(model, drawn, climbs):
+    """One fit's entries in the table, its seconds and its shortfall."""
+    truth, data, options, random_start = drawn
+    began = time.process_time()
+    fit = model.fit(data, **options)
+    seconds = time.process_time() - began
+    short = shortfall(fit, [truth, *(random_start() for _ in range(climbs))])
+    doubted = bool(fit.peak.doubt) or not fit.converged
+    false_claim = fit.converged and local_gain(fit) > 0.01
+    return [1, short < 0.1, short > 2 and not doubted, doubted, fit.converged, false_claim], seconds, short
+
+
+def survey(description, models, prepared, hard=()):
+    """Prints the table. `prepared` gives a model, and a function that draws as `Class.draw` does."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--draws", type=int, default=10, help="fits of each model")
+    parser.add_argument("--climbs", type=int, default=30, help="random climbs against each fit")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="*", default=models)
-    arguments, totals = parser.parse_args(), np.zeros(4, dtype=int)
-    print(f"{'model':18}{'fits':>5}{'reached':>9}{'converged':>11}{'false claims':>14}{'median ms':>11}")
-    for number, name in enumerate(models):
-        if name not in arguments.only:
-            continue
-        (model, drawn), counts, times = prepared(name, number, arguments.seed), np.zeros(4, dtype=int), []
+    parser.add_argument("--hard", dest="only", action="store_const", const=hard)
+    arguments, totals = parser.parse_args(), np.zeros(6, dtype=int)
+    row = "{:20}{:>5}{:>9}{:>16}{:>9}{:>11}{:>14}{:>11}".format
+    print(
+        row("model", "fits", "reached", "silently short", "doubted", "converged", "false claims", "median ms")
+    )
+    for name in arguments.only:
+        number, counts, times = list(models).index(name), np.zeros(6, dtype=int), []
+        model, drawn = prepared(name, number, arguments.seed)
         for repeat in range(arguments.draws):
-            truth, data = drawn(np.random.default_rng([arguments.seed, number, repeat]))
-            began = time.process_time()
-            fit = model.fit(data)
-            times.append(time.process_time() - began)
-            short = fit.likelihood.maximum(truth, restarts=False).value - fit.loglik
-            counts += (outcome := [1, short < 0.01, fit.converged, fit.converged and local_gain(fit) > 0.01])
-            if outcome[1:] != [True, True, False]:
-                print(f"  draw {repeat}, {len(data)} rows: short by {short:.3g}, {[*map(bool, outcome[1:])]}")
-        print(
-            f"{name:18}{counts[0]:5}{counts[1]:9}{counts[2]:11}{counts[3]:14}{1e3 * np.median(times):11.1f}",
-            flush=True,
-        )
+            rng = np.random.default_rng([arguments.seed, number, repeat])
+            entries, seconds, short = outcome(model, drawn(rng), arguments.climbs)
+            counts += entries
+            times.append(seconds)
+            if short >= 0.1:
+                print(f"  draw {repeat} is short by {short:.3g}" + ", and doubted" * entries[3], flush=True)
+        print(row(name, *counts, f"{1e3 * np.median(times):.0f}"), flush=True)
         totals += counts
-    print(f"{'all':18}{totals[0]:5}{totals[1]:9}{totals[2]:11}{totals[3]:14}")
+    print(row("all", *totals, ""))
 
 
 def prepared(name, number, seed):
+    if name in CLASSES:
+        model = CLASSES[name].model()
+        return model, functools.partial(CLASSES[name].draw, model)
     equations, dimensions = MODELS[name]
     model = build(equations, dimensions, number % 3 != 2)
     return model, functools.partial(draw, model, dimensions)
 
 
 if __name__ == "__main__":
-    survey(__doc__, MODELS, prepared)
+    survey(__doc__, [*MODELS, *CLASSES], prepared, hard=list(CLASSES))

@@ -103,6 +103,35 @@ class Verdict:
         return [[self.names.index(partner.get(name, name)) for name in self.names] for partner in partners]
 
 
+@dataclass(frozen=True)
+class Twin:
+    """Other values of some parameters that give the same law, though the equations show no symmetry."""
+
+    changed: tuple[str, ...]
+    swaps: tuple[tuple[str, str], ...]  # the pairs among them that just change places
+    allowed: bool  # by the bounds
+
+    @property
+    def message(self) -> str:
+        if not self.swaps:
+            return (
+                f"Twin values of {listed(self.changed)} fit any data equally well. A fit names both, and a "
+                f"min or a max for {self.changed[0]} between them picks one."
+            )
+        first, second = (listed(side) for side in zip(*self.swaps, strict=True))
+        rest = [name for name in self.changed if not any(name in pair for pair in self.swaps)]
+        return (
+            f"{first} may swap with {second}"
+            + f", with other values of {listed(rest)}" * bool(rest)
+            + f". Both twins fit any data equally well. To pick {' > '.join(self.swaps[0])}, give "
+            f"{self.swaps[0][0]} a min between the two values."
+        )
+
+
+def twins(spec: Spec, fixed: Mapping[str, float]) -> tuple[Twin, ...]:
+    return _twins(spec, _frozen(fixed))
+
+
 def verdict(spec: Spec, fixed: Mapping[str, float]) -> Verdict:
     return _verdict(spec, _frozen(fixed))
 
@@ -135,6 +164,17 @@ def _verdict(spec: Spec, fixed: _Fixed) -> Verdict:
     found = cache.remember(spec, f"verdict {fixed}", compute)
     free = tuple(name for name in spec.names if name not in dict(fixed))
     return Verdict(spec.names, free, **{key: _tuples(value) for key, value in found.items()})
+
+
+@functools.lru_cache(maxsize=256)
+def _twins(spec: Spec, fixed: _Fixed) -> tuple[Twin, ...]:
+    def compute() -> list[dict[str, Any]]:
+        from symssm.twins import generic_twins
+
+        return generic_twins(spec, dict(fixed))
+
+    found = cache.remember(spec, f"twins {fixed}", compute)
+    return tuple(Twin(**{key: _tuples(value) for key, value in each.items()}) for each in found)
 
 
 @functools.lru_cache(maxsize=256)

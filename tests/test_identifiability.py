@@ -174,7 +174,7 @@ def test_constants_of_any_size_do_not_lead_to_a_refusal():
 
 def test_past_its_budget_the_verdict_is_undecided(monkeypatch, tmp_path):
     monkeypatch.setenv("SYMSSM_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(arithmetic, "SECONDS", 0)
+    monkeypatch.setattr(arithmetic, "PRODUCTS", 0)
     report = model("dX = -slow*X*dt + b*dW").check()
     assert (report.identifiable, report.ok) == (None, True)
     assert "undecided" in report.verdict.message

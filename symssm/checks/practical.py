@@ -11,7 +11,7 @@ from symssm.checks.condition import Condition, every, proved, refuted, sampled, 
 from symssm.checks.precision import Design, inverse
 from symssm.errors import ModelError, listed
 from symssm.structure import Verdict
-from symssm.symbolic.arithmetic import Budget
+from symssm.symbolic.arithmetic import Deadline
 from symssm.symbolic.fractional import FractionalSystem
 from symssm.symbolic.linear import LinearSystem
 from symssm.symbolic.sampling import matrices
@@ -59,7 +59,7 @@ def drift_parameters(design: Design, system: FractionalSystem) -> Flags:
 
 
 def separation(
-    design: Design, verdict: Verdict, contrast: Contrast, moving: Flags, budget: Budget
+    design: Design, verdict: Verdict, contrast: Contrast, moving: Flags, budget: Deadline
 ) -> Condition:
     """Whether the limit contrast falls away from the given parameters, at rivals near and far."""
     if verdict.identifiable is False:

@@ -15,7 +15,7 @@ from symssm.jsonable import jsonable
 from symssm.results.text import WIDTH
 from symssm.spec.description import Spec
 from symssm.spec.text import equations
-from symssm.structure import Verdict
+from symssm.structure import Twin, Verdict
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,6 +26,7 @@ class Report:
     verdict: Verdict
     conditions: dict[str, Condition]
     starts: dict[str, str]
+    twins: tuple[Twin, ...] = ()
     design: Design | None = None
     quasi_bias: pd.Series | None = None  # where method="quasi" settles in the long run, less the truth
     precision: float | None = None
@@ -55,7 +56,7 @@ class Report:
 
     @property
     def symmetries(self) -> tuple[str, ...]:
-        """Changes of sign and exchanges that no data can detect, and the form that a fit picks."""
+        """Changes of sign, exchanges and twins that no data can detect, and what picks one form."""
         alone = [group[0] for group in self.verdict.flips if len(group) == 1]
         found = [f"A fit makes {listed(alone)} positive, where the sign is arbitrary."] * bool(alone)
         found += [
@@ -70,7 +71,7 @@ class Report:
         for first, others in classes.items():
             groups = listed(f"({', '.join(group)})" for group in (first, *others))
             found.append(f"{groups} may swap, and a fit puts the faster first.")
-        return tuple(found)
+        return (*found, *[twin.message for twin in self.twins if twin.allowed][:3])
 
     @property
     def stderr(self) -> pd.Series | None:

@@ -19,7 +19,7 @@ from symssm.design import first_state, grid
 from symssm.errors import ModelError
 from symssm.spec.description import Spec
 from symssm.spec.values import bounded_values, parameter_values
-from symssm.symbolic.arithmetic import Budget, Undecided
+from symssm.symbolic.arithmetic import Deadline, Undecided
 from symssm.symbolic.fractional import fractional_system
 from symssm.symbolic.linear import linear_system
 
@@ -47,27 +47,28 @@ def check(
             name: _at_values(each, conditions[name]) for name, each in _conditions(spec, values).items()
         }
     kinds = structure.start_kinds(spec, held) if spec.family == "linear" else ()
+    twins = structure.twins(spec, held) if kinds else ()
     starts = dict(zip((state.name for state in spec.states), kinds, strict=False))
     if all(option is None for option in (precision, plan["n"], plan["dt"])):
-        return Report(spec, verdict, conditions, starts)
+        return Report(spec, verdict, conditions, starts, twins)
     if plan["n"] is None or plan["dt"] is None or (at is None and verdict.free):
         raise ModelError("To predict standard errors, give all of at=, n= and dt=.")
     design = _design(spec, family(), verdict, values, **plan)
     if any(each.fatal for each in conditions.values()):
-        return Report(spec, verdict, conditions, starts)
+        return Report(spec, verdict, conditions, starts, twins)
     if design.method is not None:  # a method that does not apply is an error, and no verdict on the model
         _ = design.information
     practice = _linear_practice if spec.family == "linear" else _fractional_practice
     conditions |= practice(design, verdict, values)
     if "information" not in vars(design):  # it could not be worked out, and the conditions say why
-        return Report(spec, verdict, conditions, starts)
-    return Report(spec, verdict, conditions, starts, design, _quasi_bias(design), precision)
+        return Report(spec, verdict, conditions, starts, twins)
+    return Report(spec, verdict, conditions, starts, twins, design, _quasi_bias(design), precision)
 
 
 def _conditions(spec: Spec, values: Values) -> dict[str, Condition]:
     if spec.family == "linear":
-        return _decided(LinearConditions(linear_system(spec, values), Budget(SECONDS)).tests())
-    return _decided(FractionalConditions(fractional_system(spec, values), Budget(SECONDS)).tests())
+        return _decided(LinearConditions(linear_system(spec, values), Deadline(SECONDS)).tests())
+    return _decided(FractionalConditions(fractional_system(spec, values), Deadline(SECONDS)).tests())
 
 
 def _decided(tests: Tests) -> dict[str, Condition]:
@@ -115,7 +116,7 @@ def _linear_practice(design: Design, verdict: structure.Verdict, values: Values)
     with contextlib.suppress(ModelError):  # the contrasts exist only where "quasi" applies
         contrasts = limits.Contrasts(design.spec, design.theta)
         found["separation"] = practical.separation(
-            design, verdict, lambda theta: sum(contrasts(theta)), design.free, Budget(SECONDS)
+            design, verdict, lambda theta: sum(contrasts(theta)), design.free, Deadline(SECONDS)
         )
     return found | practical.resolution(design, linear_system(design.spec, values))
 
@@ -133,7 +134,7 @@ def _fractional_practice(design: Design, verdict: structure.Verdict, values: Val
     moving = practical.drift_parameters(design, system)
     return {
         "information": practical.small_noise_information(design, system),
-        "separation": practical.separation(design, verdict, contrast, moving, Budget(SECONDS)),
+        "separation": practical.separation(design, verdict, contrast, moving, Deadline(SECONDS)),
     }
 
 

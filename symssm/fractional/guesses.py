@@ -17,7 +17,7 @@ from symssm.arrays import Floats
 from symssm.fractional.draws import Draws
 from symssm.fractional.settling import Settler
 from symssm.fractional.waves import waves_of
-from symssm.inference.climb import Peak, climb
+from symssm.inference.arguments import Arguments, drawn_by
 
 if TYPE_CHECKING:
     from symssm.fractional.likelihood import FractionalLikelihood
@@ -26,7 +26,7 @@ _Draw = tuple[float, Floats]  # about its log-likelihood, and the parameters
 
 _DRAWS = 20  # for each parameter that must be searched for
 _LONGEST = 2048  # steps to regress on
-_HOPS = 100  # from one peak of a wave to the next
+_LEVELS = range(-60, 61, 3)  # added to an exponent: the factors cover any choice of units
 
 
 def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
@@ -39,6 +39,7 @@ def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Ite
         tuned = {i for wave in waves for i in (wave.frequency, wave.phase)}
         others = [i for i in search.settler.unsettled if i not in tuned]
         search.scatter(others)
+        search.shape(others)
         # In extreme units, a regression on a product of parameters needs a start near their size.
         if (strays := search.settler.strays) and np.mean(strays) >= 0.5:
             search.scatter(others + powers)
@@ -52,19 +53,6 @@ def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Ite
             search.vary(others)
         search.stretch(others)
         return iter(search.ranked())
-
-
-def highest_nearby(likelihood: FractionalLikelihood, peak: Peak) -> Peak:
-    """Walk up a wave's comb of peaks, which are too alike in height for start values to choose between."""
-    waves = waves_of(Settler(likelihood, likelihood.fixed))
-    for _ in range(_HOPS):
-        with np.errstate(all="ignore"):
-            starts = [start for wave in waves for start in wave.neighbours(peak.theta)]
-        higher = (each for start in starts if (each := climb(likelihood, start)).value > peak.value + 1e-4)
-        if (found := next(higher, None)) is None:
-            break
-        peak = found
-    return peak
 
 
 class _Search:
@@ -114,6 +102,29 @@ class _Search:
             self.add(theta)
         if not self._found:
             self.add(next(self.draws.varying(varied)))
+
+    def shape(self, varied: list[int]) -> None:
+        """Draws that put the bends of nonlinear functions amid the data, wherever their origin is."""
+        spec, points = self.likelihood.spec, self.likelihood.steps.before
+        wanted = [spec.names[i] for i in varied]
+        drawn, levels = drawn_by(spec, wanted)
+        if not (drawn | levels).any():
+            return
+        names = [*(state.name for state in spec.states), *spec.inputs]
+        arguments = Arguments(
+            self.likelihood, wanted, dict(zip(names, points[:: 1 + len(points) // 200].T, strict=True))
+        )
+        random = np.random.default_rng(0)
+        theta = arguments.draw(next(self.draws.varying(())), random)
+        for index in np.flatnonzero(levels).tolist() * min(levels.sum(), 2):
+            trials = [arguments.raised(theta, index, by) for by in _LEVELS]
+            theta = max(
+                trials, key=lambda each: self.settler.settle(each) if self._covers(each) else -math.inf
+            )
+        self.add(theta.copy())
+        for _ in range(_DRAWS // 2 * min(drawn.sum(), 4)):
+            if self._covers(trial := arguments.draw(theta, random, keep_levels=True)):
+                self.add(trial)
 
     def vary(self, varied: list[int]) -> None:
         """Change one parameter of the best so far at a time."""

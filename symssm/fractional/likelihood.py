@@ -107,10 +107,6 @@ class FractionalLikelihood(Likelihood):
         """Drawn start values agree more readily by chance than fitted ones."""
         return super().confirmations + 2 * bool(Settler(self, self.fixed).unsettled)
 
-    def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Peak:
-        peak = super().maximum(start, restarts)
-        return guesses.highest_nearby(self, peak) if restarts and self._has_waves else peak
-
     def cautions(self, theta: Floats) -> list[str]:
         from symssm.fractional.cautions import cautions
 

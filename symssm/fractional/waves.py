@@ -32,17 +32,6 @@ class Wave:
         for tuned in (self._tuned(theta, frequency) for frequency in frequencies):
             yield from [tuned] if self.phase is None else (self._shifted(tuned, each) for each in _PHASES)
 
-    def neighbours(self, theta: Floats) -> Iterator[Floats]:
-        """Starts on the nearest other peaks, if the frequency also sets the phase."""
-        coordinate, _ = self._along(theta)
-        if self._is_remote(coordinate):
-            frequency = abs(self._likelihood.at(theta).values("frequency")[self._number, 0])
-            for half_turns in 1, -1, 2, -2:
-                self._settler.regress(
-                    moved := self._tuned(theta, frequency + half_turns * math.pi / coordinate.mean())
-                )
-                yield moved
-
     def _is_remote(self, coordinate: Floats) -> bool:
         """Whether the data lie so far from 0 that a slight change of frequency is one of phase."""
         return self.phase is None and bool(abs(coordinate.mean()) > np.ptp(coordinate))

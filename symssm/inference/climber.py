@@ -5,12 +5,15 @@ import math
 import numpy as np
 
 from symssm.arrays import Flags, Floats
+from symssm.inference.arguments import log_units
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.peak import Peak
 from symssm.inference.quadratic import Proposal, propose
+from symssm.inference.waves import Waves, has_waves
 
 ROUNDING = 1e-3  # the most that rounding is taken to move a log-likelihood
 CORRECTIONS = 3  # of one step
+TURNS = 5  # Newton steps that bring a phase back to its ridge
 
 
 class Climber:
@@ -18,22 +21,46 @@ class Climber:
         self, likelihood: Likelihood, theta: Floats, free: Flags, order: int, tolerance: float
     ) -> None:
         self.likelihood, self.free, self.order, self.tolerance = likelihood, free, order, tolerance
-        self.lower, self.upper = likelihood.lower, likelihood.upper
+        self.lower, self.upper, self.units = likelihood.lower, likelihood.upper, log_units(likelihood.spec)
         self.damping, self.easing = 0.0, 10  # the most that the damping may fall by in one step
         self.evaluations, self.last_rise = 0, math.inf
         self.misses = np.zeros(len(theta), dtype=int)  # times that each parameter's bound proved wrong
         self.beside: dict[int, float] = {}  # a point close to each bound that was reached
         self.at = Peak(theta, -math.inf, 0 * theta, np.zeros((len(theta),) * 2), free)
         self.misfit = INVALID.misfit
+        self.waves = Waves(likelihood, free) if has_waves(likelihood.spec) else None
         self.attempt(theta)
 
     def proposal(self, theta: Floats, found: Evaluation | Peak, damping: float) -> Proposal:
-        point = theta, self.lower, self.upper, self.free, found.score, found.curvature
+        point = theta, self.lower, self.upper, self.units, self.free, found.score, found.curvature
         return Proposal(*propose(*point, self.order == 2, damping, self.tolerance))
 
     def evaluate(self, theta: Floats) -> Evaluation:
         self.evaluations += 1
         return self.likelihood.evaluate(theta, self.order)
+
+    def follow(self, theta: Floats) -> Floats:
+        """The end of a step, brought back to any ridge that winds: the method of variable projection."""
+        if not (self.waves and self.waves.winding):
+            return theta
+        theta, block = self.waves.aligned(self.at.theta, theta), self.waves.across
+        for _ in range(TURNS):
+            found = self.likelihood.evaluate(theta, 1)
+            if not (
+                found.value > -math.inf and np.isfinite(curvature := found.curvature[block][:, block]).all()
+            ):
+                break
+            scale = np.sqrt(abs(curvature.diagonal())) + 1e-300
+            step = np.linalg.lstsq(curvature / scale / scale[:, None], found.score[block] / scale)[0] / scale
+            moved = theta.copy()
+            moved[block] += step
+            moved = self.waves.wrapped(moved)
+            if not ((self.lower < moved) & (moved < self.upper))[block].all():
+                break
+            theta = moved
+            if step @ found.score[block] < self.tolerance:
+                break
+        return theta
 
     def attempt(self, theta: Floats, slack: float = 0.0) -> bool:
         """Move to theta if it is higher, but for the slack."""
@@ -77,7 +104,7 @@ class Climber:
 
     def step(self, step: Proposal) -> bool:
         """Try a step. The damping then makes up for the curvature that the model was seen to lack."""
-        theta, found = step.theta, self.evaluate(step.theta)
+        found = self.evaluate(theta := self.follow(step.theta))
         gain = self.gain(step, theta, found)
         for _ in range(CORRECTIONS):
             if not -math.inf < gain < min(step.rise / 4, 10):
@@ -86,10 +113,10 @@ class Climber:
             back = self.proposal(theta, found, 3 * (step.rise - gain) / step.length)
             if not back.rise / 2 > 0.7 * (step.rise / 2 - gain):
                 break
-            again = self.evaluate(back.theta)
+            again = self.evaluate(corrected := self.follow(back.theta))
             if not again.value > found.value:
                 break
-            theta, found, gain = back.theta, again, gain + again.value - found.value
+            theta, found, gain = corrected, again, gain + again.value - found.value
         if gain > step.rise / 4:
             wanted = self.damping + (step.rise - 2 * gain) / step.length
             self.damping, self.easing = min(self.damping, max(wanted, self.damping / self.easing)), 10
@@ -103,7 +130,8 @@ class Climber:
     def gain(self, step: Proposal, theta: Floats, found: Evaluation) -> float:
         """Right by the maximum rounding may swamp the gain, but the scores still show it."""
         at, gain = self.at, found.value - self.at.value
-        if max(step.rise, abs(gain)) < ROUNDING and step.longest < 0.01 and not step.escapes:
+        straight = not (self.waves and self.waves.winding)
+        if max(step.rise, abs(gain)) < ROUNDING and step.longest < 0.01 and straight and not step.escapes:
             return float((at.score + found.score)[at.moving] @ (theta - at.theta)[at.moving] / 2)
         return gain - 1e-9 * step.escapes
 
@@ -113,6 +141,7 @@ class Climber:
         if (
             not (step.decrement < 0.5 and step.longest < 0.2 and not self.damping)
             or (self.free > at.moving).any()
+            or (self.waves and self.waves.winding)
         ):
             return False
         self.at = Peak(

@@ -21,3 +21,9 @@ class Peak:
     misfit: float = 0.0
     ahead: Floats | None = None  # where the next step would lead
     doubt: str | None = None  # why the search may have missed a higher maximum
+    handicap: float = 0.0  # see Likelihood.handicap
+
+    @property
+    def merit(self) -> float:
+        """What maxima are ranked by."""
+        return self.value - self.handicap

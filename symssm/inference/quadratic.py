@@ -30,6 +30,7 @@ def propose(
     theta: Floats,
     lower: Floats,
     upper: Floats,
+    units: Floats,
     free: Flags,
     score: Floats,
     curvature: Floats,
@@ -39,25 +40,26 @@ def propose(
 ) -> tuple[Floats, Floats, Flags, float, float, float, float, bool, bool]:
     """The fields of a Proposal. The damping is a curvature added to each parameter's relative change.
 
+    A parameter that is itself a logarithm has `units`, and is restrained like the logarithm of a bounded one.
     With a decrement under `saddle`, the step leaves along any direction that curves upwards.
     """
     size, total = len(theta), 0.0
     slopes, pushes, weights, steps = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
-    matrix, moving = np.zeros((size, size)), np.zeros(size, np.bool_)
+    matrix, moving, logs = np.zeros((size, size)), np.zeros(size, np.bool_), np.zeros(size, np.bool_)
     for i in range(size):
-        moving[i], bounded = (
-            free[i] and lower[i] < theta[i] < upper[i],
-            upper[i] < math.inf or lower[i] > -math.inf,
-        )
+        moving[i] = free[i] and lower[i] < theta[i] < upper[i]
+        unbounded = upper[i] == math.inf and lower[i] == -math.inf
+        logs[i] = not unbounded or units[i] > 0
         if moving[i]:
             slopes[i], bend = stretch(theta[i], lower[i], upper[i])
+            slopes[i] *= units[i] if unbounded and logs[i] else 1.0
             pushes[i] = slopes[i] * score[i]
             for j in range(i + 1):
                 matrix[i, j] = slopes[i] * curvature[i, j] * slopes[j] if moving[j] else 0.0
                 total += matrix[i, j] + pushes[i]
             own = abs(matrix[i, i])
-            weights[i] = 1 / ((1.0 if bounded else theta[i] ** 2) + 1 / own)
-            if bounded and pushes[i]:
+            weights[i] = 1 / ((1.0 if logs[i] else theta[i] ** 2) + 1 / own)
+            if logs[i] and pushes[i]:
                 matrix[i, i] += _restraint(pushes[i], own)
             matrix[i, i] -= exact * bend * score[i]
 
@@ -75,13 +77,14 @@ def propose(
 
     longest, rise, length, lands = 0.0, 0.0, 0.0, False
     for i in range(size):
-        if upper[i] < math.inf or lower[i] > -math.inf:
+        if logs[i]:
             longest = max(longest, abs(steps[i]))
     excess, target, landing = max(1.0, longest / (1.5 * STRIDE)), np.zeros(size), np.zeros(size)
     for i in range(size):
         step, target[i], landing[i] = steps[i] / excess, theta[i], np.nan
         if moving[i]:
-            target[i] = shifted(theta[i], lower[i], upper[i], step)
+            unbounded = upper[i] == math.inf and lower[i] == -math.inf
+            target[i] = shifted(theta[i], lower[i], upper[i], step * slopes[i] if unbounded else step)
             rise, length = rise + pushes[i] * step, length + weights[i] * step**2
             bound = lower[i] if step < 0 else upper[i]
             if abs(step) > 0.25 and 0 < pushes[i] / math.copysign(1, step) < 0.02 and abs(bound) < math.inf:

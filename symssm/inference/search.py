@@ -2,7 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from symssm import progress
 from symssm.arrays import Floats
@@ -10,12 +13,18 @@ from symssm.errors import DataError, ModelError
 from symssm.inference.climb import climb
 from symssm.inference.likelihood import Likelihood
 from symssm.inference.peak import Peak
-from symssm.inference.uncertainty import looseness
+from symssm.inference.uncertainty import covariance, looseness
+from symssm.inference.waves import Waves, has_waves
 
 SAME = 0.1  # rough peaks this close in log-likelihood count as one
 CARRIED = 4  # the most peaks that go on from one stage to the next
 MISFIT = 6.0  # chance leaves less than this to gain, about 999 times in 1,000
 LOOSE = 1.0  # a standard error of a logarithm that leaves the order of magnitude open
+PLATEAU = 1e3  # a standard error of so many times its start value shows a parameter that is stranded
+STRANDED = 0.34  # of a vote, for a climb that ends so: a plateau is wide, and easy to reach
+FEW = 3  # if fewer guesses than this reach the best peak, the fit says so
+HOPS = 10  # the most times that a neighbour takes over from the best peak
+TEETH = 100  # the same, along the comb of a wave
 
 
 def maximise(likelihood: Likelihood, start: Mapping[str, float], restarts: bool = True) -> Peak:
@@ -33,18 +42,18 @@ def maximise(likelihood: Likelihood, start: Mapping[str, float], restarts: bool 
         )
     if objection := likelihood.objection(best.theta):
         raise ModelError(objection)
-    return best
+    return _along_waves(likelihood, best, restarts) if has_waves(likelihood.spec) else best
 
 
 def _search(likelihood: Likelihood, given: list[Floats]) -> Peak | None:
     """The search moves to more data while its best peak is loosely held, or the model misfits."""
     seeds, best, pilots = given, None, likelihood.pilots()
     for pilot in pilots:
-        peaks = _explore(pilot, seeds)
+        peaks = (explored := _Exploration(pilot, seeds)).peaks
         seeds = [peak.theta for peak in peaks[:CARRIED]]
-        if peaks and looseness(pilot, peaks[0]) < LOOSE:
+        if peaks and looseness(pilot, peaks[0]) < LOOSE and not explored.doubt():
             for larger in itertools.islice(pilots, 1):
-                nearer = [_refined(larger, seed) for seed in seeds]
+                nearer = [_judged(larger, _refined(larger, seed)) for seed in seeds]
                 seeds = [_ahead(peak) for peak in _rivals(nearer, 30)]
             best = _finish(likelihood, seeds + given, near=len(seeds))
             if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
@@ -53,13 +62,15 @@ def _search(likelihood: Likelihood, given: list[Floats]) -> Peak | None:
             seeds = [best.theta] if best else []
             break
     stage = likelihood.affordable()
-    rivals = _rivals(_explore(stage, seeds), 2 if stage is likelihood else math.inf)
-    return _finish(likelihood, [*map(_ahead, rivals)], best, near=len(rivals))
+    explored = _Exploration(stage, seeds)
+    rivals = _rivals(explored.peaks or explored.rejected, 2 if stage is likelihood else math.inf)
+    best = _finish(likelihood, [*map(_ahead, rivals)], best, near=len(rivals))
+    return best and replace(best, doubt=explored.doubt())
 
 
 def _rivals(peaks: list[Peak], margin: float) -> list[Peak]:
-    peaks = sorted(peaks, key=lambda peak: -peak.value)[:CARRIED]
-    return [peak for peak in peaks if peak.value >= peaks[0].value - margin]
+    peaks = sorted(peaks, key=lambda peak: -peak.merit)[:CARRIED]
+    return [peak for peak in peaks if peak.merit >= peaks[0].merit - margin]
 
 
 def _refined(pilot: Likelihood, seed: Floats) -> Peak:
@@ -90,51 +101,127 @@ def _finish(
 ) -> Peak | None:
     """The best of the full climbs from the seeds, of which the first `near` are close to a maximum."""
     for count, seed in enumerate(seeds):
-        ends = _pointless(likelihood, [best] if best and best.converged else [], final=True)
+        ends = _pointless(
+            likelihood,
+            [best] if best and best.converged and not best.handicap else [],
+            final=True,
+        )
         peak = climb(likelihood, seed, near=count < near and not likelihood.costly_hessian, abandon=ends)
         if best and likelihood.objection(peak.theta):
             continue
-        if best is None or peak.value > best.value + (1e-6 if best.converged else -1e-6 * peak.converged):
+        _judged(likelihood, peak)
+        if best is None or peak.merit > best.merit + (1e-6 if best.converged else -1e-6 * peak.converged):
             best = peak
     return best
 
 
-def _explore(likelihood: Likelihood, seeds: list[Floats]) -> list[Peak]:
-    """The distinct peaks reached from the seeds and then from guesses, the highest first."""
-    size = len(likelihood.parameters)
-    starts: Iterable[Floats] = itertools.chain(seeds, likelihood.guesses(likelihood.fixed))
-    peaks: list[Peak] = []
-    rejected: list[Peak] = []
-    visits = 0
-    most = min(12 + 4 * size, 4 + 3000 // size**2)
-    for count, start in enumerate(progress.watched(itertools.islice(starts, most), "starts")):
-        peak = climb(
-            likelihood, start, rough=True, abandon=_pointless(likelihood, peaks), steps=40 + 10 * size
-        )
+class _Exploration:
+    """The distinct peaks that climbs have reached, the best first."""
+
+    def __init__(self, likelihood: Likelihood, seeds: list[Floats]) -> None:
+        """Climbs from the seeds, from guesses until enough agree, and among rivals from nearby starts."""
+        self.likelihood, size = likelihood, len(likelihood.parameters)
+        self.peaks: list[Peak] = []
+        self.rejected: list[Peak] = []
+        self.votes: list[float] = []  # of the guesses that reached the best peak
+        self.tried, self.steps = 0, 40 + 10 * size
+        self.most = min(12 + 6 * size, 4 + 8000 // size**2)
+        for seed in seeds:
+            self.climb(seed)
+        for start in progress.watched(
+            itertools.islice(likelihood.guesses(likelihood.fixed), self.most), "starts"
+        ):
+            self.tried += 1
+            if peak := self.climb(start):
+                self.votes.append(STRANDED if _is_stranded(peak, start) else 1)
+            if self.peaks and sum(self.votes) >= likelihood.confirmations + self.doubts():
+                break
+        if len(self.peaks) > 1 or (self.peaks and self.peaks[0].handicap):
+            self.hop()
+
+    def climb(self, start: Floats) -> Peak | None:
+        """The peak that is reached, if it is as good as any."""
+        likelihood, peaks = self.likelihood, self.peaks
+        ends = _pointless(likelihood, [each for each in peaks if not each.handicap])
+        peak = _judged(likelihood, climb(likelihood, start, rough=True, abandon=ends, steps=self.steps))
         if peak.value == -math.inf:
-            continue
+            return None
         if likelihood.objection(peak.theta):
-            rejected = [peak]
-            continue
-        twin = next((known for known in peaks if _is_on(peak, known)), None)
+            self.rejected = [peak]
+            return None
+        twin = next((each for each in peaks if each.handicap == peak.handicap and _is_on(peak, each)), None)
         if twin is None:
-            peaks = sorted([*peaks, peak], key=lambda known: -known.value)
-            visits = 0 if peaks[0] is peak else visits
+            if peaks and peak.merit > peaks[0].merit + SAME:
+                self.votes = []
+            peaks.insert(sum(each.merit >= peak.merit for each in peaks), peak)
         elif twin is peaks[0] and peak.value > twin.value:
             peaks[0] = peak
-        visits += count >= len(seeds) and (twin or peak).value >= peaks[0].value - SAME
-        if visits >= _visits_needed(likelihood, peaks):
-            break
-    return peaks or rejected
+        return twin or peak if (twin or peak).merit >= peaks[0].merit - SAME else None
+
+    def doubts(self) -> int:
+        """How many more guesses must reach the best peak, for every sign that there may be a higher one."""
+        best, likelihood = self.peaks[0], self.likelihood
+        loose = looseness(likelihood, best)
+        doubts = (loose > LOOSE / 2) + 2 * (loose > LOOSE) + 2 * (best.misfit > MISFIT) + (not best.converged)
+        doubts += 2 * (len(likelihood.parameters) > sum(best.moving.tolist()))  # one is on its bound
+        return doubts + min(len(self.peaks) - 1, 3) + bool(best.handicap)
+
+    def hop(self) -> None:
+        """Basin hopping: from the neighbours of the best peak, and again from those of any better one."""
+        for _ in range(HOPS):
+            height = self.peaks[0].merit
+            patience = min(self.most, self.tried * self.doubts() // 2)
+            for start in itertools.islice(self.likelihood.neighbours(self.peaks[0].theta), patience):
+                if self.climb(start) and self.peaks[0].merit > height + SAME:
+                    break
+            else:
+                return
+
+    def doubt(self) -> str | None:
+        """A peak that few guesses reach is evidence of others that none did."""
+        if len(self.peaks) < 2 or self.tried < self.most or len(self.votes) >= FEW:
+            return None
+        return (
+            f"The likelihood has several maxima, and {len(self.votes) or 'none'} of {self.tried} independent "
+            "starts led straight to the highest that was found, so there may be a higher one. "
+            "Try start values, bounds or a simpler model."
+        )
 
 
-def _visits_needed(likelihood: Likelihood, peaks: list[Peak]) -> int:
-    """How many guesses must reach the highest peak: more with every sign that there may be a higher one."""
-    best = peaks[0]
-    loose = looseness(likelihood, best)
-    doubts = (loose > LOOSE / 2) + 2 * (loose > LOOSE) + 2 * (best.misfit > MISFIT) + (not best.converged)
-    doubts += 2 * (len(likelihood.parameters) > sum(best.moving.tolist()))  # one is on its bound
-    return likelihood.confirmations + min(len(peaks) - 1, 3) + doubts
+def _judged(likelihood: Likelihood, peak: Peak) -> Peak:
+    peak.handicap = likelihood.handicap(peak.theta) if peak.value > -math.inf else 0.0
+    return peak
+
+
+def _is_stranded(peak: Peak, start: Floats) -> bool:
+    """Whether a parameter ran off, or never left its start, on a plateau where the likelihood ignores it."""
+    errors = np.sqrt(covariance(peak).diagonal())
+    return bool((~(errors < PLATEAU * abs(start)) & peak.moving & (start != 0)).any())
+
+
+def _along_waves(likelihood: Likelihood, peak: Peak, restarts: bool) -> Peak:
+    """Walks up any comb of peaks, which are too alike for guesses to choose between, and wraps the phases."""
+    waves, doubt = Waves(likelihood, likelihood.free), peak.doubt
+    with np.errstate(all="ignore"):
+        for _ in range(TEETH * restarts):
+            found = (
+                climb(likelihood, start, abandon=_far_below(peak)) for start in waves.neighbours(peak.theta)
+            )
+            if (higher := next((each for each in found if each.value > peak.value + 1e-4), None)) is None:
+                break
+            peak = higher
+        theta = waves.wrapped(peak.theta)
+    # A parameter that is used elsewhere too is no mere phase, which shows in the likelihood.
+    if (
+        not np.allclose(theta, peak.theta, 1e-9, 0)
+        and abs(likelihood.evaluate(theta, 0).value - peak.value) < 1e-3
+    ):
+        peak = climb(likelihood, theta, near=True)
+    return replace(peak, doubt=doubt)
+
+
+def _far_below(peak: Peak) -> Callable[[Peak], bool]:
+    return lambda point: peak.value - point.value > 5 * point.decrement + 20
 
 
 def _is_on(point: Peak, peak: Peak) -> bool:
@@ -156,7 +243,7 @@ def _pointless(likelihood: Likelihood, peaks: list[Peak], final: bool = False) -
         values.append(point.value)
         for peak in peaks:
             gap = peak.value - point.value
-            if gap > 0 and (_is_on(point, peak) or (final and gap > 5 * point.decrement + 20)):
+            if gap > 0 and (_is_on(point, peak) or (final and _far_below(peak)(point))):
                 return True
             if final and likelihood.costly_hessian and len(values) > 3 and gap > 100 * point.rise + 0.01:
                 return True

@@ -14,16 +14,18 @@ from symssm.linear.basis import Unsettled
 from symssm.linear.dynamics import dynamics
 from symssm.linear.error_filter import ErrorFilter
 from symssm.linear.general import GeneralFilter
-from symssm.linear.guesses import guesses
+from symssm.linear.guesses import guesses, neighbours
 from symssm.linear.moment_filter import MomentFilter
 from symssm.linear.opening import Opening
 from symssm.linear.pilots import pilots, sample
 from symssm.linear.plan import Plan, Run, Stretch
+from symssm.linear.rates import alias_handicap
 from symssm.linear.runs import Runs
 from symssm.linear.steady import steady_state
 from symssm.linear.system import Coefficients, System
 from symssm.linear.totals import blank_totals, evaluation, misfit
 from symssm.linear.transitions import Table
+from symssm.twins import twin_warnings
 
 AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
@@ -101,7 +103,7 @@ class ExactLikelihood(Likelihood):
         return self.opening.objection(theta)
 
     def cautions(self, theta: Floats) -> list[str]:
-        return self.opening.cautions()
+        return self.opening.cautions() + twin_warnings(self, theta)
 
     def dynamics(self, theta: Floats) -> Dynamics:
         return dynamics(self.system, self.data, self.free, theta)
@@ -138,3 +140,9 @@ class ExactLikelihood(Likelihood):
         )
         slopes = [(now - held) / self.plan.usual] if module.LINEAR_HOLD else []
         return np.concatenate([outputs, feeds[-1:], held, *slopes, feeds[-1:], now])
+
+    def neighbours(self, theta: Floats) -> Iterator[Floats]:
+        return neighbours(self, self.system, theta)
+
+    def handicap(self, theta: Floats) -> float:
+        return alias_handicap(self.system, self.data, theta)

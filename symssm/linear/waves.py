@@ -4,41 +4,34 @@ import math
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
+from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
-from symssm.linear.system import System
+from symssm.inference.waves import Waves
 from symssm.periodogram import strongest_frequencies
 
 
-class Waves:
-    def __init__(self, system: System, data: Dataset, free: Flags) -> None:
-        self.module, self.data = system.module, data
-        self.setters: dict[int, int] = {}  # the wave that each parameter tunes
-        for wave, row in enumerate(system.tunes):
-            if not row[list(self.setters)].any() and (options := np.flatnonzero(free & row)).size:
-                self.setters[int(options[0])] = wave
-        columns = {self.module.WAVES[wave] for wave in self.setters.values()}
-        self.candidates = {column: _candidates(data, column, 2 + len(self.setters)) for column in columns}
+class Tuner:
+    def __init__(self, waves: Waves, data: Dataset) -> None:
+        self.waves = waves
+        self.leaders = {wave.frequency: wave for wave in waves.timed[::-1]}  # harmonics follow the first
+        self.candidates = {
+            name: _candidates(data, waves.columns[name], 2 + len(self.leaders)) for name in waves.centres
+        }
 
     def tuned(self, theta: Floats, attempt: int, random: np.random.Generator) -> Floats:
-        """Each attempt gives the waves the next of the likely frequencies."""
-        theta = theta.copy()
-        for count, (index, wave) in enumerate(self.setters.items()):
-            column = self.module.WAVES[wave]
-            along, candidates = self.data.inputs[:, column], self.candidates[column]
-            if not candidates:
-                continue
-            target = candidates[(attempt + count * (1 + attempt // len(candidates))) % len(candidates)]
-            # Far from 0, the frequency also sets the phase.
-            if attempt >= len(candidates) and abs(along.mean()) > np.ptp(along):
-                target += random.uniform(-math.pi, math.pi) / along.mean()
-            for _ in range(8):  # Newton's method for a power law
-                jet = self.module.frequencies(theta)[wave, 0]
-                theta[index] *= (target / abs(jet[0])) ** (jet[0] / (theta[index] * jet[1 + index]))
+        """Each attempt gives the waves the next of the likely frequencies, and any phase."""
+        for count, wave in enumerate(self.leaders.values()):
+            if candidates := self.candidates[wave.along]:
+                target = candidates[(attempt + count * (1 + attempt // len(candidates))) % len(candidates)]
+                if wave in self.waves.combs:  # the frequency also sets the phase
+                    target += random.uniform(-math.pi, math.pi) / self.waves.centres[wave.along]
+                theta = self.waves.tuned(theta, wave, target)
+        for wave in self.waves.all:
+            theta = self.waves.phased(theta, wave, random.uniform(0, math.tau)) if wave.phase else theta
         return theta
 
 
-def _candidates(data: Dataset, column: int, most: int) -> list[float]:
+def _candidates(data: Dataset, along: Floats, most: int) -> list[float]:
     """The outputs' strongest frequencies, and half of the first, since a wave may be squared."""
     found: list[float] = []
     for values, increments in zip(data.values.T, data.increments, strict=True):
@@ -46,9 +39,7 @@ def _candidates(data: Dataset, column: int, most: int) -> list[float]:
         if len(seen) > 3:
             changes = values[seen[1:]] if increments else np.diff(values[seen])
             for rows in changes, values[seen[1:]]:
-                found += strongest_frequencies(
-                    data.inputs[seen[1:], column], rows[None] - rows.mean(), most
-                ).tolist()
-    width = 1 / np.ptp(data.inputs[:, column]) if found else 0
+                found += strongest_frequencies(along[seen[1:]], rows[None] - rows.mean(), most).tolist()
+    width = 1 / np.ptp(along) if found else 0
     distinct = [each for i, each in enumerate(found) if all(abs(each - other) > width for other in found[:i])]
     return distinct[: 2 * most] + [each / 2 for each in distinct[:1]]

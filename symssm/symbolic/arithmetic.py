@@ -25,7 +25,8 @@ Exact = NDArray[np.object_]
 Result = TypeVar("Result")
 PRIME = 2**61 - 1
 BITS = 1280
-SECONDS = 8.0  # for a verdict on identifiability
+PRODUCTS = 1e8  # of integers, for a verdict on identifiability: about ten seconds
+STEP = 500  # the products that any step is worth
 
 
 class Undecided(Exception):
@@ -37,16 +38,28 @@ class Undefined(Exception):
 
 
 class Budget:
-    """Processor time rather than time on the clock, so that a busy machine changes no verdict."""
+    """Work is counted rather than timed, so that no verdict depends on the machine."""
 
-    def __init__(self, seconds: float | None = None) -> None:
-        self.end = time.thread_time() + (SECONDS if seconds is None else seconds)
+    def __init__(self, products: float | None = None) -> None:
+        self.left = PRODUCTS if products is None else products
+
+    def spend(self, products: float = 0) -> None:
+        """Give up if a step with so many products of integers would overdraw it."""
+        self.left -= STEP + products
+        if self.left < 0:
+            raise Undecided("the model is too large")
+
+
+class Deadline(Budget):
+    """For the theorems' conditions, whose work is inside sympy and cannot be counted. They stop no fit."""
+
+    def __init__(self, seconds: float) -> None:
+        self.end = time.thread_time() + seconds
 
     def is_spent(self) -> bool:
         return time.thread_time() > self.end
 
     def spend(self, products: float = 0) -> None:
-        """Give up if the time has run out, or would on so many products of integers."""
         if time.thread_time() + products * 1e-7 > self.end:
             raise Undecided("the model is too large for the time allowed")
 

@@ -25,6 +25,8 @@ from symssm.symbolic.expressions import written
 from symssm.symbolic.laws import Law, law_of
 from symssm.symbolic.sampling import bounds_of
 
+EXCHANGES = 2e7  # the budget of the search for states that may swap
+
 
 class _Determined(NamedTuple):
     """The gradients, at one point, of all that the law determines."""
@@ -37,7 +39,7 @@ def analyse(spec: Spec, fixed: Mapping[str, float]) -> dict[str, Any]:
     """The fields of a Verdict, as JSON."""
     law = law_of(spec, fixed)
     even, flips = symmetry.sign_flips(law)
-    swaps = symmetry.exchanges(law, Budget(1.0))
+    swaps = symmetry.exchanges(law, Budget(EXCHANGES))
     found = {"even": even, "flips": flips, "swaps": swaps, "ranking": symmetry.ranking(law) if swaps else []}
     try:
         return found | _identify(law, Budget())
