@@ -21,7 +21,7 @@ from symssm.inference.uncertainty import covariance, error_of
 
 MOST_EXACT = 20  # parameters; beyond them Hessians would take minutes, and rough climbs trace the profile
 MOST_QUICK = 10  # the same for a quick profile, of which a summary may need one for every parameter
-NEAR, ROUGHLY_NEAR = 0.02, 0.3  # the decrement from which a quick profile takes the last step on trust
+NEAR, ROUGHLY_NEAR = 0.02, 0.5  # the decrement from which a quick profile takes the last step on trust
 Function = Callable[[Floats], Floats]  # a value, then its gradient
 
 
@@ -36,7 +36,8 @@ class Point(NamedTuple):
 
 def too_large(likelihood: Likelihood, quick: bool) -> bool:
     """Whether profiles must do without Hessians."""
-    return likelihood.costly_hessian and len(likelihood.free) > (MOST_QUICK if quick else MOST_EXACT)
+    size = len(likelihood.free)
+    return size > MOST_QUICK if quick else likelihood.costly_hessian and size > MOST_EXACT
 
 
 class Profile(ABC):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple, Protocol
@@ -22,10 +22,12 @@ Ends = tuple[float, float]
 
 PROBE = 2.0  # standard errors from the maximum, where the parabola is tested
 SKEW, FLATTENING = 0.15, 0.06  # of the signed root there. Either costs a 95% interval under 0.01.
+LONG = 5000  # rows, from which it pays to compile a filter for the value alone
 SHIFT = 0.15  # of an estimate by the restriction, in standard errors, that costs it 0.003
 REACH = 2.6  # of a trace, in the signed root: enough for a level of 0.99
-STEP, LONG_STEP = 0.9, 2.9  # from one of its points to the next; the latter for a profile that is rough
+STEP, LONG_STEP = 0.9, 3.3  # from one of its points to the next; the latter for a profile that is rough
 MEAN_SHARE = 0.5  # of its fall that the restriction may take from a mean, whose interval so stays finite
+ANGLES = np.radians([20, 40, 60, 80])  # that share a fall out between two parameters
 VAGUE = 1.0  # a relative error so large that the likelihood may have other ridges
 MIXED = 3  # the most parameters over whose profiles a forecast is averaged
 NEGLIGIBLE = 2e-3  # a weight in that average
@@ -66,7 +68,7 @@ class Survey:
         """How the default interval is found."""
         if not self.uses(name).any():
             return "wald"
-        own = "wald" if self.regular(name) else "restricted profile" if self._restriction else "profile"
+        own = "wald" if self.regular(name) else "restricted profile" if self.trace(name).adjust else "profile"
         return own + " under either start" * bool(self._rival)
 
     def ends(self, name: str, z: float) -> Ends:
@@ -95,7 +97,8 @@ class Survey:
     def trace(self, name: str, z: float = 0.0) -> Trace:
         reach, uses = max(z, REACH), self.uses(name)
         if (name, reach) not in self._traces:
-            profile, adjust = self.profile(name, quick=True), self._restriction
+            profile = self.profile(name, quick=True)
+            adjust = self._restriction if not profile.rough or self._restricts(name) else None
             step = LONG_STEP if profile.rough and not self.on_bound[uses].any() else STEP
             most = MEAN_SHARE if adjust and adjust.dynamics.means[uses].any() else math.inf
             self._traces[name, reach] = Trace(profile, reach, step, adjust, most, self._vague)
@@ -137,14 +140,18 @@ class Survey:
         found = [own(z)]
         if self._rough and self.peak.converged and not self.on_bound[self.uses(name)].any():
             # A rough climb leaves a parameter on its bound. That one's own profile shows what it could do.
-            here = self._jet(name, self.peak.theta)[0]
-            sides = (
-                side for i in np.flatnonzero(self.on_bound) for side in self.trace(self.names[i], z).sides
-            )
-            for node in (node for side in sides for node in side.nodes if node.distance and node.root < z):
-                found.append(own(math.sqrt(z**2 - node.root**2)) + self._jet(name, node.theta)[0] - here)
+            roots = z * np.sin(ANGLES)
+            for pulls in self._pulls(name, z, roots):
+                found += [own(rest) + pull for rest, pull in zip(z * np.cos(ANGLES), pulls, strict=True)]
         low, high = np.clip(_hull(found), *self._limits(name)).tolist()
         return low, high
+
+    def _pulls(self, name: str, z: float, roots: Floats) -> Iterator[Floats]:
+        """How far it moves as each parameter on a bound leaves it, up to these signed roots."""
+        for i in np.flatnonzero(self.on_bound):
+            nodes = max((side.nodes for side in self.trace(self.names[i], z).sides), key=len)
+            values = np.array([self._jet(name, node.theta)[0] for node in nodes])
+            yield np.interp(roots, np.maximum.accumulate([node.root for node in nodes]), values - values[0])
 
     def _is_regular(self, name: str) -> bool:
         uses, jet = self.uses(name), self._jet(name, self.peak.theta)
@@ -155,21 +162,33 @@ class Survey:
         slopes, error = np.where(uses, jet[1:], 0), error_of(jet[1:] * uses, self.covariance)
         if not error > 0:
             return False
-        ridge = np.nan_to_num(self.covariance) @ slopes / error
-        # A mean's error rests on the other estimates, and is in doubt whenever they are.
-        if (restriction := self._restriction) and (
-            restriction.dynamics.means[uses].any() or not abs(self._gradient @ ridge) < SHIFT
-        ):
+        if self._restricts(name):
             return False
+        ridge = np.nan_to_num(self.covariance) @ slopes / error
         below, above = (self._root(name, sign * PROBE * ridge, jet[0], error) for sign in (-1, 1))
         return abs(above - below) / 2 < SKEW and abs((above + below) / 2 - PROBE) < FLATTENING
+
+    def _restricts(self, name: str) -> bool:
+        """Whether the restriction moves it. A mean's error is in doubt whenever any estimate is moved."""
+        if not self._restriction:
+            return False
+        uses = self.uses(name)
+        slopes = np.where(uses, self._jet(name, self.peak.theta)[1:], 0)
+        shift = abs(self._gradient @ np.nan_to_num(self.covariance) @ slopes)
+        return self._restriction.dynamics.means[uses].any() or not shift < SHIFT * error_of(
+            slopes, self.covariance
+        )
 
     def _root(self, name: str, step: Floats, centre: float, error: float) -> float:
         """The signed root that a step along the ridge shows, scaled to PROBE standard errors."""
         theta, criterion = self.peak.theta + step, self._criterion
         if np.any((theta < criterion.lower) | (theta > criterion.upper)):
             return math.nan
-        fall, way = self.peak.value - criterion.evaluate(theta, 0).value, self._jet(name, theta)[0] - centre
+        order = 0 if len(criterion.data.values) > LONG else 1
+        fall, way = (
+            self.peak.value - criterion.evaluate(theta, order).value,
+            self._jet(name, theta)[0] - centre,
+        )
         return math.sqrt(2 * fall) * PROBE * error / abs(way) if fall > 0 and way else math.nan
 
     def _lopsidedness(self, name: str) -> float:

@@ -113,7 +113,8 @@ class Trace:
         nodes = [Node(0.0, 0.0, slope, 0.0, top.peak.theta)]
         if not room > 0:
             return Side(ray, nodes, True)
-        origin, stride = top, min(profile.stride(direction, self.step**2 / 2) / ray.scale, FIRST)
+        haste = 2 if profile.rough else 1
+        origin, stride = top, min(profile.stride(direction, self.step**2 / 2) / ray.scale, haste * FIRST)
         furthest, halvings, best = AT_LIMIT if room < math.inf else ENDLESS, 0, 0.0
         for _ in range(MOST_POINTS):
             last = nodes[-1]
@@ -144,7 +145,7 @@ class Trace:
             secant = (node.root - last.root) / (node.distance - last.distance)
             slope = node.slope if node.slope > 0 else secant
             wanted = min(self.step, max(self.reach + 0.3 - node.root, 0.9))
-            origin, stride = point, min(wanted / max(slope, 1e-9), FIRST + GROWTH * node.distance)
+            origin, stride = point, min(wanted / max(slope, 1e-9), haste * (FIRST + GROWTH * node.distance))
         return Side(ray, nodes, False)
 
 
