@@ -35,11 +35,11 @@ def deviance(fit, complete, starts):
 
 def test_wald_is_the_estimate_and_its_error_within_the_range():
     fit = ou_fit(3)
-    ends = fit.conf_int(0.9)
+    ends = fit.conf_int(0.9, "wald")
     reach = stats.norm.ppf(0.95) * fit.stderr
     np.testing.assert_allclose(ends["upper"], fit.params + reach)
     np.testing.assert_allclose(ends["lower"], (fit.params - reach).clip(lower=0))
-    assert fit.conf_int(1 - 1e-12)["lower"].min() == 0
+    assert fit.conf_int(1 - 1e-12, "wald")["lower"].min() == 0
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -64,7 +64,7 @@ def test_a_derived_quantity_has_an_error_and_a_profile(sensor):
     slopes = np.array([0, q / np.sqrt(8 * tau), np.sqrt(tau / 2), 0])
     assert sensor.derived["bias_sd"] == pytest.approx(q * np.sqrt(tau / 2)) and "bias_sd" in sensor.derived
     assert sensor.derived.loc["bias_sd", "stderr"] == pytest.approx(np.sqrt(slopes @ sensor.cov @ slopes))
-    assert sensor.conf_int(1 - 1e-15, names="bias_sd").loc["bias_sd", "lower"] == 0
+    assert sensor.conf_int(1 - 1e-15, "wald", names="bias_sd").loc["bias_sd", "lower"] == 0
     for end in sensor.conf_int(method="profile", names="bias_sd").loc["bias_sd"]:
         fall = deviance(sensor, lambda m, t, s, end=end: [m, t, end / np.sqrt(t / 2), s], [[1, tau, 0.1]])
         assert fall == pytest.approx(Z**2, abs=2e-3)
