@@ -230,10 +230,11 @@ def _filter(name, order, diffuse, recording=False):
 
     While rows are alike, the covariance rests once its change, kept up to the end, is below the `precision`.
     A `recording` one also fills in sums[2], a symssm.linear.tape.Tape.
+    A `centred` model has constant terms where its equations have none.
     It takes the rows from span[0] up to span[1], and returns the next span[2]: the tape's last diffuse slot.
     """
 
-    def run(theta, rows, table, unit, levels, start, measure, pushes, state, span, sums, precision):
+    def run(theta, rows, table, unit, levels, start, centred, measure, pushes, state, span, sums, precision):
         values, marks, steps, phases, inputs, lagged = rows
         design, errors = jets(measure[0], P, order), jets(measure[1], P, order)
         entries = jets(table, P, order)
@@ -303,14 +304,14 @@ def _filter(name, order, diffuse, recording=False):
                     fraction, count = (length / unit, terms) if level < 0 else (1.0, 1)
                     for i in range(STATES):
                         for j in range(WIDTH):
-                            if MOVES[i, j]:
+                            if MOVES[i, j] or (j == STATES and centred):
                                 change[i, j] = series(entries, first + i, j, 2 * WIDTH, count, fraction)
                         for j in range(i + 1):
                             noise[i, j] = series(entries, first + WIDTH + i, j, 2 * WIDTH, count, fraction)
                 for i in range(STATES):
                     drive[i, 0] = mean[i, 0]
                 for i in range(STATES):
-                    x = change[i, STATES] if MOVES[i, STATES] else nothing
+                    x = change[i, STATES]
                     for l in range(WIDTH):
                         if MOVES[i, l] and l != STATES:
                             x += change[i, l] * drive[l, 0]
@@ -349,7 +350,7 @@ def _filter(name, order, diffuse, recording=False):
             for at in range(STATES, JOINT):
                 output = JOINT - 1 - at
                 if marks[row, output] == SEEN or marks[row, output] == PIN:
-                    x = design[output, STATES] if SEES[output, STATES] else nothing
+                    x = design[output, STATES]
                     for l in range(STATES):
                         if SEES[output, l]:
                             x += mean[l, 0] if SEES[output, l] == 1 else design[output, l] * mean[l, 0]

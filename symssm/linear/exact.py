@@ -11,6 +11,7 @@ from symssm.data.dataset import Dataset
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.restriction import Dynamics
 from symssm.linear.basis import Unsettled
+from symssm.linear.centring import centring
 from symssm.linear.dynamics import dynamics
 from symssm.linear.error_filter import ErrorFilter
 from symssm.linear.general import GeneralFilter
@@ -38,7 +39,7 @@ class ExactLikelihood(Likelihood):
     def __init__(self, system: System, data: Dataset) -> None:
         super().__init__(system.spec, data, system.fixed)
         self.system, self.opening = system, Opening(system, data)
-        self.plan = Plan(system, data, self.opening.known)
+        self.plan = Plan(system, data, self.opening.known, centring(system, data))
         self.nobs = self.plan.nobs
         self.runs = Runs(system, [part for part in self.plan.parts if isinstance(part, Run)])
         self._general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))  # rows
@@ -46,7 +47,7 @@ class ExactLikelihood(Likelihood):
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         system, plan = self.system, self.plan
-        found = system.coefficients(theta, order)
+        found = plan.coefficients(theta, order)
         table, start = system.sampled(found, plan.usual, plan.longest)
         if table is None or start is None:
             return INVALID
@@ -75,11 +76,13 @@ class ExactLikelihood(Likelihood):
         return evaluation(totals, self.nobs, order, gain)
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
-        return guesses(self, self.system, known)
+        other = self.copy()
+        other.data = self.plan.centring.data if self.plan.centring else self.data  # to show the scatter
+        return guesses(other, self.system, known)
 
     def pilots(self) -> Iterator[Likelihood]:
         cost = self._general + (len(self.data.values) - self._general) / 40
-        return map(self._on, () if self._needs_every_row() else pilots(self.system, self.data, cost))
+        return map(self._on, () if self._needs_every_row() else pilots(self.system, self._modest, cost))
 
     def rough(self) -> Likelihood:
         other = self.copy()
@@ -91,7 +94,7 @@ class ExactLikelihood(Likelihood):
         share = AFFORDABLE / (self._general + (rows - self._general) / 10)
         if share > 0.5 or self._needs_every_row():
             return self
-        return self._on(sample(self.system, self.data, int(share * rows), unbroken=True))
+        return self._on(sample(self.system, self._modest, int(share * rows), unbroken=True))
 
     @property
     def confirmations(self) -> int:
@@ -111,6 +114,11 @@ class ExactLikelihood(Likelihood):
     def _needs_every_row(self) -> bool:
         """A part of the data would not tell an unknown frequency closely enough for the whole."""
         return bool(self.system.module.WAVES and self.system.tunes[:, self.free].any())
+
+    @property
+    def _modest(self) -> Dataset:
+        """The data without any large trend that the likelihood ignores, so that a part keeps its digits."""
+        return self.plan.centring.equivalent if self.plan.centring else self.data
 
     def _on(self, data: Dataset) -> Likelihood:
         return ExactLikelihood(self.system, data).restricted_as(self)

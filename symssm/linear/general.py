@@ -30,7 +30,7 @@ class GeneralFilter:
         """Adds a stretch to the sums with one of the generated filters. `flat` picks the diffuse states."""
         system, found, count = self.plan.system, self.found, len(stretch.steps)
         module, directions = system.module, system.directions(found, flat)
-        fixed = self.theta, tuple(stretch), *self.table, (*self.start, directions)
+        fixed = self.theta, tuple(stretch), *self.table, (*self.start, directions), bool(self.plan.centring)
         measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, *self.jet))
         carried = self.state, np.zeros(directions.shape), np.zeros((module.OUTPUTS, len(FADES)))
         forcing = self._forcing(stretch) if module.NUMERICAL else None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symssm.arrays import Floats
+from symssm.arrays import Floats, Integers
 from symssm.data.dataset import Dataset
 from symssm.errors import DataError, ModelError
 from symssm.linear.system import System
@@ -21,33 +21,38 @@ class Opening:
         free = np.array([name not in system.fixed for name in spec.names], dtype=bool)
         fixed = np.array([system.fixed.get(name, 0.0) for name in spec.names])
         anywhere = np.where(free, system.anywhere, fixed)
-        mean, slopes, variance = self._law(anywhere)
+        self.rows = _first_rows(data)
+        means, slopes, variance = self._law(anywhere)
         least = self._law(np.where(free, np.clip(1e-30 * anywhere, lower, upper), fixed))[2]
-        firsts = data.values[data.edges[:-1]]
-        declared = ~(system.module.SEES[:, : system.size] * (system.kinds != "normal")).any(axis=1)
-        declared &= ~np.isnan(firsts).all(axis=0)
-        adjustable = np.count_nonzero(slopes[:, free], axis=1) > 0
-        self.known = declared & (variance == 0)
-        highest, lowest = np.fmax.reduce(firsts), np.fmin.reduce(firsts)
-        fragile = (
-            declared & (least <= 1e-20 * variance) & (highest == lowest) & (adjustable | (mean == lowest))
-        )
-        for output in np.flatnonzero(self.known).tolist():
-            name, scale = spec.outputs[output].name, np.nanmax(abs(data.values[:, output]))
-            if adjustable[output]:
-                raise ModelError(self._no_maximum(output))
-            if max(highest[output] - mean[output], mean[output] - lowest[output]) > 1e-6 * scale:
+        sees, firsts = system.module.SEES[:, : system.size] != 0, data.values[self.rows]
+        declared = ~(sees & (system.kinds != "normal")).any(axis=1) & ~np.isnan(firsts).all(axis=0)
+        self.known, vanishing = declared & (variance[:, 0] == 0), declared & (least <= 1e-20 * variance)[:, 0]
+        misses = np.zeros(firsts.shape)
+        for output in np.flatnonzero(vanishing).tolist():
+            seen = firsts[:, output] == firsts[:, output]
+            errors, moves = (firsts[:, output] - means[:, output])[seen], slopes[seen, output][:, free]
+            misses[seen, output] = abs(errors - moves @ np.linalg.lstsq(moves, errors)[0])
+            missed = misses[:, output].max() / (np.nanmax(abs(data.values[:, output])) or 1.0)
+            if self.known[output] and missed > 1e-6:
                 raise DataError(
-                    f"The model starts {name} at exactly {mean[output]:g}, but the data start elsewhere. "
-                    "Correct the start, or declare it ~ Diffuse."
+                    self._contradiction(output, int(misses[:, output].argmax()), means, moves.any())
                 )
-        self.fragile = np.flatnonzero(fragile & ~self.known).tolist()
+            if self.known[output] and moves.any():
+                raise ModelError(self._no_maximum(output))
+            misses[:, output] *= missed > 1e-12
+        # Any row that the model cannot fit exactly keeps the noise from 0, unless other noise reaches it.
+        noisy = system.coefficients(anywhere, 0).diffusion[: system.size].any(axis=(1, 2, 3))
+        reached = sees @ (noisy | system.module.MOVES[:, : system.size] @ noisy)
+        scales = (variance[:, 1:] != 0) & free
+        held = scales[(vanishing & misses.any(axis=0)) | ~reached]
+        kept = (held <= scales[:, None]).all(axis=2).any(axis=1, where=held.any(axis=1))
+        self.fragile = np.flatnonzero(vanishing & ~self.known & ~kept).tolist()
 
     def objection(self, theta: Floats) -> str | None:
         """Why a point is no estimate: it is on its way to fitting the first row exactly."""
         for output in self.fragile:
             values = self.data.values[:1000, output]
-            if self._law(theta)[2][output] < 1e-6 * np.mean(np.diff(values[values == values]) ** 2):
+            if self._law(theta)[2][output, 0] < 1e-6 * np.mean(np.diff(values[values == values]) ** 2):
                 return self._no_maximum(output)
         return None
 
@@ -63,14 +68,41 @@ class Opening:
             f"Declare {state}(0) ~ Diffuse instead."
         )
 
+    def _contradiction(self, output: int, first: int, means: Floats, adjustable: bool) -> str:
+        name, row = self.system.spec.outputs[output].name, int(self.rows[first])
+        if adjustable:
+            return (
+                f"The model gives the first value of {name} with no noise, but no parameters match it in "
+                f"every series: see {self.data.place(row)}. Give the start an sd, or declare it ~ Diffuse."
+            )
+        return (
+            f"The model starts {name} at exactly {means[first, output]:g}, but the data start elsewhere: "
+            f"{self.data.place(row)} has {self.data.values[row, output]:g}. Correct the start, or declare it "
+            "~ Diffuse."
+        )
+
     def _law(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
-        """The mean of the first row, its slopes and its variance, as far as the start is declared."""
-        module, size = self.system.module, self.system.size
-        found = self.system.coefficients(theta, 1)
-        channels = np.zeros((module.CHANNELS, 1, *found.errors.shape[2:]))
-        if self.system.spec.inputs:
-            module.varying(theta, self.data.inputs[:1].copy(), 0, 0, channels, found.errors)
-        drive, sees = np.append(1.0, channels[:, 0, 0, 0]), found.design[:, :size, 0, 0]
-        mean = sees @ (drive @ found.start_mean[:, :, 0]) + drive @ found.design[:, size:, 0]
-        variance = (sees @ found.start_cov[:, :, 0, 0] @ sees.T + found.errors[:, :, 0, 0]).diagonal()
-        return mean[:, 0], mean[:, 1:], variance
+        """As far as the start is declared: the first rows' means and their slopes, and jets of a variance."""
+        module, size, found = self.system.module, self.system.size, self.system.coefficients(theta, 1)
+        inputs, which = np.unique(self.data.inputs[self.rows], axis=0, return_inverse=True)
+        drive = np.zeros((len(inputs), 1 + module.CHANNELS, 1, *found.errors.shape[2:]))
+        drive[:, 0, 0, 0, 0] = 1
+        for row in range(len(inputs)) if self.system.spec.inputs else ():
+            module.varying(theta, inputs, row, 1, drive[row, 1:], found.errors)
+        sees = found.design[:, :size, 0]
+        weights = _product("osp,scp->ocp", sees, found.start_mean[:, :, 0]) + found.design[:, size:, 0]
+        means = _product("ocp,rcp->rop", weights, drive[:, :, 0, 0])[which.ravel()]
+        spread = np.einsum("os,stp,ot->op", sees[..., 0], found.start_cov[:, :, 0], sees[..., 0])
+        return means[..., 0], means[..., 1:], spread + found.errors[:, :, 0].diagonal().T
+
+
+def _first_rows(data: Dataset) -> Integers:
+    """Each series' first row, and any others at the same time."""
+    return data.edges[:-1] if data.step else np.flatnonzero(data.times == data.times[data.edges[data.series]])
+
+
+def _product(subscripts: str, left: Floats, right: Floats) -> Floats:
+    """Of jets of order 1, along their last axis."""
+    found = np.einsum(subscripts, left, right[..., :1])
+    found[..., 1:] += np.einsum(subscripts, left[..., :1], right[..., 1:])
+    return found

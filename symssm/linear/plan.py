@@ -12,9 +12,10 @@ import numpy as np
 from symssm.arrays import Flags, Floats, Integers, frozen
 from symssm.compiled.kernel import kernel
 from symssm.data.dataset import Dataset
+from symssm.linear.centring import Centring
 from symssm.linear.marks import DIFFUSE, FIRST, PIN, RESTART, SEEN, SKIP
 from symssm.linear.pins import pins
-from symssm.linear.system import System
+from symssm.linear.system import Coefficients, System
 
 
 class Stretch(NamedTuple):
@@ -49,13 +50,19 @@ class Run:
 
 
 class Plan:
-    def __init__(self, system: System, data: Dataset, known: Flags) -> None:
+    def __init__(self, system: System, data: Dataset, known: Flags, centring: Centring | None = None) -> None:
         """`known` marks the outputs whose first value the start gives exactly."""
-        self.system, self.data, self.known = system, data, known
+        self.system, self.data, self.known, self.centring = system, data, known, centring
+        self.values = (centring.data if centring else data).values  # as the filters read them
         self.levels = system.integrated & ~np.array(data.increments)
         self.usual, self.longest, self.regular = _usual_step(data)
         self.pins = pins(system, data)
         self.diffuse = len(self.pins) > 0
+
+    def coefficients(self, theta: Floats, order: int) -> Coefficients:
+        """Those that go with `values`."""
+        found = self.system.coefficients(theta, order)
+        return self.centring.moved(found) if self.centring else found
 
     @cached_property
     def parts(self) -> list[Stretch | Run]:
@@ -84,14 +91,14 @@ class Plan:
         )
 
     def run(self, first: int, stop: int) -> Run:
-        return Run(first, stop - first, frozen(self.data.values), self._channels, self.levels)
+        return Run(first, stop - first, frozen(self.values), self._channels, self.levels)
 
     def stretch(self, first: int, stop: int) -> Stretch:
         data, system, before = self.data, self.system, max(first - 1, 0)
         steps = np.full(stop - first, data.step) if data.step else data.steps[first:stop].copy()
         outputs = self.known, system.integrated, self.levels, system.declared
         values, kinds, phases = _marked(
-            frozen(data.values), first, data.edges.astype(np.int64), *outputs, steps
+            frozen(self.values), first, data.edges.astype(np.int64), *outputs, steps
         )
         if self.diffuse:
             rows, pinned = self.pins[(first <= self.pins[:, 0]) & (self.pins[:, 0] < stop)].T

@@ -21,6 +21,7 @@ from symssm.linear.basis import Basis, Unsettled
 from symssm.linear.continuous import has_paper_form, kalman_bucy
 from symssm.linear.exact import ExactLikelihood
 from symssm.linear.noise_stage import NoiseLikelihood
+from symssm.linear.plan import Plan
 from symssm.linear.runs import Runs
 from symssm.linear.steady import Recursion
 from symssm.linear.system import Coefficients, System
@@ -134,7 +135,8 @@ class QuasiLikelihood(Likelihood):
         )
 
     def _drop(self, count: int) -> None:
-        self.drop, self.dropped, plan = count, NoiseLikelihood(self.exact, count), self.exact.plan
+        self.drop, self.dropped = count, NoiseLikelihood(self.exact, count)
+        plan = Plan(self.system, self.data, self.exact.plan.known)  # never centred, since H1 sees an offset
         self.pairs = [
             (plan.run(first + 1, first + 1 + count) if count else None, plan.run(first + 1 + count, stop))
             for first, stop in zip(self.data.edges.tolist(), self.data.edges[1:].tolist(), strict=False)

@@ -17,7 +17,7 @@ from symssm.times import Times
 class Rows:
     stretch: Stretch
     channels: Floats
-    values: Floats  # as the data give them
+    values: Floats  # as the plan gives them
     edges: Integers
     shown: Integers | slice  # the rows that were asked for
 
@@ -25,7 +25,7 @@ class Rows:
     def of(plan: Plan, theta: Floats) -> Rows:
         data = plan.data
         stretch = plan.stretch(0, len(data.values))
-        return Rows(stretch, _channels(plan, theta, data.inputs), data.values, data.edges, slice(None))
+        return Rows(stretch, _channels(plan, theta, data.inputs), plan.values, data.edges, slice(None))
 
     def at(self, plan: Plan, theta: Floats, wanted: Times) -> Rows:
         """With a blank row wherever a wanted time has none. It changes nothing in the law of the data."""

@@ -266,7 +266,7 @@ def _turn_back(ties: Floats, known: Floats, turn: Floats, spare: Floats) -> None
         for k in range(size):
             largest = max(largest, abs(known[k, j]))
         for k in range(size):
-            known[k, j] /= largest
+            known[k, j] = np.sign(known[k, j]) * max(abs(known[k, j]) / largest, 1 / WIDEST)
     for k in range(size):
         if max(abs(known[k, 1 + k]), known[k, 0] ** 2) > WIDEST:
             for j in range(ties.shape[1]):

@@ -13,6 +13,7 @@ from symssm.linear.doubling import repeated
 from symssm.linear.matrices import step_law
 from symssm.linear.plan import Plan
 from symssm.linear.rows import Rows
+from symssm.linear.states import laws_of
 from symssm.linear.tape import record
 
 SHORTEST = 64
@@ -26,6 +27,8 @@ class Signal:
     """
 
     def __init__(self, plan: Plan, theta: Floats, output: int, accumulates: bool | None) -> None:
+        if plan.centring:
+            plan = Plan(plan.system, plan.centring.equivalent, plan.known)
         system, data, self.step = plan.system, plan.data, plan.usual
         found, size = system.coefficients(theta, 0), system.size
         self.weights, self.error = found.design[output, :size, 0, 0], found.errors[output, output, 0, 0]
@@ -36,26 +39,26 @@ class Signal:
         self.accumulates = bool(
             integrated or (self.weights[walks].any() if accumulates is None else accumulates)
         )
-        if not system.module.STEADY:
+        if system.module.ERRORS_VARY:
             self.error = system.module.error_values(theta, frozen(data.inputs), found.errors)[
                 :, output, output
             ].mean()
-        values = data.values[:, output]
-        response = _response(plan, theta, output) if system.module.CHANNELS else np.zeros(len(values))
-        if data.increments[output] and integrated:
-            values = (values - np.diff(response, prepend=np.nan)) / self.step
-        else:
-            values = (
-                np.diff(values - response, prepend=np.nan) / self.step
-                if self.accumulates
-                else values - response
-            )
-        breaks = np.r_[-1, np.flatnonzero(np.isnan(values) | (data.steps != self.step)), len(values)]
+        values, differenced = data.values[:, output], data.increments[output] and integrated
+        missing = np.isnan(values if differenced or not self.accumulates else np.diff(values, prepend=np.nan))
+        breaks = np.r_[-1, np.flatnonzero(missing | (data.steps != self.step)), len(values)]
         longest = np.diff(breaks).argmax()
-        self.values = values[breaks[longest] + 1 : breaks[longest + 1]]
-        if len(self.values) < SHORTEST:
+        before, stop = breaks[longest : longest + 2]  # a series' first row is always a break
+        if stop - before <= SHORTEST:
             raise DataError(
                 f"A spectrum or an Allan deviation needs {SHORTEST} evenly spaced rows with no gap."
+            )
+        values = data.values[before:stop, output]
+        response = self._response(plan, theta, output, slice(before, stop))
+        if differenced:
+            self.values = (values[1:] - np.diff(response)) / self.step
+        else:
+            self.values = (
+                np.diff(values - response) / self.step if self.accumulates else (values - response)[1:]
             )
         self.values = self.values - self.values.mean()
 
@@ -112,11 +115,22 @@ class Signal:
             )
         return np.sqrt(np.array(variances) / 2) / (spans * self.step)
 
-
-def _response(plan: Plan, theta: Floats, output: int) -> Floats:
-    """The output's mean on each row, given no data."""
-    rows = Rows.of(plan, theta)
-    rows.stretch.marks[:] = marks.SKIP
-    tape = record(plan, rows, theta)[1]
-    known = np.column_stack([tape.means, np.ones(len(tape.means)), tape.channels])
-    return known @ plan.system.coefficients(theta, 0).design[output, :, 0, 0]
+    def _response(self, plan: Plan, theta: Floats, output: int, run: slice) -> Floats:
+        """The output's mean over a run, from where the data put the states that have no stationary law."""
+        system, count = plan.system, run.stop - run.start
+        loose = system.hidden & ~system.stationary
+        drift = system.coefficients(theta, 0).drift[: system.size, : system.size + 1, 0, 0]
+        signal = self.weights @ drift[:, :-1] if self.accumulates else self.weights
+        if not (system.module.CHANNELS or (loose.any() and (signal @ drift)[np.append(loose, True)].any())):
+            return np.zeros(count)  # the signal's mean is constant
+        rows = Rows.of(plan, theta)
+        rows.stretch.marks[:] = marks.SKIP
+        tape = record(plan, rows, theta)[1]
+        means, leap = tape.means[run], self.change + np.eye(system.size)
+        if loose.any():
+            moves = np.nan_to_num(laws_of(plan, theta, None, True).means[run][:1] - means[:1]) * loose
+            while len(moves) < count:
+                moves, leap = np.vstack([moves, moves @ leap.T]), leap @ leap
+            means += moves[:count]
+        known = np.column_stack([means, np.ones(count), tape.channels[run]])
+        return known @ system.coefficients(theta, 0).design[output, :, 0, 0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from symssm.arrays import Flags, Floats, Integers, frozen
 from symssm.linear import marks
+from symssm.linear.levels import running_totals
 from symssm.linear.plan import Plan
 from symssm.linear.rows import Rows
 from symssm.linear.smoother import smooth_back
@@ -40,7 +41,11 @@ def needed_inputs(likelihood: Any, theta: Floats) -> list[bool]:
 
 def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
     """The law of the states on every row, or at the wanted times, given the data up to then or all of it."""
-    size, (plan, twins) = len(likelihood.spec.states), _with_twins(plan_of(likelihood))
+    return laws_of(plan_of(likelihood), theta, wanted, smooth)
+
+
+def laws_of(plan: Plan, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
+    size, (plan, twins) = plan.system.size, _with_twins(plan)
     rows = Rows.of(plan, theta)
     rows, tape = record(plan, rows if wanted is None else rows.at(plan, theta, wanted), theta)
     system, stretch, means, covs = plan.system, rows.stretch, tape.means, tape.covs
@@ -53,12 +58,15 @@ def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> 
         means[diffuse] = np.where(tape.flats[:, -1, : system.size].any(axis=2), np.nan, means[diffuse])
     for output in np.flatnonzero(system.integrated).tolist():
         _restore_level(plan, rows, output, twins.get(output), means, covs)
+    means = means[rows.shown, :size]
+    if plan.centring:
+        means += plan.centring.path(found, wanted)
 
     errors = found.errors[None, :, :, 0, 0]
     if wanted is not None and system.module.ERRORS_VARY:
         errors = system.module.error_values(theta, frozen(wanted.inputs), found.errors)
     offsets = design[:, system.size], tape.channels[rows.shown], design[:, system.size + 1 :]
-    return Laws(means[rows.shown, :size], covs[rows.shown, :size, :size], design[:, :size], offsets, errors)
+    return Laws(means, covs[rows.shown, :size, :size], design[:, :size], offsets, errors)
 
 
 def plan_of(likelihood: Any) -> Plan:
@@ -91,7 +99,9 @@ def _with_twins(plan: Plan) -> tuple[Plan, dict[int, int]]:
                 states=(*spec.states, replace(spec.states[state], name=twin)),
                 starts=(*spec.starts, start),
             )
-    return Plan(system_of(spec, system.fixed, system.freed), data, plan.known) if twins else plan, twins
+    if twins:
+        plan = Plan(system_of(spec, system.fixed, system.freed), data, plan.known)
+    return plan, twins
 
 
 def _restore_level(
@@ -103,10 +113,10 @@ def _restore_level(
     if plan.levels[output]:
         means[:, state] += _last_seen(given, edges, not declared)
         return
-    means[:, state] += _running_totals(np.nan_to_num(given), edges)
+    means[:, state] += running_totals(np.nan_to_num(given), edges)
     if twin is not None:
         missing = rows.stretch.marks[:, output] == marks.RESTART
-        lost: Flags = _running_totals(1.0 * missing, edges) > (0 if declared else 1)
+        lost: Flags = running_totals(1.0 * missing, edges) > (0 if declared else 1)
         means[lost, state] = means[lost, twin]
         covs[lost, state] = covs[lost, twin]
         covs[lost, :, state] = covs[lost, :, twin]
@@ -120,8 +130,3 @@ def _last_seen(levels: Floats, edges: Integers, borrow: bool) -> Floats:
     latest = np.searchsorted(seen, np.arange(len(levels)), side="right") - 1
     first = np.repeat(np.searchsorted(seen, edges[:-1]), np.diff(edges))
     return np.where((latest >= first) | borrow, np.append(levels[seen], 0)[np.maximum(latest, first)], 0)
-
-
-def _running_totals(values: Floats, edges: Integers) -> Floats:
-    totals = values.cumsum()
-    return totals - np.repeat((totals - values)[edges[:-1]], np.diff(edges)) if len(edges) > 2 else totals

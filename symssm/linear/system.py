@@ -51,7 +51,9 @@ class System:
         self.declared = self.kinds[self.integrates] != "diffuse"  # the start of each integrated output
         self.stationary = self.kinds == "stationary"
         drivers = self.stationary | self.module.MOVES[self.stationary, : self.size].any(axis=0)
-        flags = self.module.NONZERO, drivers & structure.settled_states(spec, fixed), self.stationary
+        nonzero = np.array(self.module.NONZERO)
+        nonzero[0, : self.size, self.size] = True  # centring may give any state a constant drift
+        flags = nonzero, drivers & structure.settled_states(spec, fixed), self.stationary
         self.settled = np.ix_(*[np.flatnonzero(flags[1])] * 2)  # their block of a matrix
         self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
         # The constant states that the stationary ones are given.

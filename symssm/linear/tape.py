@@ -28,7 +28,7 @@ class Tape(NamedTuple):
 def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, Tape]:
     system, module = plan.system, plan.system.module
     rows, flat = rows.opened(plan)
-    stretch, found = rows.stretch, system.coefficients(theta, 0)
+    stretch, found = rows.stretch, plan.coefficients(theta, 0)
     table, start = system.sampled(found, plan.usual, max(plan.usual, float(stretch.steps.max())))
     if table is None or start is None:
         raise ModelError("The model has no stationary law to start from at these parameters.")

@@ -143,7 +143,7 @@ def _tabulated(
     rest = _equilibrium(drift[:size, : size + columns], settled, stationary)
     tie = rest[:, :size] + cov.identity()
     return [
-        tie @ mean + rest[:, size:],
+        tie @ mean.only(~stationary[:, None]) + rest[:, size:],
         (tie @ cov).symmetric_product(tie.T) + noise.only(np.outer(stationary, stationary)),
         doublings,
     ]

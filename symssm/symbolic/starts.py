@@ -27,9 +27,12 @@ def starts(system: LinearSystem) -> Starts:
     changes = system.drift.row_join(system.forcing).row_join(system.loading)
     constant = np.array([not any(row) for row in changes.tolist()], dtype=bool)
     declared = {start.state: start.kind for start in spec.starts}
+    # Without noise the stationary law is a point, at which a record has no reason to begin.
+    quiet = ~(drivers @ np.array([bool(state.noise) for state in spec.states]))
+    loose = unstable | forced | (quiet & [state.name not in declared for state in spec.states])
     kinds = []
     for state, sources, others in zip(spec.states, drivers, ~np.eye(len(drivers), dtype=bool), strict=True):
-        default = "diffuse" if (sources & (unstable | forced)).any() else "stationary"
+        default = "diffuse" if (sources & loose).any() else "stationary"
         kinds.append(declared.get(state.name, default))
         if kinds[-1] == "stationary" and (lawless := sources & unstable & ~(constant & others)).any():
             source = spec.states[int(np.argmax(lawless))].name
