@@ -57,7 +57,9 @@ class EstimatedStart(Likelihood):
     def __init__(self, plain: ExactLikelihood, spec: Spec, held: bool = False) -> None:
         super().__init__(plain.spec, plain.data, plain.fixed)
         self.system, self.lower, self.upper = plain.system, plain.lower, plain.upper
-        self.joint = ExactLikelihood(system_of(spec, plain.system.fixed), plain.data)
+        self.joint = ExactLikelihood(
+            system_of(spec, plain.system.fixed), _from_first_reading(plain.spec, plain.data)
+        )
         self.size, self.held, self.nobs = len(plain.spec.names), held, self.joint.nobs
         self.start_parameters = len(spec.names) - self.size
         self.starts = plain.starts | {
@@ -131,6 +133,25 @@ class EstimatedStart(Likelihood):
         ridge = _solve(curvature[np.ix_(moving, moving)], across)
         own = curvature[: self.size, : self.size] - across.T @ ridge
         return score[: self.size] - score[moving] @ ridge, np.ascontiguousarray((own + own.T) / 2)
+
+
+def _from_first_reading(spec: Spec, data: Dataset) -> Dataset:
+    """The law holds at the first rows, but no earlier than the panel's first reading if they are blank."""
+    if (
+        data.complete
+        or any(data.increments)
+        or spec.starts
+        or set(spec.inputs) - {"t"}
+        or data.lead is not None
+    ):
+        return data
+    stamps = np.maximum(data.times, data.times[~np.isnan(data.values).all(axis=1)].min())
+    if np.array_equal(stamps, data.times):
+        return data
+    steps = np.minimum(data.steps, np.diff(stamps, prepend=stamps[0]).clip(0))
+    return replace(
+        data, step=None, stamps=stamps, spacing=steps, inputs=stamps[:, None].repeat(len(spec.inputs), 1)
+    )
 
 
 def _regressors(spec: Spec, data: Dataset) -> list[Node]:
