@@ -32,8 +32,8 @@ def unit_seconds(time_unit: str | None) -> float:
 
 
 def is_duration(dt: Any) -> bool:
-    spelt = isinstance(dt, str) and dt[-1:].isalpha()
-    return spelt or isinstance(dt, timedelta) or hasattr(dt, "to_value") or np.asarray(dt).dtype.kind == "m"
+    spelt, kind = isinstance(dt, str) and dt[-1:].isalpha(), str(getattr(dt, "dtype", ""))
+    return spelt or isinstance(dt, timedelta) or hasattr(dt, "to_value") or "timedelta" in kind
 
 
 def step_length(dt: Any, seconds: Any) -> float:

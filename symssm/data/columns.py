@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from symssm.data.cells import possible_marks
+from symssm.data.dates import DURATION
 from symssm.data.layout import DATE
 from symssm.data.options import Options
 from symssm.data.table import TIME_NAMES, Table, simplified
@@ -52,7 +53,7 @@ def assign(spec: Spec, table: Table, options: Options) -> Roles:
         if table.named or name in (options.columns or {})
     }
     if options.dt is None and options.time is None:
-        time = _default_time(table, [*columns.values(), series], series is not None)
+        time = _with_date(table, _default_time(table, [*columns.values(), series], series is not None))
     if not table.named:
         return Roles(_in_order(list(wanted), columns, table, [*time, series]), time, series)
     for name in (str(key).strip() for key in table.columns) if spec.implicit else ():
@@ -98,6 +99,14 @@ def _default_time(table: Table, taken: list[Any], panel: bool) -> list[Any]:
         "dt=, or the times as time=."
         + (f" The other columns are {others}." if others and table.named else "")
     )
+
+
+def _with_date(table: Table, time: list[Any]) -> list[Any]:
+    """Times of day that span several days belong with the column `date`."""
+    if not time or not DURATION.fullmatch(str(table.column(time[0]).cells[0])):
+        return time
+    date = table.find("date")
+    return [date, *time] if date is not None and pd.Series(table.column(date).cells).nunique() > 1 else time
 
 
 def _is_time(table: Table, key: Any, panel: bool) -> bool:

@@ -18,6 +18,7 @@ from symssm.errors import DataError
 ISO = re.compile(r"\d{4}-\d\d(-\d\d|$)|\d{8}T")
 ZONE = re.compile(r"\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(Z|[+-]\d\d(?::?\d\d)?)$")
 DURATION = re.compile(r"(\d+ days?,? )?\d+:\d\d(:\d\d([.,]\d+)?)?")
+DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(?<!\d{4} )\d\d?([/. -])\d\d?(?=\1\d)")
 PACKED = re.compile(r"(18|19|20|21)\d\d(\d\d){1,5}")
 FIELDS, EPOCH = ("%Y", "%m", "%d", "%H", "%M", "%S"), "1970-01-01 00:00Z"
 DAYS = (*(mark.join(("%m", "%d", year)) for mark in "/.-" for year in ("%y", "%Y")), "%d-%b-%y", "%d %b %y")
@@ -37,6 +38,7 @@ def time_column(table: Table, keys: list[Any], options: Options) -> Any:
         times = _from_texts(joined, options.date_format or fields, options.dayfirst)
     else:
         given = table.columns[keys[0]] if keys else table.dates if options.time is None else options.time
+        given = getattr(given, "datetime64", given)  # astropy's times
         if options.time_unit is not None and hasattr(given, "to_value"):  # astropy's quantities
             given = pd.to_timedelta(table.column("time", given.to_value("s")).cells, unit="s")
         times = _times(table.column(keys[0] if keys else "time", given), options)
@@ -87,7 +89,7 @@ def _from_numbers(column: Column, unit: str | None) -> Any:
             if unit is None:
                 raise DataError(f"Column {column.name!r} looks like dates, such as {shown}. Give time_unit=.")
             return _from_texts(column._replace(cells=_texts(times)), layout, None)
-    form = next((form for form, (_, _, low, high) in COUNTS.items() if low < first < high), "%Y%j")
+    form = next((form for form, (_, _, low, high) in COUNTS.items() if low < first < high), "%Y")
     if unit is None or form in COUNTS and unit_seconds(COUNTS[form][0]) == unit_seconds(unit):
         return times
     raise DataError(
@@ -115,6 +117,9 @@ def _from_texts(column: Column, layout: str | None, dayfirst: bool | None) -> An
         return _durations(column, present)
     if layout is None and str(_first(texts)).endswith((" UTC", " GMT")):
         texts = texts.str.replace(" (UTC|GMT)$", "+00:00", regex=True)
+    if np.any(late := texts.str.contains(" 24:00", regex=False, na=False).to_numpy(dtype=bool)):
+        days = _from_texts(column._replace(cells=texts.str.replace(" 24:00", " 00:00")), layout, dayfirst)
+        return days + pd.to_timedelta(late.astype(int), unit="D")
     layouts = [layout] if layout else _layouts(str(_first(texts)), dayfirst)
     try:
         readings = [pd.to_datetime(texts.array, format=each, utc=True, errors="coerce") for each in layouts]
@@ -127,6 +132,10 @@ def _from_texts(column: Column, layout: str | None, dayfirst: bool | None) -> An
         raise column.refusal(rows, "which is no time like the rest. Correct it, or give date_format=.")
     if np.any(rows := (whole[0] != whole[-1]) & present):
         raise column.refusal(rows, "where the month may come first. Give dayfirst=True or dayfirst=False.")
+    if layout is None and (short := re.match(r"%[md](.)%[md].%y(.*)", layouts[0])):
+        other = pd.to_datetime(texts.array, format=short.expand(r"%y\1%m\1%d\2"), errors="coerce")
+        if dayfirst is None and other.is_monotonic_increasing and not whole[0].is_monotonic_increasing:
+            raise column.refusal(present, "where the year may come first. Give date_format= or dayfirst=.")
     zoned = texts.str.contains(ZONE.pattern.replace("(Z", "(?:Z"), na=False).to_numpy(dtype=bool)
     if not zoned.any():
         return whole[0] if re.search("%[zZ]", layouts[0]) else whole[0].tz_localize(None)
@@ -152,11 +161,11 @@ def _layouts(first: str, dayfirst: bool | None) -> list[str]:
     """The formats that the first date may be in, with the month and the day either way round."""
     if ISO.match(first) and not first.upper().endswith(("AM", "PM")):
         return ["ISO8601"]
-    # Every day can stand in this one's place, and pandas guesses at it without a warning.
-    neutral = re.sub(r"(?<![\d:./-])\d\d?([/.-])\d\d?(?=\1\d)", r"01\g<1>02", first)
-    known = ("%b-%y", *(day + hour for day in DAYS for hour in HOURS))
+    # pandas warns of a day that comes first, so it is shown a date that fits both ways.
+    neutral, unsure = DAY_AND_MONTH.subn(r"01\g<1>02", first, count=1)
+    known = ("%b-%y", "%b %Y", *(day + hour for day in DAYS for hour in HOURS))
     layout = next((each for each in known if _fits(neutral, each)), None) or guess_datetime_format(neutral)
-    if layout is None or neutral == first and not re.match(r"\d\d?[/.-]\d", first):
+    if layout is None or not unsure:
         return [layout] if layout else []
     both = [layout, re.sub(r"%m(.)%d", r"%d\1%m", layout)]
     return both if dayfirst is None else [both[dayfirst]]

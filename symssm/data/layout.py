@@ -72,9 +72,10 @@ def find_layout(
     """A layout after its merit: how many names its header has, and then how much like data the rest is."""
     names = {simplified(name) for name in wanted}
     filled = [number for number, row in enumerate(rows) if not remarks[number] and any(map(str.strip, row))]
-    found = []
+    found: list[tuple[tuple[float, ...], Layout]] = []
     for number, row in enumerate(rows):
-        if count := len(names & set(map(simplified, row))):
+        again = any(row == earlier.header and merit[-1] for merit, earlier in found)  # files put together
+        if not again and (count := len(names & set(map(simplified, row)))):
             layout = _below(rows, filled, number, delimiter)
             agreement = _agreement(row, layout.sample)
             if agreement > 0.5 or not remarks[number] and (len(row) == 1 or count > 1 or not layout.sample):

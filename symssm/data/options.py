@@ -39,6 +39,8 @@ class Options:
             raise DataError("Give dt or time, not both: dt takes the rows as evenly spaced.")
         if self.columns is not None and not isinstance(self.columns, Mapping):
             raise DataError("columns must map the model's names to columns, as in {'Y': 'gyro_x'}.")
+        if isinstance(self.missing, Mapping):
+            raise DataError("missing must be a code or a list of them, which holds for every column.")
         for name, (one, other) in CHOICES.items():
             if (given := getattr(self, name)) not in (None, one, other):
                 raise DataError(f"{name} is {given!r}, but must be {one!r} or {other!r}.")

@@ -26,8 +26,10 @@ def labelled(frame: pd.DataFrame, layout: Layout, source: Source, options: Optio
     names, footer = _names(frame, layout, source), _footer(frame, source)
     skipped = [*(number + 1 for number in layout.remarks), *source.marks[len(frame) - footer :]]
     frame = frame.iloc[: len(frame) - footer]
-    if (empty := _spacers(frame, options)) is not None:
-        frame, source = frame[~empty], source._replace(marks=np.asarray(source.marks[: len(empty)])[~empty])
+    gone, marks = _repeated_headers(frame, names), np.asarray(source.marks[: len(frame)])
+    skipped += list(marks[gone][:3])
+    if np.any(gone := gone | _spacers(frame, options)):
+        frame, source = frame[~gone], source._replace(marks=marks[~gone])
     frame = frame.reset_index(drop=True)
     for number in positions(names, options.keys("series")):
         frame.isetitem(number, _labels(frame.iloc[:, number]))
@@ -90,15 +92,21 @@ def _footer(frame: pd.DataFrame, source: Source) -> int:
     return count
 
 
-def _spacers(frame: pd.DataFrame, options: Options) -> Flags | None:
+def _repeated_headers(frame: pd.DataFrame, names: list[Any]) -> Flags:
+    """Where files were put one below another."""
+    named = [(column, name) for (_, column), name in zip(frame.items(), names, strict=False) if name != ""]
+    if not named or any(column.dtype.kind != "O" for column, _ in named):
+        return np.zeros(len(frame), dtype=bool)
+    return np.all([column.astype(str).str.strip() == name for column, name in named], axis=0)
+
+
+def _spacers(frame: pd.DataFrame, options: Options) -> Flags | bool:
     """The empty rows, unless they stand for missing values."""
     if options.empty_rows == "missing" or not frame.iloc[:, 0].hasnans:
-        return None
+        return False
     empty = frame.isna().all(axis=1).to_numpy()
-    if options.empty_rows == "skip" or not empty.any():
-        return empty
     stamped = frame.shape[1] > 1 and any(_is_stamp(column) for _, column in frame[~empty].items())
-    return empty if stamped else None
+    return empty & (stamped or options.empty_rows == "skip")
 
 
 def _is_stamp(column: pd.Series) -> bool:

@@ -30,9 +30,12 @@ def text_table(content: bytes | str, file: str, wanted: list[str], width: int, o
     """The table in a text. Without a header, `width` columns are expected."""
     text = content if isinstance(content, str) else _decoded(content, file, options.encoding)
     text = text.lstrip("\ufeff").rstrip(" \r\n\x1a\0")
-    if not text or "\0" in text[:HEAD]:
+    if not text:
+        raise DataError(f"{file} is empty.")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise DataError(
-            f"{file} is not text in a usual encoding. Give encoding=." if text else f"{file} is empty."
+            f"Line {line} of {file} has zero bytes, so it is damaged, not text, or needs encoding=."
         )
     if re.search(r"\r(?!\n)", text[: HEAD + 1].rstrip()):
         text = LINE_END.sub("\n", text)

@@ -1,0 +1,196 @@
+"""Wild values, and how far the estimates move without them.
+
+A screen that needs no model finds values that stand out from their neighbours, so clean data cost one quick
+pass and no compiling. The model then judges them by a deletion test, at estimates that they have not bent.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from dataclasses import replace
+from statistics import NormalDist
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symssm.arrays import Floats, Integers
+from symssm.data.dataset import Dataset
+from symssm.errors import DataError, ModelError, listed
+
+if TYPE_CHECKING:
+    from symssm.fit import Fit
+
+Cell = tuple[int, int]  # a row and an output
+
+FALSE_ALARMS = 1e-4  # the chance that clean data have a value this far out
+MOST = 10  # wild values that are looked for; more are heavy tails, which the diagnostics show
+RIVALS = 3  # a wild value makes its two neighbours stand out as well
+FEWEST = 8  # values, below which none can be called wild
+BLOCK, SAMPLE = 2**15, 2000  # rows screened at once, and those among them that set the scale
+
+
+def outlier_warnings(fit: Fit) -> list[str]:
+    from scipy.special import stdtrit
+
+    data = fit.likelihood.given
+    if fit.nobs < FEWEST or not (cells := _suspects(fit, data)):
+        return []
+    # Half of the degrees of freedom allow for the estimates' own error.
+    degrees = max((fit.nobs / data.values.shape[1] - fit.estimated) / 2, 1)
+    limit = -stdtrit(degrees, FALSE_ALARMS / (2 * fit.nobs))
+    with contextlib.suppress(DataError, ModelError):  # the rest of the data may be too few, or constant
+        clean = _refit(fit, data, cells)
+        best = _loglik(clean, _filled(data, cells))
+        sizes = {cell: _deviate(best, _loglik(clean, _filled(data, set(cells) - {cell}))) for cell in cells}
+        if wild := {cell: size for cell, size in sizes.items() if size > limit}:
+            return [_message(fit, clean if len(wild) == len(cells) else _refit(fit, data, [*wild]), wild)]
+    return []
+
+
+def _suspects(fit: Fit, data: Dataset) -> list[Cell]:
+    """One by one, the values that both the screen and the fit find unlikely."""
+    limit = -NormalDist().inv_cdf(FALSE_ALARMS / (2 * fit.nobs))
+    # Among n values, k wild ones swell the noise until each is only about sqrt(n / k) deviations out.
+    masked = min(0.8 * limit, max(math.sqrt(fit.nobs / (2 * MOST)), 2))
+    cells: list[Cell] = []
+    while len(cells) < MOST and (rivals := _standing_out(_blanked(data, cells), limit)):
+        current = _loglik(fit, _filled(data, cells))
+        size, cell = max((_deviate(_loglik(fit, _filled(data, [*cells, c])), current), c) for c in rivals)
+        if size < masked:
+            break
+        cells.append(cell)
+    return cells
+
+
+def _standing_out(data: Dataset, limit: float) -> list[Cell]:
+    found = []
+    for output, first in np.ndindex(data.values.shape[1], -(-len(data.values) // BLOCK)):
+        block = data.values[first * BLOCK :][:BLOCK, output]
+        if len(data.values) > BLOCK and _is_calm(block, limit):
+            continue
+        if len(rows := first * BLOCK + np.flatnonzero(block == block)) >= FEWEST:
+            sizes = _surprises(data, rows, output)
+            top = np.argpartition(sizes, -RIVALS)[-RIVALS:]
+            found += [(sizes[k], (int(rows[k]), output)) for k in top if sizes[top].max() > limit]
+    return [cell for _, cell in sorted(found)[-RIVALS:]]
+
+
+def _is_calm(block: Floats, limit: float) -> bool:
+    """The quick look at a long record: are its second differences like a normal sample's?"""
+    bends = np.diff(block, 2)
+    bends = bends if math.isfinite(bends @ bends) else np.diff(block[block == block], 2)
+    return len(bends) > SAMPLE and max(bends.max(), -bends.min()) ** 2 <= limit**2 * (bends @ bends) / len(
+        bends
+    )
+
+
+def _surprises(data: Dataset, rows: Integers, output: int) -> Floats:
+    """Each value's distance from the line between its neighbours, in robust standard deviations.
+
+    A regression first takes out what the curve's bend and the changes of the inputs explain.
+    """
+    places = np.arange(len(rows))
+    line, inner = _between(data, output, rows, rows, places - 1, places + 1)
+    wider, _ = _between(data, output, rows, rows, places - 2, places + 2)
+    errors = data.values[rows, output] / _lengths(data, rows, output) - line
+    inputs = np.pad(data.inputs[rows], ((2, 1), (0, 0)), mode="edge")
+    changes = np.diff(inputs, axis=0)
+    terms = np.column_stack([line - wider, changes[:-2], changes[1:-1], changes[2:]])
+    sample = np.flatnonzero(inner)[:: 1 + len(rows) // SAMPLE]
+    if len(sample) > FEWEST * terms.shape[1]:
+        reach = np.maximum(abs(errors), abs(line - wider))[sample]
+        tame = sample[reach <= 10 * np.quantile(reach, 0.75)]
+        errors -= inner * (terms @ np.linalg.lstsq(terms[tame], errors[tame])[0])
+    sizes = abs(errors)
+    ends = np.append(sizes[~inner], abs(np.diff(line)[:SAMPLE]))  # an end has one neighbour, and errs more
+    return sizes / np.where(inner, _spread(sizes[sample] if len(sample) else ends), _spread(ends))
+
+
+def _spread(sizes: Floats) -> float:
+    """From the median, unless coarse rounding has made most of them 0."""
+    return float(1.48 * np.median(sizes) or 1.25 * sizes.mean() or np.inf)
+
+
+def _between(
+    data: Dataset, output: int, known: Integers, rows: Integers, before: Integers, after: Integers
+) -> tuple[Floats, Floats]:
+    """At each row, the line between two of the known rows, or the one that is in its series, and if both are."""
+    ends = known[np.clip([before, after], 0, len(known) - 1)]
+    own = data.edges.searchsorted(ends, "right") == data.edges.searchsorted(rows, "right")
+    own &= [before >= 0, after < len(known)]
+    ends = np.where(own, ends, np.where(own[::-1], ends[::-1], rows))
+    (early, late), (low, high) = (
+        (ends - rows if data.step else data.times[ends] - data.times[rows]),
+        (data.values[ends, output] / _lengths(data, ends, output)),
+    )
+    share = np.divide(early, early - late, out=np.full(len(rows), 0.5), where=late > early)
+    return low + share * (high - low), own.all(axis=0)
+
+
+def _lengths(data: Dataset, rows: Integers, output: int) -> Floats | float:
+    """Increments are compared as rates."""
+    return (data.step or data.steps[rows]) if data.increments[output] else 1.0
+
+
+def _blanked(data: Dataset, cells: list[Cell]) -> Dataset:
+    if not cells:
+        return data
+    values = data.values.copy()
+    values[tuple(np.transpose(cells))] = np.nan
+    return replace(data, values=values, complete=False)
+
+
+def _filled(data: Dataset, cells: list[Cell] | set[Cell]) -> Dataset:
+    """The data with these values put on the line between their neighbours."""
+    values = data.values.copy()
+    for output in {output for _, output in cells}:
+        rows = np.array([row for row, each in cells if each == output])
+        usable = ~np.isnan(values[:, output])
+        usable[rows] = False
+        places = (known := np.flatnonzero(usable)).searchsorted(rows)
+        line, _ = _between(data, output, known, rows, places - 1, places)
+        values[rows, output] = line * _lengths(data, rows, output)
+    return replace(data, values=values)
+
+
+def _loglik(fit: Fit, data: Dataset) -> float:
+    """Of other data at the fit's maximum. The search has compiled the score, but perhaps not the bare value."""
+    plain, theta = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning), fit.peak.theta
+    return plain.resumed(fit.likelihood.stored_start(), theta, True).evaluate(theta, 1).value
+
+
+def _deviate(better: float, worse: float) -> float:
+    """The normal deviate whose square is twice this gain in log-likelihood."""
+    return math.sqrt(2 * (better - worse)) if better > worse else 0.0
+
+
+def _refit(fit: Fit, data: Dataset, cells: list[Cell]) -> Fit:
+    """Without these values, or with their neighbours' in their place if the method allows no gap."""
+    start = {name: value for name, value in fit.maximum.items() if name not in fit.fixed}
+    try:
+        return fit.model.fit(_blanked(data, cells), fit.method, start, fit.fixed, **fit.tuning)
+    except (DataError, ModelError):
+        return fit.model.fit(_filled(data, cells), fit.method, start, fit.fixed, **fit.tuning)
+
+
+def _message(fit: Fit, clean: Fit, wild: dict[Cell, float]) -> str:
+    data, named = fit.likelihood.given, []
+    for row, output in sorted(wild):
+        value = data.values[row, output] / (
+            _lengths(data, np.array(row), output) if data.rates[output] else 1
+        )
+        named.append(f"{fit.model.outputs[output]} = {value:.6g} at {data.place(row)}")
+    with np.errstate(all="ignore"):
+        shifts = np.nan_to_num(abs(clean.theta - fit.theta) / np.fmin(clean.errors, fit.errors))
+    moves = [
+        f"{fit.model.parameters[i]} from {fit.theta[i]:.4g} to {clean.theta[i]:.4g} ({shifts[i]:.1f} standard errors)"
+        for i in np.argsort(-shifts)[: np.clip(np.sum(shifts > 0.5), shifts.any(), 4)]
+    ]
+    one = len(wild) == 1
+    return (
+        f"{'A wild value' if one else 'Wild values'}, {'' if one else 'up to '}{max(wild.values()):,.0f} standard "
+        f"deviations from what the other rows predict: {listed(named)}. "
+        f"Leaving {'it' if one else 'them'} out moves {listed(moves) or 'no estimate'}. "
+        f"Correct what is an error, or name a code for lost values in missing=.{' There may be more.' * (len(wild) == MOST)}"
+    )
