@@ -510,3 +510,17 @@ def test_columns_of_two_levels():
     assert_array_equal(prepare(OU, frame, time=("Open", "B"), columns={"y": 0}).times, T)
     with pytest.raises(DataError, match="Several columns"):
         prepare(OU, frame, dt=1, columns={"y": "Open"})
+
+
+@pytest.mark.parametrize("jitter", [0, 0.5])
+@pytest.mark.parametrize("column", ["t", "y"])
+def test_a_long_frame_is_safe_from_edits(jitter, column):
+    y = np.random.default_rng(0).random(200_000)
+    frame = pd.DataFrame({"t": np.arange(len(y)) + jitter * y, "y": y})
+    data, before = prepare(OU, frame), frame.to_numpy(copy=True)
+    frame.loc[5, column] = 5.25
+    if np.array_equal(np.c_[data.times, data.values], before):
+        data.require_unchanged()
+    else:
+        with pytest.raises(DataError, match="changed"):
+            data.require_unchanged()

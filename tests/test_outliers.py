@@ -10,7 +10,7 @@ import symssm
 from symssm.results import outliers
 from symssm.results.outliers import outlier_warnings
 
-OU, HIDDEN, FRACTIONAL = map(example, ("noisy_ou", "hidden_ou", "FRAC"))
+OU, HIDDEN, FRACTIONAL = map(example, ("noisy_ou", "hidden_ou", "fractional_ou"))
 
 
 def path(times, seed=0, noise=0.3):

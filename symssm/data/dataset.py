@@ -16,15 +16,15 @@ from symssm.errors import DataError
 
 
 class Loan:
-    """A long column that is used in place, with a checksum that shows whether its owner has changed it."""
+    """Long columns that are used in place, with checksums that show whether their owner has changed them."""
 
-    def __init__(self, column: Floats, owner: Any) -> None:
-        self.column, self.owner = column, owner  # while its Series is held, pandas 3 copies before it writes
+    def __init__(self, columns: list[Floats], owners: list[Any]) -> None:
+        self.columns, self.owners = columns, owners  # while a Series is held, pandas 3 copies before writing
         self.original = self.checksum()
 
-    def checksum(self) -> tuple[int, bytes]:
+    def checksum(self) -> list[tuple[int, bytes]]:
         """The sum of the bits shows an edit of any value, and a sample shows a new order or sign."""
-        return int(self.column.view(np.int64).sum()), self.column[::4093].tobytes()
+        return [(int(column.view(np.int64).sum()), column[::4093].tobytes()) for column in self.columns]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # pickled data are a copy
@@ -54,7 +54,7 @@ class Dataset:
     order: Integers | None = None  # the user's row for each row, unless they came in order
     notes: tuple[str, ...] = ()  # what was left out or doubted in reading, for the user to see
     lead: Integers | None = None  # the blank rows put before each series, to reach back to its start_time
-    loan: Loan | None = None  # set if `values` may be the user's own array
+    loan: Loan | None = None  # set if `values` and `stamps` may be the user's own arrays
 
     def require_unchanged(self) -> None:
         if self.loan is not None and self.loan.checksum() != self.loan.original:

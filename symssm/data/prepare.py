@@ -1,6 +1,7 @@
 """Any data and their options in, a Dataset out."""
 
 import threading
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,8 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
     if line.order is not None:
         columns = {name: column[line.order] for name, column in columns.items()}
     rows, first = line.edges[-1], columns[outputs[0]]
-    lent = len(outputs) == 1 and rows > COPIED and line.stamps is None and first.flags.c_contiguous
+    lent = len(outputs) == 1 and rows > COPIED and line.step and first.flags.c_contiguous
+    line.stamps = line.stamps if lent or line.stamps is None else line.stamps.copy()
     dataset = Dataset(
         values=first.reshape(-1, 1) if lent else _stacked([columns[name] for name in outputs], rows),
         increments=(False,) * len(outputs),
@@ -57,13 +59,17 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
         rates=tuple(kind == "rate" for kind in kinds),
         source=table.source,
         notes=table.notes + stacking_notes(table, roles, line),
-        loan=Loan(first, table.columns[roles.columns[outputs[0]]]) if lent and kinds == ["level"] else None,
         **vars(line),
     )
     if gappy:
         dataset = without_blank_inputs(spec, dataset, roles)
     if kinds.count("level") < len(kinds):
         dataset = with_starts(dataset, kinds)
+    elif lent:
+        owners = [table.columns[key] for key in (*roles.columns.values(), *roles.time)]
+        dataset = replace(
+            dataset, loan=Loan([first] if line.stamps is None else [first, line.stamps], owners)
+        )
     dataset = with_origin(dataset, options.origin, kept_origin, "t" in spec.inputs)
     if "t" in spec.inputs:
         dataset.inputs[:, spec.inputs.index("t")] = dataset.times

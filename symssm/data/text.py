@@ -20,6 +20,7 @@ from symssm.errors import DataError
 HEAD, HEAD_LINES = 1 << 18, 2000  # the characters and the lines in which the header is looked for
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 COMMENT_LINE = re.compile(rf"\n{COMMENT.pattern}.*", re.IGNORECASE)
+PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
 LINE_END = re.compile(r"\r*\n|\r")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 # Before 3.1, pandas misreads the last digits of long numbers unless it is asked.
@@ -102,11 +103,13 @@ def _decimal_mark(layout: Layout, file: str, wanted: list[str]) -> str | None:
 
 def _plain_rows(body: str, layout: Layout, options: Options) -> tuple[pd.DataFrame, Any] | None:
     """The rows and the line of each, if every line is one row or a comment, as in most files."""
-    pieces = COMMENT_LINE.split("\n" + body) if any(mark in body for mark in "#%/`") else ["\n" + body]
-    spans = [piece.count("\n") + 1 for piece in pieces]  # each with the comment that ends it
-    lines = layout.first + np.delete(np.arange(1, sum(spans) + 1), np.cumsum(spans) - 1)
+    lines: Any = range(layout.first + 1, layout.first + 2 + body.count("\n"))
+    if any(mark in body for mark in "#%/`"):
+        pieces = COMMENT_LINE.split("\n" + body)
+        comments = np.cumsum([piece.count("\n") + 1 for piece in pieces[:-1]], dtype=int) - 1
+        body, lines = "".join(pieces), np.delete(np.arange(lines.start, lines.stop), comments)
     with contextlib.suppress(pd.errors.ParserError):
-        frame = _parsed("".join(pieces), layout, options)
+        frame = _parsed(body, layout, options)
         shifted = layout.spaced and frame.iloc[:, -1].hasnans  # an empty cell between blanks moves the rest
         if len(frame) == len(lines) and isinstance(frame.index, pd.RangeIndex) and not shifted:
             return frame, lines
@@ -157,8 +160,10 @@ def _fitted(record: str, line: int, layout: Layout, file: str) -> str:
 
 def _parsed(text: str, layout: Layout, options: Options) -> pd.DataFrame:
     labels = positions(layout.names, options.keys("series"))
-    # A format may need leading zeros, or more digits than a float has.
-    stamps = positions(layout.names, options.keys("time") or TIME_NAMES) if options.date_format else []
+    times = positions(layout.names, options.keys("time") or TIME_NAMES)
+    # A format may need leading zeros, or more digits than a float has. ISO dates are quickest parsed here.
+    texts = labels + times if options.date_format else labels
+    dates = [n for n in times if n not in texts and PLAIN_DATE.fullmatch("".join(layout.sample[0][n:][:1]))]
     blanks = [*BLANKS, *(code for code in options.codes if not possible_marks(code))]
     return pd.read_csv(
         io.BytesIO(text.encode(errors="backslashreplace")),
@@ -167,7 +172,9 @@ def _parsed(text: str, layout: Layout, options: Options) -> pd.DataFrame:
         names=range(layout.width),
         decimal="," if layout.decimal == "," and layout.delimiter != "," else ".",
         # Quoted decimal commas would leave pandas reading 1.234 in its own way.
-        dtype=str if layout.decimal == "," == layout.delimiter else dict.fromkeys(labels + stamps, str),
+        dtype=str if layout.decimal == "," == layout.delimiter else dict.fromkeys(texts, str),
+        parse_dates=dates,
+        date_format="ISO8601",
         keep_default_na=False,
         na_values={number: [""] if number in labels else blanks for number in range(layout.width)},
         skipinitialspace=True,

@@ -47,7 +47,7 @@ def timed(line: Timeline, column: Any, source: Source, options: Options) -> Time
     dated, firsts = isinstance(column, pd.Index), line.edges[:-1]
     if dated and column.unit == "ns" and column.max().value - column.min().value > LONGEST:
         column = column.as_unit("us")
-    ticks = column.asi8 if dated else np.array(column, dtype=float)
+    ticks = column.asi8 if dated else np.ascontiguousarray(column, dtype=float)
     ticks = ticks if line.order is None else ticks[line.order]
     steps = _differences(ticks, firsts)
     if isinstance(column, pd.DatetimeIndex) and column.tz is None:

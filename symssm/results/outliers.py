@@ -10,11 +10,11 @@ import contextlib
 import math
 from dataclasses import replace
 from statistics import NormalDist
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symssm.arrays import Floats, Integers
+from symssm.arrays import Flags, Floats, Integers
 from symssm.data.dataset import Dataset
 from symssm.errors import DataError, ModelError, listed
 
@@ -25,7 +25,7 @@ Cell = tuple[int, int]  # a row and an output
 
 FALSE_ALARMS = 1e-4  # the chance that clean data have a value this far out
 MOST = 10  # wild values that are looked for; more are heavy tails, which the diagnostics show
-RIVALS = 3  # a wild value makes its two neighbours stand out as well
+RIVALS = 4  # judged at once, since the neighbours of wild values stand out as well
 FEWEST = 8  # values, below which none can be called wild
 BLOCK, SAMPLE = 2**15, 2000  # rows screened at once, and those among them that set the scale
 
@@ -54,13 +54,26 @@ def _suspects(fit: Fit, data: Dataset) -> list[Cell]:
     # Among n values, k wild ones swell the noise until each is only about sqrt(n / k) deviations out.
     masked = min(0.8 * limit, max(math.sqrt(fit.nobs / (2 * MOST)), 2))
     cells: list[Cell] = []
-    while len(cells) < MOST and (rivals := _standing_out(_blanked(data, cells), limit)):
-        current = _loglik(fit, _filled(data, cells))
-        size, cell = max((_deviate(_loglik(fit, _filled(data, [*cells, c])), current), c) for c in rivals)
-        if size < masked:
+    most = min(MOST, fit.nobs // 5)
+    while len(cells) < most and (rivals := _standing_out(rest := _blanked(data, cells), limit)):
+        current, choices = (
+            _loglik(fit, _filled(data, cells)),
+            [[cell] for cell in rivals] + _burst(rest, rivals),
+        )
+        sizes = [_deviate(_loglik(fit, _filled(data, cells + choice)), current) for choice in choices]
+        best = np.argmax(sizes / np.sqrt([*map(len, choices)]))
+        if max(sizes) < masked:
             break
-        cells.append(cell)
+        cells += choices[best]
     return cells
+
+
+def _burst(data: Dataset, rivals: list[Cell]) -> list[list[Cell]]:
+    """In a run of wild values only the two ends stand out, so all between them is a choice too."""
+    top, output = rivals[-1]
+    near = [row for row, each in rivals if each == output and abs(row - top) < FEWEST]
+    run = [(row, output) for row in range(min(near), max(near) + 1) if not np.isnan(data.values[row, output])]
+    return [run] if 1 < len(run) < FEWEST else []
 
 
 def _standing_out(data: Dataset, limit: float) -> list[Cell]:
@@ -91,8 +104,8 @@ def _surprises(data: Dataset, rows: Integers, output: int) -> Floats:
     A regression first takes out what the curve's bend and the changes of the inputs explain.
     """
     places = np.arange(len(rows))
-    line, inner = _between(data, output, rows, rows, places - 1, places + 1)
-    wider, _ = _between(data, output, rows, rows, places - 2, places + 2)
+    line, _ = _between(data, output, rows, rows, (places - 1, places + 1))
+    wider, inner = _between(data, output, rows, rows, (places - 2, places + 2))
     errors = data.values[rows, output] / _lengths(data, rows, output) - line
     inputs = np.pad(data.inputs[rows], ((2, 1), (0, 0)), mode="edge")
     changes = np.diff(inputs, axis=0)
@@ -113,22 +126,20 @@ def _spread(sizes: Floats) -> float:
 
 
 def _between(
-    data: Dataset, output: int, known: Integers, rows: Integers, before: Integers, after: Integers
-) -> tuple[Floats, Floats]:
-    """At each row, the line between two of the known rows, or the one that is in its series, and if both are."""
-    ends = known[np.clip([before, after], 0, len(known) - 1)]
+    data: Dataset, output: int, known: Integers, rows: Integers, places: Any
+) -> tuple[Floats, Flags]:
+    """At each row, the line between two places among the known rows, and whether its series has both."""
+    ends = known[np.clip(places, 0, len(known) - 1)]
     own = data.edges.searchsorted(ends, "right") == data.edges.searchsorted(rows, "right")
-    own &= [before >= 0, after < len(known)]
+    own &= [places[0] >= 0, places[1] < len(known)]
     ends = np.where(own, ends, np.where(own[::-1], ends[::-1], rows))
-    (early, late), (low, high) = (
-        (ends - rows if data.step else data.times[ends] - data.times[rows]),
-        (data.values[ends, output] / _lengths(data, ends, output)),
-    )
+    early, late = ends - rows if data.step else data.times[ends] - data.times[rows]
+    low, high = data.values[ends, output] / _lengths(data, ends, output)
     share = np.divide(early, early - late, out=np.full(len(rows), 0.5), where=late > early)
     return low + share * (high - low), own.all(axis=0)
 
 
-def _lengths(data: Dataset, rows: Integers, output: int) -> Floats | float:
+def _lengths(data: Dataset, rows: Any, output: int) -> Any:
     """Increments are compared as rates."""
     return (data.step or data.steps[rows]) if data.increments[output] else 1.0
 
@@ -149,13 +160,13 @@ def _filled(data: Dataset, cells: list[Cell] | set[Cell]) -> Dataset:
         usable = ~np.isnan(values[:, output])
         usable[rows] = False
         places = (known := np.flatnonzero(usable)).searchsorted(rows)
-        line, _ = _between(data, output, known, rows, places - 1, places)
+        line, _ = _between(data, output, known, rows, (places - 1, places))
         values[rows, output] = line * _lengths(data, rows, output)
     return replace(data, values=values)
 
 
 def _loglik(fit: Fit, data: Dataset) -> float:
-    """Of other data at the fit's maximum. The search has compiled the score, but perhaps not the bare value."""
+    """Of other data, at the fit's maximum. A search compiles the score, but not always the bare value."""
     plain, theta = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning), fit.peak.theta
     return plain.resumed(fit.likelihood.stored_start(), theta, True).evaluate(theta, 1).value
 
@@ -175,22 +186,19 @@ def _refit(fit: Fit, data: Dataset, cells: list[Cell]) -> Fit:
 
 
 def _message(fit: Fit, clean: Fit, wild: dict[Cell, float]) -> str:
-    data, named = fit.likelihood.given, []
+    data, named, moves = fit.likelihood.given, [], []
     for row, output in sorted(wild):
-        value = data.values[row, output] / (
-            _lengths(data, np.array(row), output) if data.rates[output] else 1
-        )
+        value = data.values[row, output] / (_lengths(data, row, output) if data.rates[output] else 1)
         named.append(f"{fit.model.outputs[output]} = {value:.6g} at {data.place(row)}")
     with np.errstate(all="ignore"):
-        shifts = np.nan_to_num(abs(clean.theta - fit.theta) / np.fmin(clean.errors, fit.errors))
-    moves = [
-        f"{fit.model.parameters[i]} from {fit.theta[i]:.4g} to {clean.theta[i]:.4g} ({shifts[i]:.1f} standard errors)"
-        for i in np.argsort(-shifts)[: np.clip(np.sum(shifts > 0.5), shifts.any(), 4)]
-    ]
-    one = len(wild) == 1
+        shifts = np.nan_to_num(abs(clean.theta - fit.theta) / np.fmin(clean.errors, fit.errors), posinf=0)
+    for i in np.argsort(-shifts)[: np.clip(np.sum(shifts > 0.5), shifts.any(), 4)]:
+        change = f"from {fit.theta[i]:.4g} to {clean.theta[i]:.4g}"
+        moves.append(f"{fit.model.parameters[i]} {change} ({shifts[i]:.1f} standard errors)")
+    one, more = len(wild) == 1, " There may be more." * (len(wild) >= MOST)
     return (
-        f"{'A wild value' if one else 'Wild values'}, {'' if one else 'up to '}{max(wild.values()):,.0f} standard "
-        f"deviations from what the other rows predict: {listed(named)}. "
-        f"Leaving {'it' if one else 'them'} out moves {listed(moves) or 'no estimate'}. "
-        f"Correct what is an error, or name a code for lost values in missing=.{' There may be more.' * (len(wild) == MOST)}"
+        f"{'A wild value lies' if one else 'Wild values lie up to'} {max(wild.values()):,.0f} standard "
+        f"deviations from what the other rows predict: {listed(named)}.{more} Leaving "
+        f"{'it' if one else 'them'} out moves {listed(moves) or 'no estimate'}. Correct any error, or name a "
+        "code for lost values in missing=."
     )
