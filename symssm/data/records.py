@@ -26,10 +26,11 @@ def labelled(frame: pd.DataFrame, layout: Layout, source: Source, options: Optio
     names, footer = _names(frame, layout, source), _footer(frame, source)
     skipped = [*(number + 1 for number in layout.remarks), *source.marks[len(frame) - footer :]]
     frame = frame.iloc[: len(frame) - footer]
-    gone, marks = _repeated_headers(frame, names), np.asarray(source.marks[: len(frame)])
-    skipped += list(marks[gone][:3])
-    if np.any(gone := gone | _spacers(frame, options)):
+    headers = _repeated_headers(frame, names)
+    if np.any(gone := headers | _spacers(frame, options)):
+        marks = np.asarray(source.marks[: len(frame)])
         frame, source = frame[~gone], source._replace(marks=marks[~gone])
+        skipped += list(marks[headers][:3])
     frame = frame.reset_index(drop=True)
     for number in positions(names, options.keys("series")):
         frame.isetitem(number, _labels(frame.iloc[:, number]))
