@@ -12,7 +12,7 @@ from pathlib import Path
 SCRIPTS = {
     path.stem: path
     for path in sorted(Path(__file__).parent.glob("*.py"))
-    if path.stem not in ("all", "baselines")  # the others time the baselines beside symssm
+    if path.stem != "all" and not path.stem.endswith("baselines")  # the others time those beside symssm
 }
 
 

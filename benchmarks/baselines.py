@@ -1,10 +1,7 @@
-"""Three workloads, each with the fit that a skilled user would write by hand today.
+"""Three workloads, each with a fit written with scipy or statsmodels. jax_baselines.py has faster ones.
 
-Speed targets are ratios against these fits, timed on the same data in the same process.
-Each fit returns (estimates, standard errors). Run this file to time them.
+Each fit returns (estimates, standard errors). workloads.py times them beside symssm.
 """
-
-import time
 
 import numpy as np
 from scipy import linalg, optimize, signal
@@ -179,10 +176,3 @@ def c_fit(x, h=0.05, start=(0.5, 0.5, 0.5)):
         return (logdet + v @ linalg.solve_toeplitz(r, v)) / 2 - n * np.log1p(a * h / 2)
 
     return _fit_in_logs(lambda u: (minus_loglik(u), _central(minus_loglik, u, 1e-5)), start)
-
-
-if __name__ == "__main__":
-    for name, fit, data in ("A", a_fit, [a_data(1)]), ("B", b_fit, b_data(1)), ("C", c_fit, [c_data(1)]):
-        began = time.perf_counter()
-        estimates, errors = fit(*data)
-        print(f"{name}: {time.perf_counter() - began:.2f} s", estimates.round(5), errors.round(5))

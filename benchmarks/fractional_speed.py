@@ -1,6 +1,6 @@
-"""The fractional family's speed on one thread, side by side with a hand-written fit and with a peer.
+"""The fractional family's speed on one thread, as records grow and beside a peer. See also workloads.py.
 
-    python benchmarks/fractional_speed.py [workload] [scaling] [noise]
+    python benchmarks/fractional_speed.py [scaling] [noise]
 
 `noise` needs the package `stochastic` 0.7. It asks for an older numpy than it needs, so install it
 with `pip install --no-deps stochastic==0.7.0`.
@@ -14,7 +14,6 @@ import argparse
 import timeit
 from functools import partial
 
-import baselines
 import numpy as np
 import pandas as pd
 
@@ -28,20 +27,6 @@ hurst = "H"
 
 def seconds(function, repeat):
     return min(timeit.repeat(function, number=1, repeat=repeat))
-
-
-def workload():
-    """Workload C, with no start values. `apart` is the largest difference in standard errors."""
-    model, rows = symssm.loads(baselines.C_MODEL), {}
-    for seed in 1, 2, 3:
-        x = baselines.c_data(seed)
-        began = timeit.default_timer()
-        estimates, errors = baselines.c_fit(x)
-        theirs = timeit.default_timer() - began
-        apart = np.max(abs(model.fit(x, dt=0.05).params - estimates) / errors)
-        ours = seconds(lambda x=x: model.fit(x, dt=0.05).stderr, 9)
-        rows[seed] = [theirs, ours * 1e3, theirs / ours, apart]
-    return pd.DataFrame(rows, ["baseline s", "symssm ms", "ratio", "apart"]).T.rename_axis("seed")
 
 
 def scaling():
@@ -74,7 +59,7 @@ def noise():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (workload, scaling, noise)}
+    tables = {table.__name__: table for table in (scaling, noise)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     for name in parser.parse_args().tables:

@@ -1,4 +1,4 @@
-"""The linear family against hand-written fits, side by side, on one thread, with new data each time.
+"""The linear family on one thread, with new data each time. workloads.py sets it beside other fits.
 
 python benchmarks/linear_speed.py [warm] [scaling] [cold]
 """
@@ -54,10 +54,6 @@ def fitted(model, **options):
     return fit
 
 
-def assert_agree(ours, theirs, names):
-    assert (abs(ours[0][list(names)].to_numpy() - theirs[0]) < 0.1 * theirs[1]).all()
-
-
 def survey(seed):
     """2,722 people on five occasions with half of the values missing, for a model of 14 parameters."""
     model = symssm.loads('''equations = """
@@ -77,9 +73,8 @@ def survey(seed):
 def warm():
     records = [baselines.a_data(seed) for seed in range(12)]
     fit_a = fitted(HIDDEN, dt=1e-4)
-    assert_agree(fit_a(records[0]), baselines.a_fit(records[0]), baselines.A_TRUTH)
     a = typical(fit_a, records)
-    report("A: a million regular steps", a, typical(baselines.a_fit, records[:8]), "a_fit", "1/100")
+    print(f"{'A: a million regular steps':38}{1e3 * a:9.2f} ms")
 
     likelihood, truth = HIDDEN.likelihood(records[0], dt=1e-4), np.array([*baselines.A_TRUTH.values()])
     hessian = typical(likelihood.hessian, [truth * [1, 1.3 ** (i % 2), 1] for i in range(30)])
@@ -102,9 +97,8 @@ def warm():
     def fit_b(case):
         return fitted(OSCILLATOR, time=case[0])(case[1])
 
-    assert_agree(fit_b(series[0]), baselines.b_fit(*series[0]), baselines.B_TRUTH)
-    b, theirs = typical(fit_b, series), typical(lambda case: baselines.b_fit(*case), series[:4])
-    report("B: 10,000 irregular steps, 3 states", b, theirs, "b_fit", "1/100")
+    b = typical(fit_b, series)
+    print(f"{'B: 10,000 irregular steps, 3 states':38}{1e3 * b:9.2f} ms")
     panels = [survey(seed) for seed in range(4)]
     report(
         "a panel of 2,722 series",

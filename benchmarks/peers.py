@@ -1,17 +1,17 @@
 """Linear fits of many sizes, beside statsmodels, celerite2 and a hand-written JAX scan.
 
-    python benchmarks/peers.py [--only "12 states"]
+    python benchmarks/peers.py [--only "12 states"] [--steps even] [--rows 100 1e5] [--peers jax]
 
-Times are processor seconds on one thread, from an empty cache. symssm gets no start values, and its time
-includes the standard errors. Each peer starts near the truth, finds only the estimates, and is timed after
-any compiling. "one climb" is symssm from that same start, with no search. "gap" is symssm's maximum less
-the peer's. Peers come with `pip install ".[benchmark]"`.
+Times are processor seconds on one thread. symssm gets no start values, and its time includes the standard
+errors. Each peer starts near the truth, finds only the estimates, and is timed after any compiling. JAX is
+tuned as in jax_baselines.py, and runs in the faster of forward and reverse mode. "one climb" is symssm from
+the peers' start, with no search. "gap" is symssm's maximum less the peer's. The cache starts empty, unless
+SYMSSM_CACHE_DIR names one. Peers come with `pip install ".[benchmark]"`.
 """
 
 import os
 
 os.environ.update(SYMSSM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", SYMSSM_QUIET="1")
-os.environ.update(JAX_ENABLE_X64="1", JAX_PLATFORMS="cpu", XLA_FLAGS="--xla_cpu_multi_thread_eigen=false")
 
 import argparse
 import functools
@@ -35,7 +35,6 @@ import symssm
 STEP = 0.2
 NEAR = 1.2  # the peers start at this multiple of the truth
 AGREEMENT = 0.01  # in log-likelihood
-PATIENCE = 20  # seconds; a peer is spared a record that would take it longer
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,8 @@ def simulate(shape, n, even, seed):
     return Record(times, steps, x @ shape.design.T + np.sqrt(errors) * rng.standard_normal((n, len(errors))))
 
 
-# Each peer gives a function from a record to its highest log-likelihood, by L-BFGS in the logarithms.
+# Each peer gives a function from a record like the example to its highest log-likelihood, by L-BFGS in the
+# logarithms.
 
 
 def climb(cost, shape, n, jac):
@@ -130,7 +130,7 @@ def climb(cost, shape, n, jac):
     )
 
 
-def with_statsmodels(shape):
+def with_statsmodels(shape, example):
     from statsmodels.tsa.statespace.kalman_filter import MEMORY_CONSERVE, KalmanFilter
 
     def fit(record):
@@ -150,7 +150,7 @@ def with_statsmodels(shape):
     return fit
 
 
-def with_celerite2(shape):
+def with_celerite2(shape, example):
     from celerite2 import GaussianProcess, terms
 
     def fit(record):
@@ -168,15 +168,12 @@ def with_celerite2(shape):
     return fit
 
 
-def with_jax(shape):
-    import jax
-    from jax import numpy as jnp
+def with_jax(shape, example):
+    from jax_baselines import faster, gradients, jax, jnp
 
-    def product(left, right):  # written out, so that small matrices fuse into the loop
+    def product(left, right):  # this fuses into the loop, and for 12 states is twice as fast as @
         return (left[:, :, None] * right).sum(axis=1)
 
-    @jax.jit
-    @jax.value_and_grad
     def cost(logs, steps, y):
         moves, noises, settled, errors = shape.matrices(jnp.exp(logs), steps, jnp, jax.scipy.linalg.expm)
 
@@ -184,8 +181,8 @@ def with_jax(shape):
             (mean, cov), total = state, 0.0
             seen, move, noise = row if len(steps) > 1 else (row, moves[0], noises[0])
             for j, c in enumerate(shape.design):
-                cross = (cov * c).sum(axis=1)
-                variance, error = (c * cross).sum() + errors[j], seen[j] - (c * mean).sum()
+                cross, predicted = (sum(each[i] for i in np.flatnonzero(c)) for each in (cov, mean))
+                variance, error = sum(cross[i] for i in np.flatnonzero(c)) + errors[j], seen[j] - predicted
                 mean, cov = mean + cross * error / variance, cov - jnp.outer(cross, cross) / variance
                 total += jnp.log(2 * np.pi * variance) + error**2 / variance
             return ((move * mean).sum(axis=1), product(product(move, cov), move.T) + noise), total
@@ -193,10 +190,13 @@ def with_jax(shape):
         rows = (y, moves, noises) if len(steps) > 1 else y
         return jax.lax.scan(step, (jnp.zeros(shape.states), settled), rows)[1].mean() / 2
 
-    def fit(record):
-        steps, y = jnp.asarray(record.steps), jnp.asarray(record.y)
-        return climb(lambda logs: jax.device_get(cost(logs, steps, y)), shape, len(y), jac=True)
+    mode, slope = faster(gradients(cost), np.log(shape.truth), *jax.device_put((example.steps, example.y)))
 
+    def fit(record):
+        steps, y = jax.device_put((record.steps, record.y))
+        return climb(lambda logs: jax.device_get(slope.call(logs, steps, y))[::-1], shape, len(y), jac=True)
+
+    fit.mode, fit.compiling = mode, slope.compiling
     return fit
 
 
@@ -236,78 +236,116 @@ def in_python(model, frame, **options):
     return fit.loglik if fit.converged and fit.stderr.notna().any() else np.nan
 
 
-def by_command(shape, frame, folder, cache):
+def by_command(shape, frame, folder, cache=None):
     """The time of `symssm fit` on a text file, and its log-likelihood."""
     Path(folder, "model.toml").write_text(shape.text())
     frame.to_csv(Path(folder, "data.csv"), index=False)
     command = [sys.executable, "-m", "symssm", "fit", "model.toml", "data.csv", "--json"]
-    env = {**os.environ, "SYMSSM_CACHE_DIR": str(Path(folder, cache))}
+    env = {**os.environ, "SYMSSM_CACHE_DIR": str(Path(folder, cache))} if cache else None
     seconds, done = timed(lambda: subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE))
     return seconds, json.loads(done.stdout)["loglik"]
 
 
-@functools.cache
-def peer(name, shape):
-    applies = importlib.util.find_spec(name) and not (name == "celerite2" and shape.chain)
-    return PEERS[name](shape) if applies else None
+class Table:
+    """Prints its rows as they are measured, and then what they come to."""
 
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        self.peers = [name for name in options.peers if importlib.util.find_spec(name)]
+        self.paces = {}  # a peer's seconds for each row, on the last record of a kind
+        self.ratios = {name: {} for name in self.peers}
+        self.compiling = {"symssm": {}, "jax": {}}
+        self.higher, self.faults = [], []
+        print("first: with any compiling. warm: the same call again. Peers: their time over the warm one.")
+        ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one climb':>10}{'command':>9}"
+        print(f"{'model':26}{'steps':7}{ours}", *(f"{name:>12}{'gap':>9}" for name in self.peers))
 
-def row(shape, even, n, folder, paces):
-    """Print one row, and return what is wrong with it."""
-    records = [simulate(shape, n, even, seed) for seed in range(3 if n * len(shape.truth) <= 10**4 else 1)]
-    frames = [record.frame() for record in records]
-    model = symssm.loads(shape.text())
-    fit, start = (
-        functools.partial(in_python, model),
-        dict(zip(model.parameters, NEAR * shape.truth, strict=True)),
-    )
-    first, _ = timed(fit, frames[0])
-    ours, maxima = typical(fit, frames)
-    single, _ = typical(functools.partial(fit, start=start, restarts=False), frames * (3 // len(frames)))
-    command, loglik = by_command(shape, frames[0], folder, "cache")
-    short = []
-    faults = [] if np.isfinite(maxima).all() else ["did not converge"]
-    faults += ["the command differs"] * bool(abs(loglik - maxima[0]) > AGREEMENT)
-    line = f"{shape!s:26}{'even' if even else 'uneven':7}{n:9}"
-    line += f"{first:8.2f}{ours:9.4f}{single:10.4f}{command:9.2f}"
-    for name in PEERS:
-        if not (other := peer(name, shape)) or n * paces.get((name, shape, even), 0) > PATIENCE:
-            line += f"{'-':>13}{'':9}"
-            continue
-        other(records[0] if name == "jax" else simulate(shape, 100, even, 0))  # JAX compiles for each length
-        theirs, found = typical(other, records)
-        gap = min(maxima - found) if min(maxima - found) < -AGREEMENT else max(maxima - found, key=abs)
-        line += f"{theirs / ours:12.1f}x{gap:9.3f}"
-        faults += [f"{name} is faster"] * (theirs < ours) + [f"{name} is higher"] * bool(gap < -AGREEMENT)
-        paces[name, shape, even] = theirs / n
-        short += [f"({name} stopped short)"] * bool(gap > AGREEMENT)
-    print(line, *faults, *short, sep="  ", flush=True)
-    return faults
+    def row(self, shape, even, n):
+        records = [
+            simulate(shape, n, even, seed) for seed in range(3 if n * len(shape.truth) <= 10**4 else 1)
+        ]
+        frames, model = [record.frame() for record in records], symssm.loads(shape.text())
+        fit, steps = functools.partial(in_python, model), "even" if even else "uneven"
+        start, label = dict(zip(model.parameters, NEAR * shape.truth, strict=True)), f"{shape}, {n} {steps}"
+        first, _ = timed(fit, frames[0])
+        ours, maxima = typical(fit, frames)
+        single, _ = typical(functools.partial(fit, start=start, restarts=False), frames * (3 // len(frames)))
+        self.compiling["symssm"][shape] = self.compiling["symssm"].get(shape, 0) + max(first - ours, 0)
+        command, loglik = by_command(shape, frames[0], self.folder) if self.options.command else (np.nan,) * 2
+        self.faults += [f"{label}: did not converge"] * (not np.isfinite(maxima).all())
+        self.faults += [f"{label}: the command differs"] * bool(abs(loglik - maxima[0]) > AGREEMENT)
+        line = f"{shape!s:26}{steps:7}{n:9}{first:8.2f}{ours:9.4f}{single:10.4f}{command:9.2f}"
+        notes = []
+        for name in self.peers:
+            slow = (
+                n * self.paces.get((name, shape, even), 0) > self.options.patience and name == "statsmodels"
+            )
+            if slow or (name == "celerite2" and shape.chain):
+                line += f"{'-':>13}{'':9}"
+                continue
+            other = PEERS[name](shape, records[0])
+            if name == "jax":
+                self.compiling[name][label] = other.compiling
+                notes.append(f"(jax: {other.mode}, compiled in {other.compiling:.1f} s)")
+            else:
+                other(simulate(shape, 100, even, 0))
+            theirs, found = typical(other, records)
+            gaps = maxima - found
+            gap = min(gaps) if min(gaps) < -AGREEMENT else max(gaps, key=abs)
+            line += f"{theirs / ours:12.2f}x{gap:9.3f}"
+            self.paces[name, shape, even], self.ratios[name][label] = theirs / n, theirs / ours
+            self.higher += [f"{label}: {name}, by {-gap:.2f}"] * bool(gap < -AGREEMENT)
+            notes += [f"({name} stopped short)"] * bool(gap > AGREEMENT)
+        print(line, *notes, sep="  ", flush=True)
+
+    def summarise(self):
+        each, best = {name: ratios for name, ratios in self.ratios.items() if ratios}, {}
+        for ratios in each.values():
+            best |= {label: min(ratio, best.get(label, np.inf)) for label, ratio in ratios.items()}
+        print("\nA peer's time over symssm's:")
+        for name, ratios in (each | {"the fastest": best} if best else {}).items():
+            low, middle, high = np.quantile([*ratios.values()], [0, 0.5, 1])
+            lost = sum(ratio < 1 for ratio in ratios.values())
+            print(
+                f"  {name:12}{low:.2f} to {high:.1f}, median {middle:.1f}; wins {lost} of {len(ratios)} rows"
+            )
+        losses = [f"{row}: {name}, {x:.2f}" for name in each for row, x in each[name].items() if x < 1]
+        for title, lines in ("Rows lost", losses), ("Higher maxima", self.higher), ("Faults", self.faults):
+            print(f"{title}:", *lines or ["none"], sep="\n  ")
+        for name, unit in ("symssm", "model"), ("jax", "model and length"):
+            if seconds := self.compiling[name].values():
+                print(f"{name} compiles for {min(seconds):.1f} to {max(seconds):.1f} s, for each {unit}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", default="", help="the models whose label starts with this")
+    parser.add_argument("--only", nargs="+", default=[""], help="the models whose labels start with these")
+    parser.add_argument("--steps", choices=["even", "uneven"])
+    parser.add_argument("--rows", nargs=2, type=float, default=[0, np.inf], metavar=("FEWEST", "MOST"))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--patience", type=float, default=20, help="skip statsmodels beyond these seconds")
+    parser.add_argument("--no-command", dest="command", action="store_false", help="time Python calls alone")
     options = parser.parse_args()
     rows = [
         (shape, even, n)
         for shape, even, lengths in SWEEP
         for n in lengths
-        if str(shape).startswith(options.only)
+        if str(shape).startswith(tuple(options.only))
+        and options.steps in (None, "even" if even else "uneven")
+        and options.rows[0] <= n <= options.rows[1]
     ]
+    if not rows:
+        parser.error("no row is of that kind")
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["SYMSSM_CACHE_DIR"] = str(Path(folder, "cache"))
-        print("first: with any compiling. warm: the same call again. Peers: their time over the warm one.")
-        peers = "".join(f"{name:>13}{'gap':>9}" for name in PEERS)
-        ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one climb':>10}{'command':>9}"
-        print(f"{'model':26}{'steps':7}{ours}{peers}")
-        paces = {}  # seconds for each row, on the last record of a kind
-        faults = [fault for each in rows for fault in row(*each, folder, paces)]
-        shapes = [shape for shape, _, _ in rows]
-        for number, shape in enumerate(dict.fromkeys([shapes[0], shapes[-1]])):
+        os.environ.setdefault("SYMSSM_CACHE_DIR", str(Path(folder, "cache")))
+        table = Table(options, folder)
+        for each in rows:
+            table.row(*each)
+        table.summarise()
+        for number, shape in enumerate(dict.fromkeys([rows[0][0], rows[-1][0]] * options.command)):
             seconds, _ = by_command(shape, simulate(shape, 1000, True, 0).frame(), folder, f"empty{number}")
             print(f"the command on an empty cache, {shape}: {seconds:.1f} s", flush=True)
-    return 1 if faults else 0
+    return 1 if table.faults or table.higher else 0
 
 
 if __name__ == "__main__":
