@@ -40,7 +40,7 @@ def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags
     mean, cov = _start_law(system, theta)
     cov, rate = cov * np.outer(states, states), _slowest_rate(system, theta)
     rows = len(data.values) / (len(data.edges) - 1)
-    spans = rate * likelihood.plan.usual * rows
+    spans = _time_constants(data, rate)
     if spans > LONG:
         z = _deviate(_on_rows(likelihood, int(MEMORY * rows / spans)), theta, _root(cov))
         return Verdict(z, theta, z**2 / math.sqrt(2 * spans), True)
@@ -165,6 +165,18 @@ def _root(cov: Floats) -> Floats:
 def _slowest_rate(system: System, theta: Floats) -> float:
     rates = -np.linalg.eigvals(system.coefficients(theta, 0).drift[:, :, 0, 0][system.settled]).real
     return float(rates[rates > 0].min()) if (rates > 0).any() else 1.0
+
+
+def _time_constants(data: Dataset, rate: float) -> float:
+    """How many a series spans on average. A gap counts as one at most, since nothing is seen in it."""
+    if data.step and data.complete:
+        total = min(rate * data.step, 1.0) * len(data.values)
+    elif data.complete:
+        total = np.minimum(rate * data.steps, 1.0).sum()
+    else:
+        seen = data.steps.cumsum()[~np.isnan(data.values).all(axis=1)]
+        total = np.minimum(rate * np.diff(seen), 1.0).sum()
+    return float(total) / (len(data.edges) - 1)
 
 
 def _on_rows(likelihood: ExactLikelihood, most: int | None) -> ExactLikelihood:
