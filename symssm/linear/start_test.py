@@ -29,6 +29,7 @@ UNSEEN = 1e-3  # a direction of the start with less curvature than this, per var
 
 class Verdict(NamedTuple):
     z: float  # the normal deviate that is as improbable as the start
+    signed_root: float  # of the likelihood ratio for a shifted start, which allows for the parameters' error
     theta: Floats  # the parameters at which it was judged, which a wrong start has not bent
     shift: float  # roughly how far the start moves the estimates, in standard errors
     long: bool = False  # each series spans many time constants
@@ -43,16 +44,18 @@ def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags
     spans = _time_constants(data, rate)
     if spans > LONG:
         z = _deviate(_on_rows(likelihood, int(MEMORY * rows / spans)), theta, _root(cov))
-        return Verdict(z, theta, z**2 / math.sqrt(2 * spans), True)
+        return Verdict(z, z, theta, z**2 / math.sqrt(2 * spans), True)
     seen = _on_rows(likelihood, None)
     freed = climb(_shifted(seen, mean * states[:, None], VAGUE * cov, states), theta, rough=True, steps=40)
     if freed.value == -math.inf:
-        return Verdict(0.0, theta, 0.0)
+        return Verdict(0.0, 0.0, theta, 0.0)
     change = (freed.theta - theta) * freed.moving
     shift = math.sqrt(max(float(change @ freed.curvature @ change), 0.0))
     if not system.is_stable(freed.theta):  # then the evidence is that against stability itself
-        return Verdict(shift, theta, shift)
-    return Verdict(_deviate(_on_rows(likelihood, HEAD[1]), freed.theta, _root(cov)), freed.theta, shift)
+        return Verdict(shift, shift, theta, shift)
+    z = _deviate(_on_rows(likelihood, HEAD[1]), freed.theta, _root(cov))
+    loss = seen.evaluate(theta, 1).value - seen.evaluate(freed.theta, 1).value if z > 1 else 0.0
+    return Verdict(z, math.sqrt(max(z**2 - 2 * loss, 0.0)), freed.theta, shift)
 
 
 def deviate(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> float:

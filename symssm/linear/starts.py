@@ -21,7 +21,7 @@ from symssm.spec.storage import from_json
 
 # Normal deviates of a start. docs/starts.md has the coverage that they give.
 DOUBTED = 1.5  # intervals also allow for a diffuse start
-REJECTED = 2.5  # the start becomes diffuse. This keeps 97% of truly stationary ones
+REJECTED = 2.3  # of the likelihood ratio's root: the start becomes diffuse
 CONTRADICTED = 3.3  # a start that was declared, or fitted to other data, is this far out once in 1,000
 ABSURD = 5.0  # rejected even where it hardly moves the estimates
 NEGLIGIBLE = 0.2  # standard errors that a start may move the estimates by
@@ -48,8 +48,8 @@ class LinearLikelihood(ExactLikelihood):
         peak = self.maximum(start, restarts)
         if not self.assumed.any():
             return self, peak
-        z, theta, shift, long = stationary_verdict(self, peak.theta, self.assumed)
-        rejected = z > ABSURD or (z > REJECTED and shift > NEGLIGIBLE)
+        z, signed_root, theta, shift, long = stationary_verdict(self, peak.theta, self.assumed)
+        rejected = z > ABSURD or (signed_root > REJECTED and shift > NEGLIGIBLE)
         start = dict(zip(self.spec.names, theta.tolist(), strict=True))
         untested = not long and rows >= LONG and bool(self.parameters)
         if (rejected or untested) and (found := self._estimated(start, restarts)):
