@@ -62,6 +62,14 @@ def test_a_path_that_only_nears_zero_is_fitted(freedom, trimmed):
     assert any("near a zero" in text for text in fit.warnings) == trimmed
 
 
+def test_a_zero_at_an_unknown_place_is_refused_if_it_lies_on_the_path():
+    capped = model("dX = k*(m - X)*dt + s*(c - X)^g*dW")
+    fit = capped.fit(1 - square_root_path(8, 4)[0], dt=1 / 12)
+    assert abs(fit.params["g"] - 0.5) < 3 * fit.stderr["g"] < 0.5
+    with pytest.raises(symssm.DataError, match="zero of sigma"):
+        capped.fit(1 - square_root_path(0.6, 0)[0], dt=1 / 12)
+
+
 def test_large_proportional_steps_are_not_taken_for_a_zero():
     logs = np.cumsum(np.random.default_rng(0).normal(0, 0.8, 200))
     fit = CKLS.fit(np.exp(logs), dt=1, fixed={"m": 0})

@@ -50,10 +50,11 @@ def trimmed(likelihood: FractionalLikelihood, theta: Floats) -> Trimmed | None:
         return None
     if not all(likelihood.brownian) and not _has_unknown_shape(likelihood):
         return None
-    theta, found = _clear_fit(likelihood, theta)
+    best, found = _clear_fit(likelihood, theta)
     found = found if all(likelihood.brownian) else None  # fractional steps depend on those left out
     if _has_unknown_shape(likelihood):
-        _refuse_beyond(_AT if found else _NEAR, likelihood, theta)
+        _refuse_beyond(_AT if found else _NEAR, likelihood, best)
+        _refuse_beyond(_AT, likelihood, theta)  # the clear steps say little of where an unknown zero lies
     return found
 
 
@@ -67,7 +68,12 @@ def _clear_fit(likelihood: FractionalLikelihood, theta: Floats) -> tuple[Floats,
     for turn in range(_ROUNDS + 1):
         if chosen.sum() < max(_FEWEST * len(steps), 2 * len(likelihood.parameters)):
             return theta, None
-        peak = _separately(likelihood, chosen).maximum({}, restarts=turn in (0, _ROUNDS))
+        try:
+            peak = _separately(likelihood, chosen).maximum({}, restarts=turn in (0, _ROUNDS))
+        except DataError:  # no start suits these steps
+            return theta, None
+        if not np.isfinite(_log_sigmas(likelihood, peak.theta)).all():  # it puts the zero among the others
+            return theta, None
         theta, left_out = peak.theta, int(len(steps) - chosen.sum())
         if turn < _ROUNDS:
             chosen = _is_clear(likelihood, theta)
@@ -107,7 +113,8 @@ def _refuse_beyond(limit: float, likelihood: FractionalLikelihood, theta: Floats
     raise DataError(
         f"The path runs into a zero of sigma in {place}. No likelihood with {unknown} unknown is accurate so "
         f"near a zero, and the estimates would be wrong. Use a model whose noise does not vanish there, or "
-        "write it as s*sqrt(X)*dW with a linear drift, whose likelihood is exact at zero too."
+        "s*sqrt(X)*dW with a linear drift, which is exact at zero too. If the zero's place is a parameter, "
+        "the fit may have drawn it onto that row: fix it."
     )
 
 
