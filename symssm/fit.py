@@ -22,6 +22,7 @@ from symssm.inference.survey import Survey
 from symssm.jsonable import jsonable
 from symssm.results import intervals, saving, sensitivity, states, summary
 from symssm.results.derived import Quantity, derived_table
+from symssm.results.outliers import outlier_warnings
 from symssm.results.text import Text
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ class Fit:
     @cached_property
     @at_the_maximum
     def warnings(self) -> tuple[str, ...]:
-        found = (*findings(self.survey), *filter(None, [self.estimate.caution]))
+        found = (*outlier_warnings(self), *findings(self.survey), *filter(None, [self.estimate.caution]))
         if not self.moves:
             return found
         return (
@@ -329,7 +330,7 @@ class Fit:
 
     @cached_property
     def auto(self) -> Survey | intervals.Stored:
-        return intervals.restored(self, None) if self.attached is None or self.applied else self.survey
+        return self.survey
 
     @cached_property
     def survey(self) -> Survey:

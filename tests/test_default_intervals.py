@@ -45,7 +45,7 @@ def test_a_record_of_two_time_constants_is_covered():
         held.append([*((ends["lower"] <= truth) & (truth <= ends["upper"])), inside])
         finite += np.isfinite(ends.loc["mean"]).all()
         assert (ends["lower"] <= fit.params).all() and (fit.params <= ends["upper"]).all()
-    assert np.mean(held, axis=0).min() >= 0.88 and finite > 70
+    assert np.mean(held, axis=0).min() >= 0.88 and finite > 40
 
 
 def test_the_restricted_interval_matches_a_dense_restricted_likelihood():

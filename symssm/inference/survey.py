@@ -26,7 +26,7 @@ LONG = 5000  # rows, from which it pays to compile a filter for the value alone
 SHIFT = 0.15  # of an estimate by the restriction, in standard errors, that costs it 0.003
 REACH = 2.6  # of a trace, in the signed root: enough for a level of 0.99
 STEP, LONG_STEP = 0.9, 3.3  # from one of its points to the next; the latter for a profile that is rough
-MEAN_SHARE = 0.5  # of its fall that the restriction may take from a mean, whose interval so stays finite
+MEAN_SHARE = 0.4  # of a mean's fall that the restriction may undo: more widens much and covers little more
 ANGLES = np.radians([20, 40, 60, 80])  # that share a fall out between two parameters
 VAGUE = 1.0  # a relative error so large that the likelihood may have other ridges
 MIXED = 3  # the most parameters over whose profiles a forecast is averaged
@@ -47,7 +47,8 @@ class Mixture(NamedTuple):
     """What one parameter may be, as weighted points on its profile."""
 
     parameter: int
-    weights: Floats
+    weights: Floats  # by the restricted likelihood
+    roots: Floats  # of twice the fall of the plain one
     offsets: Floats  # of all of the parameters from the maximum, with a row for each weight
 
 
@@ -203,12 +204,14 @@ class Survey:
 
     def _mixture(self, index: int) -> Mixture:
         """Each point takes the normal probability of the signed roots nearest to its own."""
-        thetas, roots = self.trace(self.names[index]).signed_roots()
+        thetas, plain, roots = self.trace(self.names[index]).signed_roots()
         edges = np.maximum.accumulate((roots[:-1] + roots[1:]) / 2)
         weights = np.diff([0, *map(NormalDist().cdf, edges), 1])
         kept = weights > NEGLIGIBLE
-        rounded = np.vectorize(lambda x, digits: float(f"{x:.{digits}g}"))  # a saved fit holds them
-        return Mixture(index, rounded(weights[kept], 3), rounded(thetas[kept] - self.peak.theta, 6))
+        rounded = np.vectorize(lambda x: float(f"{x:.6g}"))  # since a saved fit holds them
+        return Mixture(
+            index, weights[kept].round(3), plain[kept].round(2), rounded(thetas[kept] - self.peak.theta)
+        )
 
     def _met(self, peak: Peak) -> None:
         merit = peak.value - self.likelihood.handicap(peak.theta)

@@ -91,12 +91,13 @@ class Trace:
                 ends.append(side.ray.value(np.interp(z, roots[last : last + 2], distances[last : last + 2])))
         return ends[0], ends[1]
 
-    def signed_roots(self) -> tuple[Floats, Floats]:
-        """The parameters at each node, from the lowest value up, and the restricted signed root there."""
+    def signed_roots(self) -> tuple[Floats, Floats, Floats]:
+        """At each node, from the lowest value up: the parameters, the root, and the restricted signed root."""
         nodes = self.sides[0].nodes[:0:-1] + self.sides[1].nodes
-        heights = self._height(*np.array([(node.root, node.adjustment) for node in nodes]).T)
+        roots, adjustments = np.array([(node.root, node.adjustment) for node in nodes]).T
+        heights = self._height(roots, adjustments)
         signs = np.sign(np.arange(len(nodes)) - heights.argmax())
-        return np.array([node.theta for node in nodes]), signs * np.sqrt(2 * (heights.max() - heights))
+        return np.array([node.theta for node in nodes]), roots, signs * np.sqrt(2 * (heights.max() - heights))
 
     def _height(self, roots: Floats, adjustments: Floats) -> Floats:
         falls = roots**2 / 2

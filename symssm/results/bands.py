@@ -9,7 +9,7 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
-from symssm.inference.survey import Mixture
+from symssm.inference.survey import REACH, Mixture
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -31,23 +31,25 @@ def with_uncertainty(fit: Fit, forecaster: Forecaster, known: list[Moments]) -> 
     The delta method gives the estimates' share. Where a parameter's profile is no parabola, the
     forecast is averaged along that profile instead, and the delta method serves for the other
     parameters, given that one. At each time the widest of these is taken.
+
+    An average gives a plateau of the likelihood little weight, though the truth may well lie on it.
+    So no band is narrower than that of the profile likelihood of the future value.
     """
     root = _root(fit.estimate.covariance)
     slopes = _slopes(fit, forecaster, known, root)
     widest = [each.covs + _outer(slope) for each, slope in zip(known, slopes, strict=True)]
+    floors = [_variances(each.covs).copy() for each in known]
     for mixture in fit.auto.mixtures:
-        axis = root[mixture.parameter] / (np.linalg.norm(root[mixture.parameter]) or 1)
-        for covs, mixed, slope in zip(
-            widest, _averaged(fit, forecaster, known, mixture), slopes, strict=True
-        ):
-            mixed += _outer(slope - (slope @ axis)[..., None] * axis)
-            with np.errstate(all="ignore"):
-                ratios = np.log(np.einsum("tii->ti", mixed) / np.einsum("tii->ti", covs))
-            wider = np.where(np.isfinite(ratios), ratios, 0).sum(axis=1) > 0
+        averages, axis = _averaged(fit, forecaster, known, mixture, floors), root[mixture.parameter]
+        axis = axis / (np.linalg.norm(axis) or 1)
+        # The other estimates' variances grow as the noise does.
+        growth = np.exp(_log_ratios(averages[-1], known[-1].covs).mean(axis=1))[:, None, None]
+        for covs, mixed, slope in zip(widest, averages, slopes, strict=True):
+            mixed += growth * _outer(slope - (slope @ axis)[..., None] * axis)
+            wider = _log_ratios(mixed, covs).sum(axis=1) > 0
             covs[wider] = mixed[wider]
-    for covs, each in zip(widest, known, strict=True):  # no variable's band may end up narrower
-        variances = np.einsum("tii->ti", covs)
-        np.fmax(variances, np.einsum("tii->ti", each.covs), out=variances)
+    for covs, floor in zip(widest, floors, strict=True):
+        np.fmax(_variances(covs), floor, out=_variances(covs))
     return [Moments(each.means, covs) for each, covs in zip(known, widest, strict=True)]
 
 
@@ -74,13 +76,21 @@ def _slopes(fit: Fit, forecaster: Forecaster, known: list[Moments], root: Floats
     return slopes
 
 
-def _averaged(fit: Fit, forecaster: Forecaster, known: list[Moments], mixture: Mixture) -> list[Floats]:
+def _averaged(
+    fit: Fit, forecaster: Forecaster, known: list[Moments], mixture: Mixture, floors: list[Floats]
+) -> list[Floats]:
+    """The mean squared errors over the mixture. It raises the floors to its profile likelihood's band."""
     totals, mass = [np.zeros(each.covs.shape) for each in known], 0.0
-    for weight, offset in zip(mixture.weights, mixture.offsets, strict=True):
-        if found := _attempt(fit, forecaster, known, offset) if offset.any() else known:
-            mass += weight
-            for total, each, here in zip(totals, found, known, strict=True):
-                total += weight * (each.covs + _outer(np.nan_to_num(each.means - here.means)[..., None]))
+    for weight, root, offset in zip(*mixture[1:], strict=True):
+        if not (found := _attempt(fit, forecaster, known, offset) if offset.any() else known):
+            continue
+        mass += weight
+        for total, floor, each, here in zip(totals, floors, found, known, strict=True):
+            shifts = np.nan_to_num(each.means - here.means)
+            total += weight * (each.covs + _outer(shifts[..., None]))
+            if root < REACH:
+                rest = np.sqrt(np.maximum(_variances(each.covs), 0) * (REACH**2 - root**2))
+                np.fmax(floor, ((abs(shifts) + rest) / REACH) ** 2, out=floor)
     return [total / (mass or 1) for total in totals]
 
 
@@ -93,6 +103,18 @@ def _attempt(fit: Fit, forecaster: Forecaster, known: list[Moments], offset: Flo
         return None
     pairs = (pair for each, here in zip(found, known, strict=True) for pair in zip(each, here, strict=True))
     return found if all(np.all(np.isfinite(new) | ~np.isfinite(old)) for new, old in pairs) else None
+
+
+def _variances(covs: Floats) -> Floats:
+    """A view of the diagonals."""
+    return np.asarray(np.einsum("tii->ti", covs))
+
+
+def _log_ratios(covs: Floats, others: Floats) -> Floats:
+    """Of the variances, and 0 where either has none."""
+    with np.errstate(all="ignore"):
+        ratios = np.log(_variances(covs) / _variances(others))
+    return np.where(np.isfinite(ratios), ratios, 0)
 
 
 def _outer(slopes: Floats) -> Floats:

@@ -68,7 +68,7 @@ def stored(fit: Fit) -> dict[str, Any]:
     names = [name for name in fit.estimates if auto.method(name) != "wald"]
     return {
         "ends": {name: [auto.method(name), *(auto.ends(name, z) for z in zs)] for name in names},
-        "mixtures": [[each.parameter, each.weights, each.offsets] for each in auto.mixtures],
+        "mixtures": auto.mixtures,
     }
 
 
@@ -88,11 +88,13 @@ def restored(fit: Fit, kept: dict[str, Any] | None) -> Stored:
     return Stored(methods, {name: np.array(rows) for name, rows in tables.items()}, mixtures)
 
 
-def _restored_mixture(size: int, parameter: int, weights: Any, offsets: Any) -> Mixture:
-    shares = np.array(weights, dtype=float).ravel()
+def _restored_mixture(size: int, parameter: int, *arrays: Any) -> Mixture:
+    weights, roots, offsets = (np.array(each, dtype=float) for each in arrays)
     if parameter not in range(size):
         raise ValueError(f"there is no parameter number {parameter}")
-    return Mixture(int(parameter), shares, np.array(offsets, dtype=float).reshape(len(shares), size))
+    return Mixture(
+        int(parameter), weights.ravel(), roots.reshape(weights.size), offsets.reshape(weights.size, size)
+    )
 
 
 def conf_int(fit: Fit, level: float, method: str, names: Any, options: dict[str, Any]) -> pd.DataFrame:
