@@ -2,7 +2,6 @@
 
 python benchmarks/results.py                 # the speed ratios
 python benchmarks/results.py --calibration   # how often each test rejects the right model
-python benchmarks/results.py --coverage      # Wald and profile intervals in short samples
 """
 
 import argparse
@@ -110,6 +109,8 @@ def profiles():
             "fit, ms": 1e3 * cost,
             "mean, in fits": np.mean(costs) / cost,
             "most": max(costs) / cost,
+            "all by default": best(lambda model=model, data=data: model.fit(data).conf_int(), 3)[0] / cost
+            - 1,
         }
 
 
@@ -129,21 +130,6 @@ def calibration(runs):
         yield {"model": name, "n": n, **rejected.groupby("test", sort=False).mean()}
 
 
-def coverage(runs):
-    for name, truth, n, dt, fixed in (
-        ("noisy_ou", OU, 60, 0.5, {}),
-        ("noisy_ou", {"a": 0.5, "b": 1.0, "s": 1.0}, 100, 0.5, {}),
-        ("noisy_ou", {"a": 1.0, "b": 1.0, "s": 0.0}, 12, 1.0, {"s": 0.0, "a": 1.0}),
-        ("hidden_ou", {"a": 1.0, "b": 1.0, "sigma": 0.5}, 200, 0.2, {}),
-    ):
-        model, values = example(name), pd.Series(truth).drop(list(fixed))
-        fits = [model.fit(model.simulate(truth, n=n, dt=dt, seed=seed), fixed=fixed) for seed in range(runs)]
-        for method in "wald", "profile":
-            ends = [fit.conf_int(method=method, names=values.index) for fit in fits]
-            held = pd.concat([(each["lower"] <= values) & (values <= each["upper"]) for each in ends], axis=1)
-            yield {"model": name, "n": n, "method": method, **held.mean(axis=1)}
-
-
 def show(rows):
     rows = tqdm(rows, unit=" rows", leave=False)
     print(
@@ -156,13 +142,10 @@ def show(rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--calibration", action="store_true")
-    parser.add_argument("--coverage", action="store_true")
     parser.add_argument("--runs", type=int, default=1000)
     options = parser.parse_args()
     if options.calibration:
         show(calibration(options.runs))
-    if options.coverage:
-        show(coverage(options.runs))
-    if not (options.calibration or options.coverage):
+    else:
         show(smoothing(10**6))
         show(profiles())

@@ -75,7 +75,13 @@ class Survey:
     def ends(self, name: str, z: float) -> Ends:
         """The default interval, for z standard errors of a normal one."""
         found = self._ends(name, z, restricted=True)
-        return _hull([found, self._rival._ends(name, z, restricted=True)]) if self._rival else found
+        if not self._rival:
+            return found
+        other = self._rival._ends(name, z, restricted=True)
+        if self._candidate and self._candidate.dynamics.means[self.uses(name)].any():
+            # A diffuse start leaves the mean of a slow state open, which would gain no coverage.
+            other = found if np.isinf(other).any() else other
+        return _hull([found, other])
 
     def plain_ends(self, name: str, z: float) -> Ends:
         """The same with no restriction, and under the fit's own start alone."""

@@ -92,7 +92,7 @@ class Trace:
         return ends[0], ends[1]
 
     def signed_roots(self) -> tuple[Floats, Floats, Floats]:
-        """At each node, from the lowest value up: the parameters, the root, and the restricted signed root."""
+        """At each node, from the lowest value up: the parameters, the root, the restricted signed root."""
         nodes = self.sides[0].nodes[:0:-1] + self.sides[1].nodes
         roots, adjustments = np.array([(node.root, node.adjustment) for node in nodes]).T
         heights = self._height(roots, adjustments)
