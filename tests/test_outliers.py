@@ -1,12 +1,16 @@
 """A wild value is named, with its effect. Clean data are left in peace, and cost no refit."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
-from common import example
+from click.testing import CliRunner
+from common import EXAMPLES, example
 from scipy.signal import lfilter
 
 import symssm
+from symssm.cli import main
 from symssm.results import outliers
 from symssm.results.outliers import outlier_warnings
 
@@ -82,3 +86,34 @@ def test_clean_data_are_not_fitted_again(monkeypatch):
     monkeypatch.setattr(outliers, "_refit", None)
     for seed in range(20):
         assert not outlier_warnings(OU.fit(path(np.arange(300.0), seed), dt=1))
+
+
+def test_a_loggers_file_through_the_command(tmp_path):
+    """Each message names the flag that gets past it."""
+    dates = pd.date_range("2023-11-03", periods=300, freq="h", tz="America/New_York")
+    y = spiked(path(np.arange(300.0)), [60]).astype(object)
+    y[[5, 9]] = -9999, ">14.8"
+    log = pd.DataFrame({"Day": dates.strftime("%F"), "Clock": dates.strftime("%H:%M"), "°C": y})
+    pd.concat([log[:120], log[100:]]).to_csv(tmp_path / "log.csv", index=False, encoding="cp1252")
+    command = ["fit", str(EXAMPLES / "noisy_ou.toml"), str(tmp_path / "log.csv"), "--json"]
+    command += [
+        "--column",
+        "y=2",
+        "--time",
+        "Day",
+        "--time",
+        "Clock",
+        "--time-unit",
+        "h",
+        "--origin",
+        "2023-01-01",
+    ]
+    for remedy in "--missing text", "--missing -9999", "--duplicates drop", "--timezone America/New_York":
+        assert remedy.removesuffix("America/New_York") in CliRunner().invoke(main, command).stderr.replace(
+            "'", ""
+        )
+        command += remedy.split()
+    found = json.loads(CliRunner().invoke(main, command).stdout)
+    y[[5, 9]] = np.nan
+    assert found["loglik"] == pytest.approx(OU.fit(y.astype(float), dt=1).loglik)
+    assert any("wild" in warning and "line 62 of log.csv" in warning for warning in found["warnings"])
