@@ -55,7 +55,8 @@ def _decoded(content: bytes, file: str, encoding: str | None) -> str:
     try:
         if encoding is not None:
             return content.decode(encoding)
-        return min(map(str, from_bytes(content, threshold=np.inf, cp_isolation=ENCODINGS)), key=len)
+        readings = from_bytes(content, threshold=np.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False)
+        return min(map(str, readings), key=len)
     except (ValueError, LookupError) as error:
         cause = f"{encoding} ({error})" if encoding else "UTF-8 or Windows-1252"
         raise DataError(f"{file} is not text in {cause}. Name its encoding in encoding=.") from None
