@@ -41,7 +41,8 @@ def lomb_scargle(coordinate: Floats, rows: Floats, step: float) -> tuple[float, 
     size = 2 ** math.ceil(math.log2(0.75 * _PADDING * (bins.max() + 16)))
     count = min(max(int(size / 2 * width / step), 8), size // 2) + 1
     sums = np.array([np.fft.rfft(np.bincount(bins, row), size)[:count] for row in rows])
-    overlap = np.resize(np.fft.fft(np.bincount(bins % (size // 2)), size // 2), count) / len(bins)
+    overlap = np.fft.rfft(np.bincount(bins % (size // 2)), size // 2) / len(bins)
+    overlap = np.concatenate([overlap, overlap[-2::-1].conj()])[:count]
     overlap *= (
         0.99  # of the sine and the cosine, which are one and the same at 0 and at a grid's Nyquist rate
     )
@@ -69,19 +70,20 @@ def resonances(coordinate: Floats, row: Floats, step: float, most: int) -> list[
         return []
     spacing, power = lomb_scargle(coordinate, row[None], step)
     resolved, found = math.tau / np.ptp(coordinate), []
+    tails = np.append(power[::-1].cumsum()[::-1], 0)  # summed from the top, where a red spectrum is small
     for count in _SMOOTHING:
-        reach = round(count * resolved / spacing / 2) * (count > 1)
-        if 16 * reach > len(power):
+        # Smoothed over `count` resolved frequencies, the power is needed only at every count-th.
+        middles, reach = np.arange(0, len(power), count), round(count * resolved / spacing / 2) * (count > 1)
+        if len(middles) < 4 * _PADDING:
             break
-        sums = np.r_[0, np.pad(power, reach, "reflect")[::-1].cumsum()][::-1]  # the small ones first
-        logs = np.log(abs(sums[: len(power)] - sums[2 * reach + 1 :]) + 1e-300)
+        first, stop = np.maximum(middles - reach, 0), np.minimum(middles + reach + 1, len(power))
+        logs = np.log(abs(tails[first] - tails[stop]) / (stop - first) + 1e-300)
         # The mean of `count` ordinates has a gamma law, whose median is about 1 - 0.3/count of its mean.
         places, excess = _summits(logs - _floor(logs, count) + math.log(1 - 0.3 / count), most)
-        surprises = count * (np.expm1(excess.clip(0, 50)) - excess.clip(0) * (1 - 1 / count))
-        surprises -= math.log(len(power) * spacing / resolved / count)
-        found += [
-            Resonance(z, spacing * at, count * resolved / 2) for z, at in zip(surprises, places, strict=True)
-        ]
+        excess = np.minimum(np.maximum(excess, 0), 50)
+        surprises = count * np.expm1(excess) - (count - 1) * excess - math.log(len(middles) / _PADDING)
+        frequencies = (count * spacing * places).tolist()
+        found += map(Resonance, surprises.tolist(), frequencies, [count * resolved / 2] * most)
     return found
 
 
@@ -91,7 +93,7 @@ def _is_usable(coordinate: Floats, rows: Floats) -> bool:
 
 def _summits(logs: Floats, most: int) -> tuple[Floats, Floats]:
     """The places of the highest local maxima, each refined by a parabola, and their heights."""
-    left, middle, right = logs[:-1], logs[1:], np.r_[logs[2:], logs[-2]]
+    left, middle, right = logs[:-1], logs[1:], np.append(logs[2:], logs[-2])
     peaks = np.flatnonzero((middle > left) & (middle >= right))
     peaks = peaks[np.argsort(-middle[peaks])[:most]]
     return peaks + 1 + (right - left)[peaks] / (4 * middle - 2 * left - 2 * right)[peaks], middle[peaks]
@@ -99,7 +101,7 @@ def _summits(logs: Floats, most: int) -> tuple[Floats, Floats]:
 
 def _floor(logs: Floats, width: int) -> Floats:
     """The level of the noise: medians over half-octaves, each of enough frequencies to outvote a peak."""
-    least = 16 * _PADDING * math.sqrt(width)
+    least = 16 * _PADDING / math.sqrt(width)
     cuts = (least * math.sqrt(2) ** np.arange(0, 2 * math.log2(len(logs) / least) - 1)).astype(int).tolist()
     bands = list(zip([0, *cuts], [*cuts, len(logs)], strict=True))
     levels = [np.partition(logs[a:b], (b - a) // 2)[(b - a) // 2] for a, b in bands]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symssm.arrays import Floats
+from symssm.fractional.coefficients import fittable_module
 from symssm.fractional.draws import Draws
 from symssm.fractional.settling import Settler
 from symssm.fractional.waves import waves_of
@@ -106,25 +107,23 @@ class _Search:
     def shape(self, varied: list[int]) -> None:
         """Draws that put the bends of nonlinear functions amid the data, wherever their origin is."""
         spec, points = self.likelihood.spec, self.likelihood.steps.before
-        wanted = [spec.names[i] for i in varied]
-        drawn, levels = drawn_by(spec, wanted)
-        if not (drawn | levels).any():
-            return
-        names = [*(state.name for state in spec.states), *spec.inputs]
-        arguments = Arguments(
-            self.likelihood, wanted, dict(zip(names, points[:: 1 + len(points) // 200].T, strict=True))
+        # Regression cannot find, from afar, a parameter that also sets the size of the noise.
+        in_noise = {name for names in fittable_module(spec).IN_SCALE for name in names}
+        balanced = in_noise.intersection(spec.names[i] for i in self.settler.powers)
+        names, wanted = (
+            [*(state.name for state in spec.states), *spec.inputs],
+            [spec.names[i] for i in varied],
         )
-        random = np.random.default_rng(0)
-        theta = arguments.draw(next(self.draws.varying(())), random)
+        columns = dict(zip(names, points[:: 1 + len(points) // 200].T, strict=True))
+        arguments, random = Arguments(self.likelihood, wanted, columns, balanced), np.random.default_rng(0)
+        if not arguments.rules:
+            return
+        theta, levels = arguments.draw(next(self.draws.varying(())), random), drawn_by(spec, wanted)[1]
         for index in np.flatnonzero(levels).tolist() * min(levels.sum(), 2):
-            trials = [arguments.raised(theta, index, by) for by in _LEVELS]
-            theta = max(
-                trials, key=lambda each: self.settler.settle(each) if self._covers(each) else -math.inf
-            )
-        self.add(theta.copy())
-        for _ in range(_DRAWS // 2 * min(drawn.sum(), 4)):
-            if self._covers(trial := arguments.draw(theta, random, keep_levels=True)):
-                self.add(trial)
+            theta = max((arguments.raised(theta, index, by) for by in _LEVELS), key=self._settled)
+        count = _DRAWS // 2 * min(len(arguments.rules) - levels.sum(), 4)
+        for trial in [theta, *(arguments.draw(theta, random, keep_levels=True) for _ in range(count))]:
+            self._found.append((self._settled(trial), trial))
 
     def vary(self, varied: list[int]) -> None:
         """Change one parameter of the best so far at a time."""
@@ -143,6 +142,9 @@ class _Search:
                     theta[i] = self.settler.inside(i, theta[i] * factor)
                     if not reached + 0.05 < (reached := self.add(theta)):
                         break
+
+    def _settled(self, theta: Floats) -> float:
+        return self.settler.settle(theta) if self._covers(theta) else -math.inf
 
     def _covers(self, theta: Floats) -> bool:
         at, points = self.likelihood.at(theta), self.likelihood.steps.after

@@ -40,11 +40,16 @@ class _Rule(NamedTuple):
 
 
 class Arguments:
-    """Draws some of the parameters named in `wanted`, given some rows of the states and inputs."""
+    """Draws some of the parameters named in `wanted`, given some rows of the states and inputs.
 
-    def __init__(self, likelihood: Likelihood, wanted: Collection[str], columns: Values) -> None:
+    Those that are `balanced` make their terms like the others even in a sum that is outside any function.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, wanted: Collection[str], columns: Values, balanced: Collection[str] = ()
+    ) -> None:
         self.formulas, self.columns, names = formulas_of(likelihood.spec), columns, likelihood.spec.names
-        self.rules = _rules(likelihood.spec, frozenset(wanted))
+        self.rules = _rules(likelihood.spec, frozenset(wanted), frozenset(balanced))
         self.bounds = dict(zip(names, zip(likelihood.lower, likelihood.upper, strict=True), strict=True))
 
     def draw(self, theta: Floats, random: np.random.Generator, keep_levels: bool = False) -> Floats:
@@ -118,10 +123,13 @@ def _any_of(allowed: Any, random: np.random.Generator) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _rules(spec: Spec, wanted: frozenset[str]) -> list[_Rule]:
+def _rules(spec: Spec, wanted: frozenset[str], balanced: frozenset[str] = frozenset()) -> list[_Rule]:
     reader = _Reader(formulas_of(spec), wanted)
     for node in reader.formulas.nodes if wanted else ():
         reader.read(node)
+    reader.unused = set(balanced)
+    for node in reader.formulas.nodes if balanced else ():
+        reader.read(node, "cancel")
     return reader.rules
 
 

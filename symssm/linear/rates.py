@@ -88,6 +88,7 @@ def drift_of(system: System, theta: Floats) -> Floats:
     return system.coefficients(theta, 0).drift[: system.size, : system.size, 0, 0]
 
 
+@functools.lru_cache(maxsize=256)
 def groups_of(system: System) -> list[Integers]:
     """The groups of two or more states that drive one another."""
     reach = system.module.MOVES[:, : system.size]
@@ -112,7 +113,7 @@ def blocks_of(system: System, trials: Floats) -> list[Block]:
 
 def alias_handicap(system: System, data: Dataset, theta: Floats) -> float:
     """On a grid, an oscillation above the Nyquist rate fits nearly as well as its alias below."""
-    if system.size < 2 or not np.isfinite(drift := drift_of(system, theta)).all():
+    if not groups_of(system) or not np.isfinite(drift := drift_of(system, theta)).all():
         return 0.0
     if not (frequency := np.linalg.eigvals(drift).imag.max()):
         return 0.0
@@ -139,21 +140,19 @@ class Rates:
     @functools.cached_property
     def peaks(self) -> list[Resonance]:
         """The most striking first. A slow state leaks into all frequencies, and so is also filtered out."""
-        found, most = list[Resonance](), CANDIDATES // 2
-        for column, increments in zip(self.data.values[:LONGEST].T, self.data.increments, strict=True):
+        found, most = list[Resonance](), CANDIDATES - 2
+        for column in self.data.values[:LONGEST].T:
             seen = np.flatnonzero(column == column)
             if len(seen) < 8:
                 continue
             times, values = self.times[seen], column[seen] - column[seen].mean()
-            step, series = usual_step(times), self.data.series[seen]
+            step = usual_step(times)
             # A sample of a long record begins with rows that are close together, and then thins out.
             near = int(np.searchsorted(times, times[0] + 4 * len(times) * step))
-            changes = values[1:] if increments else np.diff(values) * (series[1:] == series[:-1])
-            found += resonances(times[1:near], changes[: near - 1], step, most)
             found += resonances(times[:near], _high_passed(values[:near]), step, most)
-            found += resonances(times, values, max(step, np.ptp(times) / (4 * len(times))), most)
+            found += resonances(times, values, max(2 * step, np.ptp(times) / len(times)), most)
         distinct: list[Resonance] = []
-        for peak in sorted(found, reverse=True):
+        for peak in sorted(found, reverse=True)[: 3 * CANDIDATES]:
             if all(
                 abs(peak.frequency - each.frequency) > 2 * min(peak.width, each.width) for each in distinct
             ):

@@ -1,0 +1,185 @@
+"""Default fits reach the highest maximum: resonances, places and logarithms, and phases far from t = 0."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from common import model
+from scipy import linalg, signal
+
+from symssm import periodogram
+from symssm.inference import search
+from symssm.inference.arguments import Arguments
+from symssm.inference.formulas import evaluated, solved
+from symssm.inference.likelihood import Evaluation, Likelihood
+from symssm.spec.grammar import parse
+
+
+def bounded(lines, signed="", rest=""):
+    names = model(lines, rest).parameters
+    bounds = [f"{name} = {{{'min = 0' * (name not in signed.split())}}}" for name in names]
+    return model(lines, "\n".join([rest, "[parameters]", *bounds]))
+
+
+SWING = bounded("dx = v*dt; dv = (-w^2*x - g*v)*dt + b*dW; y ~ Normal(x, s)")
+CURVE = bounded("du = 0*dt; u(0) ~ Normal(0, w); y ~ Normal(u + K/(1 + exp(-(t - t0)/sc)), s)", "K t0 sc")
+TIMES = {
+    "even": lambda rng: np.arange(300.0),
+    "jittered": lambda rng: np.arange(300) + rng.uniform(-0.2, 0.2, 300),
+    "nightly": lambda rng: np.sort(rng.choice(900, 300, replace=False) + rng.uniform(-0.15, 0.15, 300)),
+}
+
+
+def swinging(t, w, g, rng, first=0.0):
+    """An oscillator with a variance of 1, seen with an error of 0.3."""
+    drift, rest = np.array([[0, 1], [-w * w, -g]]), np.diag([1, w * w])
+    x, path = np.array([first + rng.normal(), w * rng.normal()]), []
+    for step in np.diff(t, append=t[-1] + 1):
+        path.append(x[0])
+        move = linalg.expm(drift * step)
+        x = move @ x + np.linalg.cholesky(rest - move @ rest @ move.T) @ rng.normal(size=2)
+    return np.array(path) + rng.normal(0, 0.3, len(t))
+
+
+def relaxing(t, rate, rng):
+    keep, x = np.exp(-rate * np.diff(t)), rng.normal(size=len(t))
+    for i, share in enumerate(keep):
+        x[i + 1] = share * x[i] + np.sqrt(1 - share**2) * x[i + 1]
+    return x
+
+
+def test_the_periodogram_is_lomb_scargle():
+    rng = np.random.default_rng(0)
+    t, y = np.sort(rng.choice(400, 90, replace=False)) * 1.0, rng.normal(size=90)
+    spacing, power = periodogram.lomb_scargle(t, y[None], 1.0)
+    frequencies = spacing * np.arange(len(power))
+    assert frequencies[-1] == pytest.approx(np.pi)
+    expected = signal.lombscargle(t, y, frequencies[8:-8])
+    assert power[8:-8] / len(t) == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("times", TIMES)
+@pytest.mark.parametrize(("w", "unit"), [(0.7, 1e-5), (2.5, 1.0), (3.0, 86400.0)])
+def test_an_oscillator_below_the_nyquist_rate_is_found(times, w, unit):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        t = TIMES[times](rng)
+        fit = SWING.fit({"t": unit * t, "y": swinging(t, w, w / 50, rng)})
+        assert fit.converged and fit.params["w"] * unit == pytest.approx(w, rel=0.05)
+
+
+def test_an_alias_must_be_clearly_better_to_be_reported():
+    rng, t = np.random.default_rng(0), np.arange(300.0)
+    y, above = swinging(t, 2.5, 0.05, rng), {"w": 2 * np.pi - 2.5, "g": 0.05, "b": 1.2, "s": 0.3}
+    assert SWING.fit(y, dt=1, start=above, restarts=False).params["w"] > np.pi
+    assert SWING.fit(y, dt=1, start=above).params["w"] == pytest.approx(2.5, rel=0.02)
+    t = t + rng.uniform(-0.3, 0.3, 300)  # uneven times do tell
+    assert SWING.fit({"t": t, "y": swinging(t, 3.5, 0.05, rng)}).params["w"] == pytest.approx(3.5, rel=0.02)
+
+
+def test_a_pendulum_released_far_out():
+    rng, t = np.random.default_rng(0), np.arange(300.0)
+    fit = SWING.fit(swinging(t, 1.3, 0.04, rng, first=1000), dt=1)
+    assert fit.params[["w", "g"]].to_numpy() == pytest.approx([1.3, 0.04], rel=0.02)
+
+
+@pytest.mark.parametrize(("middle", "width"), [(30, 5), (2005, 3), (1.7e9, -4e4), (1e-6, 2e-7)])
+def test_a_place_and_a_width_in_any_units(middle, width):
+    rng, z = np.random.default_rng(0), np.tile(np.linspace(-4, 5, 20), 10)
+    y = np.repeat(rng.normal(0, 10, 10), 20) + 200 / (1 + np.exp(-z)) + rng.normal(0, 5, 200)
+    frame = pd.DataFrame({"t": middle + width * z, "y": y, "id": np.arange(200) // 20})
+    fit = CURVE.fit(frame.sort_values(["id", "t"]), series="id")
+    assert fit.converged and fit.params["sc"] == pytest.approx(width, rel=0.1)
+    assert abs(fit.params["t0"] - middle) < 0.1 * abs(width)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "E*u/(K + u)",
+        "1/(1 + (K/u)^p)",
+        "exp(-(u - c)^2/L^2)",
+        "tanh(c + p*u)",
+        "max(u - c, 0)",
+        "1/(1 + K*10^(-p*u))",
+    ],
+)
+def test_drawn_functions_bend_amid_the_data_in_any_unit(text):
+    class Bare:
+        spec = model(f"dx = ({text} - x)*dt + dW", 'inputs = ["u"]').spec
+        lower, upper = np.full(len(spec.names), -np.inf), np.full(len(spec.names), np.inf)
+
+    def curves(unit):
+        columns, rng = {"u": unit * np.linspace(1, 9, 50)}, np.random.default_rng(0)
+        arguments = Arguments(Bare, Bare.spec.names, columns)
+        draws = [arguments.draw(np.ones(len(Bare.lower)), rng) for _ in range(10)]
+        found = np.array([evaluated(parse(text), arguments.formulas.values(each, columns)) for each in draws])
+        return found / (abs(found).max(axis=1, keepdims=True) + 1e-300)
+
+    with np.errstate(all="ignore"):
+        assert curves(1e7) == pytest.approx(curves(1e-5), abs=1e-6)
+        assert np.median(np.ptp(curves(1e7), axis=1)) > 0.3
+
+
+@pytest.mark.parametrize("text", ["2*exp(-3/p)", "1 - sqrt(4 + p^3)", "10^(u - p)", "log10(u*tanh(p))"])
+def test_a_formula_is_solved_for_a_parameter(text):
+    target = evaluated(parse(text), {"p": 0.7, "u": 2.0})
+    assert solved(parse(text), "p", target, {"p": 5.0, "u": 2.0}) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(("step", "unit", "level"), [(1, 1, 0), (86400, 1e-3, 293), (1e-4, 50, 20)])
+def test_a_covariate_on_a_rate(step, unit, level):
+    rng = np.random.default_rng(0)
+    z, x = np.repeat(rng.normal(size=30), 50), [0.0]
+    for keep in np.exp(-0.15 * np.exp(0.6 * z[:-1])):
+        x.append(keep * x[-1] + np.sqrt((1 - keep**2) / -np.log(keep)) * rng.normal())
+    ours = bounded("dx = -exp(a0 + a1*z)*x*dt + s*dW", "a0 a1", 'inputs = ["z"]')
+    fit = ours.fit({"x": x, "z": unit * (level + z)}, dt=step)
+    assert fit.converged and abs(fit.params["a1"] - 0.6 / unit) < 3 * fit.stderr["a1"] < 0.6 / unit
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "dy = (A*sin(w*t) + B*cos(w*t) - a*y)*dt + b*dW",
+        "dy = (A*cos(w*t + B) - a*y*(1 + y^2/1000))*dt + b*dW",
+    ],
+)
+@pytest.mark.parametrize(("origin", "step"), [(1.7e9, 600), (2459000.5, 0.1)])
+def test_an_unknown_period_far_from_the_origin_of_time(lines, origin, step):
+    rng, ticks, ours = np.random.default_rng(0), np.arange(600.0), bounded(lines, "A B")
+    y = 3 * np.sin(0.2 * ticks + 1) + relaxing(ticks, 0.1, rng)
+    near, far = (ours.fit({"t": first + step * ticks, "y": y}) for first in (0, origin))
+    assert far.converged and far.loglik == pytest.approx(near.loglik, abs=1e-3)
+    assert abs(far.params["w"] - near.params["w"]) < 0.02 * near.stderr["w"]
+    assert far.stderr["w"] == pytest.approx(near.stderr["w"], rel=0.02)
+    assert "+ B)" not in lines or (abs(far.params["B"]) <= np.pi and far.params["A"] > 0)
+
+
+class Landscape(Likelihood):
+    """A function of one positive parameter's logarithm, with guesses at given places."""
+
+    def __init__(self, function, places):
+        super().__init__(bounded("dx = a*dW").spec, None, {})
+        self.function, self.places = function, places
+
+    def evaluate(self, theta, order):
+        below, value, above = self.function(np.log(theta[0]) + np.array([-1e-4, 0, 1e-4]))
+        slope, bend = (above - below) / 2e-4, (above - 2 * value + below) / 1e-8
+        curvature = abs(bend) if order == 1 else slope - bend
+        return Evaluation(value, slope / theta, np.array([[curvature / theta[0] ** 2]]))
+
+    def guesses(self, known):
+        return iter(np.exp(np.array(self.places, dtype=float))[:, None])
+
+
+def test_starts_that_agree_on_a_plateau_do_not_end_the_search():
+    landscape = Landscape(lambda x: 50 * np.exp(-(x**2)), [*range(30, 38), 0.3])
+    assert search.maximise(landscape, {}).value == pytest.approx(50)
+
+
+def test_a_maximum_that_few_starts_reach_is_doubted():
+    def comb(x):
+        return 20 * np.cos(2 * np.pi * x) + 3 * x
+
+    assert "1 of 18 independent starts" in search.maximise(Landscape(comb, np.arange(30)), {}).doubt
+    assert search.maximise(Landscape(comb, [5, 4, 5, 5, 5]), {}).doubt is None
