@@ -54,7 +54,7 @@ TABLE = [
     ("dX = q*dW; y ~ Normal(X + mu, r)", "", 1, "mu"),
     ("dX = f*dt + q*dW; y ~ Normal(X + g*t, r)", "", 1, "f g"),
     ("dX = V*dt + p*dW1; dV = q*dW2; y ~ Normal(X, r)", "", 0, ""),
-    ("dX = -a*X*dt; y ~ Normal(X, s)", "", 1, "a"),
+    ("dX = -a*X*dt; y ~ Normal(X, s); X(0) ~ Stationary", "", 1, "a"),
     ("dL = 0*dt; dX = (g*L - a*X)*dt + dW; X(0) = m; y ~ Normal(L + X, r)", "", 0, ""),
     ("dX = -a*X*dt; y ~ Normal(X, s); X(0) ~ Diffuse", "", 0, ""),
     ("dX = (g*u^p - a*X)*dt + b*dW; y ~ Normal(X, s)", U, 0, ""),

@@ -7,7 +7,7 @@ import numpy as np
 from symssm.arrays import Floats
 from symssm.compiled.kernel import helper
 
-FLAT = 1e-11  # an eigenvalue of a matrix with a unit diagonal that rounding could explain
+FLAT = 1e-14  # an eigenvalue of a matrix with a unit diagonal that rounding could explain
 
 
 @helper(compact=True)

@@ -217,7 +217,10 @@ def _along_waves(likelihood: Likelihood, peak: Peak, restarts: bool) -> Peak:
         and abs(likelihood.evaluate(theta, 0).value - peak.value) < 1e-3
     ):
         peak = climb(likelihood, theta, near=True)
-    return replace(peak, doubt=doubt)
+    score = peak.score.copy()
+    if peak.converged:  # what is left across a winding ridge is the rounding of a huge angle
+        score[[i for i in waves.across if peak.moving[i]]] = 0
+    return replace(peak, score=score, doubt=doubt)
 
 
 def _far_below(peak: Peak) -> Callable[[Peak], bool]:

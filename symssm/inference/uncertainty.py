@@ -11,7 +11,7 @@ from symssm.inference.factors import diagonalise
 from symssm.inference.likelihood import Likelihood
 from symssm.inference.peak import Peak
 
-SINGULAR = 1e-9  # an eigenvalue of a curvature with a unit diagonal, too small to give a standard error
+SINGULAR = 3e-13  # an eigenvalue of a curvature with a unit diagonal, too small to give a standard error
 
 
 def covariance(peak: Peak) -> Floats:

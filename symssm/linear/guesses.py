@@ -168,7 +168,7 @@ class _Guesser:
             targets += self.random.normal(0, 0.7, len(targets))
         if kinds.shape.any():
             # A shape may depend on a scale, and so is drawn again in the same way once that is known.
-            seed = self.random.integers(2**32)
+            seed = int(self.random.integers(2**32))
             theta = self._matched(self._shaped(theta, attempt, seed, False), targets)
             theta = self._shaped(theta, attempt, seed, True)
         theta = self._inside(theta) if roots and self.found else self._matched(self._inside(theta), targets)
@@ -286,4 +286,4 @@ class _Guesser:
             step = (theta - before)[block]
             if (gain := step @ (score - curvature @ step / 2)) < 1e10:
                 break
-        return found.value + gain, theta
+        return found.value + float(gain), theta
