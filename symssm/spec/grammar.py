@@ -12,6 +12,7 @@ from symssm.spec.tree import ZERO, Node, negative, product, total
 
 _PLAIN = "exp expm1 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 FUNCTIONS: dict[str, Callable[..., float]] = {name: getattr(math, name) for name in _PLAIN.split()} | {
+    "logistic": lambda x: math.exp(min(x, 0)) / (1 + math.exp(-abs(x))),
     "abs": abs,
     "sign": lambda x: (x > 0) - (x < 0),
     "min": min,

@@ -125,6 +125,7 @@ _OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
     "log1p": lambda x: sympy.log(1 + x),
     "log2": lambda x: sympy.log(x) / sympy.log(2),
     "log10": lambda x: sympy.log(x) / sympy.log(10),
+    "logistic": lambda x: 1 / (1 + _exp(-x)),
     "abs": sympy.Abs,
     "min": lambda x, y: (x + y - sympy.Abs(x - y)) / 2,
     "max": lambda x, y: (x + y + sympy.Abs(x - y)) / 2,
