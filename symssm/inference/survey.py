@@ -30,7 +30,7 @@ MEAN_SHARE = 0.4  # of a mean's fall that the restriction may undo: more widens 
 ANGLES = np.radians([20, 40, 60, 80])  # that share a fall out between two parameters
 VAGUE = 1.0  # a relative error so large that the likelihood may have other ridges
 MIXED = 3  # the most parameters over whose profiles a forecast is averaged
-NEGLIGIBLE = 2e-3  # a weight in that average
+NEGLIGIBLE = 5e-3  # a weight in that average
 
 
 class Function(Protocol):
