@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from symssm.results.diagnostics import Diagnostics
 
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 HIGHER = 0.01  # a gain in log-likelihood that makes another maximum
 MOST_MOVES = 10  # to a higher maximum; a likelihood that keeps rising has none

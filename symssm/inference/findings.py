@@ -84,7 +84,9 @@ def _kept(names: tuple[str, ...], index: int, before: Floats, far: Floats) -> st
     with np.errstate(all="ignore"):
         powers = np.log(far / before) / np.log(far[index] / before[index])
     pairs = [
-        sorted((index, j)) for j in np.flatnonzero(np.isfinite(powers) & (abs(powers) > 0.2)) if j != index
+        sorted((index, int(j)))
+        for j in np.flatnonzero(np.isfinite(powers) & (abs(powers) > 0.2))
+        if j != index
     ]
     kept = [
         product([names[i], names[j]], np.array([-powers[j] / powers[i], 1]), far[[i, j]]) for i, j in pairs

@@ -68,7 +68,7 @@ def _echelon(rows: Floats, scales: Floats) -> Floats:
     rows, done = rows / units, 0
     for column in range(rows.shape[1]):
         if done < len(rows) and abs(rows[done:, column]).max() > 1e-2:
-            pivot = done + abs(rows[done:, column]).argmax()
+            pivot = done + int(abs(rows[done:, column]).argmax())
             rows[[done, pivot]] = rows[[pivot, done]]
             own = rows[done] / rows[done, column]
             rows -= np.outer(rows[:, column], own)

@@ -182,9 +182,8 @@ class Survey:
         uses = self.uses(name)
         slopes = np.where(uses, self._jet(name, self.peak.theta)[1:], 0)
         shift = abs(self._gradient @ np.nan_to_num(self.covariance) @ slopes)
-        return self._restriction.dynamics.means[uses].any() or not shift < SHIFT * error_of(
-            slopes, self.covariance
-        )
+        is_mean = bool(self._restriction.dynamics.means[uses].any())
+        return is_mean or not shift < SHIFT * error_of(slopes, self.covariance)
 
     def _root(self, name: str, step: Floats, centre: float, error: float) -> float:
         """The signed root that a step along the ridge shows, scaled to PROBE standard errors."""

@@ -13,6 +13,7 @@ from symssm.inference.profile import Point, Profile
 ENDLESS = 13.0  # a distance towards an infinite limit: half a million times the axis' scale
 FIRST, GROWTH = 0.7, 0.5  # a step in distance is at most FIRST + GROWTH * the distance so far
 LEVEL = 3e-3  # a fall that changes less than this over a long step has levelled out
+DIGITS = 6  # of an end's distance from the estimate
 MOST_POINTS = 40  # tried on one side
 BETWEEN = np.linspace(0, 1, 32, endpoint=False)  # where the curve is tabulated from point to point
 
@@ -29,6 +30,12 @@ class Ray(NamedTuple):
         if math.isinf(self.limit):
             return self.centre + self.direction * self.scale * math.expm1(distance)
         return self.limit - self.direction * self.scale * math.exp(-distance)
+
+    def rounded(self, distance: float) -> float:
+        """The value, without the digits that interpolation cannot vouch for."""
+        value = self.value(distance)
+        gap = min(abs(value - self.centre), abs(value - self.limit))
+        return round(value, DIGITS - math.ceil(math.log10(gap))) if gap else value
 
     def distance(self, value: float) -> float:
         if math.isinf(self.limit):
@@ -88,7 +95,9 @@ class Trace:
             elif last == len(roots) - 1:
                 ends.append(side.ray.limit if side.open else side.ray.value(distances[-1]))
             else:
-                ends.append(side.ray.value(np.interp(z, roots[last : last + 2], distances[last : last + 2])))
+                ends.append(
+                    side.ray.rounded(np.interp(z, roots[last : last + 2], distances[last : last + 2]))
+                )
         return ends[0], ends[1]
 
     def signed_roots(self) -> tuple[Floats, Floats, Floats]:
@@ -168,7 +177,7 @@ def _tabulated(nodes: list[Node]) -> tuple[Floats, Floats, Floats]:
 def _hermite(x: Floats, y: Floats, slopes: Floats) -> Floats:
     """Cubics that never overshoot (Fritsch and Carlson), with differences for the slopes that are NaN."""
     widths, rises = np.diff(x), np.diff(y)
-    slopes = np.where(np.isnan(slopes), np.gradient(y, x, edge_order=min(len(x) - 1, 2)), slopes)
+    slopes = np.where(np.isnan(slopes), np.gradient(y, x, edge_order=2 if len(x) > 2 else 1), slopes)
     least, most = np.minimum(3 * rises, 0), np.maximum(3 * rises, 0)
     first, second = (np.clip(each * widths, least, most)[:, None] for each in (slopes[:-1], slopes[1:]))
     t = BETWEEN
