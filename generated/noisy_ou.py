@@ -31,7 +31,6 @@ CHANNELS = 0
 CHANNEL_NAMES = []  # functions of the inputs
 TIMED = ()  # whether each holds t, and so is never held between rows
 NUMERICAL = ()  # the channels whose effect on the states needs quadrature
-WAVES = ()  # the input along which each wave of unknown frequency runs
 LINEAR_HOLD = False
 WIDTH = 2  # the states, the constant 1, the channels, and under a linear hold their slopes
 JOINT = STATES + OUTPUTS
@@ -293,11 +292,13 @@ def _filter(name, order, diffuse, recording=False):
                 for i in range(STATES):
                     drive[i, 0] = mean[i, 0]
                 for i in range(STATES):
-                    x = change[i, STATES]
+                    x = change[i, STATES] if MOVES[i, STATES] else nothing
                     for l in range(WIDTH):
                         if MOVES[i, l] and l != STATES:
                             x += change[i, l] * drive[l, 0]
                     mean[i, 0] += x
+                    if centred and not MOVES[i, STATES]:
+                        mean[i, 0] += change[i, STATES]
                 for i in range(STATES if moving else 0):
                     for j in range(STATES):
                         x = cov[max(i, j), min(i, j)]
@@ -332,11 +333,13 @@ def _filter(name, order, diffuse, recording=False):
             for at in range(STATES, JOINT):
                 output = JOINT - 1 - at
                 if marks[row, output] == SEEN or marks[row, output] == PIN:
-                    x = design[output, STATES]
+                    x = design[output, STATES] if SEES[output, STATES] else nothing
                     for l in range(STATES):
                         if SEES[output, l]:
                             x += mean[l, 0] if SEES[output, l] == 1 else design[output, l] * mean[l, 0]
                     mean[at, 0] = x
+                    if centred and not SEES[output, STATES]:
+                        mean[at, 0] += design[output, STATES]
                     for j in range(at + 1 if moving else 0):
                         x = errors[output, JOINT - 1 - j] if j >= STATES else nothing
                         for l in range(STATES):

@@ -3,10 +3,12 @@
 import dense_linear
 import numpy as np
 import pytest
+import random_models
 from common import held, model
 from scipy.integrate import solve_ivp
 
-from symssm.linear import general, plan, smoother
+from symssm.fractional import simulation
+from symssm.linear import general, pins, plan, smoother
 
 SEASONAL = (
     "dX = (-a*X + m*t + A*sin(0.7*t) + (t/9)^2*cos(0.7*t))*dt + b*dW; y ~ Normal(X, s); X(0) ~ Normal(0, 1)"
@@ -178,3 +180,25 @@ def test_a_fractional_model(layout, hurst, rate):
     assert likelihood.loglik(at) == pytest.approx(here, abs=1e-6)
     assert likelihood.score(at) @ step == pytest.approx((above - below) / 2, rel=1e-3)
     assert step @ likelihood.hessian(at) @ step == pytest.approx(above - 2 * here + below, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pass_cut_into_single_rows(seed, monkeypatch):
+    ours, rng = random_models.mixture(seed), np.random.default_rng(seed)
+    at, inputs = dict.fromkeys(ours.parameters, 0.9), {"u": U, "e": U / 2}
+    frame = ours.simulate(at, times=TIMES["uneven"], inputs=inputs, seed=1)
+    frame.loc[rng.random(25) < 0.4, list(ours.outputs)] = np.nan
+    whole = ours.likelihood(frame)
+    expected = whole.loglik(at), whole.hessian(at)
+    for module in general, pins:
+        monkeypatch.setattr(module, "MOST_WORK", 0)
+    cut = ours.likelihood(frame)
+    assert cut.loglik(at) == pytest.approx(expected[0], rel=1e-13)
+    assert cut.hessian(at) == pytest.approx(expected[1], rel=1e-11, abs=1e-11)
+
+
+def test_a_fractional_path_cut_into_blocks(monkeypatch):
+    ours, at = model(FRACTIONAL, 'hurst = "H"'), {key: AT[key] for key in "amAwpb"} | {"H": 0.3}
+    whole = ours.simulate(at, n=50, dt=0.2, seed=1)
+    monkeypatch.setattr(simulation, "_BLOCK", 7)
+    assert ours.simulate(at, n=50, dt=0.2, seed=1).equals(whole)

@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 from symssm.codegen.printing import Assignment, Printer, differentiable
-from symssm.codegen.render import gradients, render
+from symssm.codegen.render import render
 from symssm.spec.description import Spec
 from symssm.symbolic.channels import Channels, channels_of
 from symssm.symbolic.linear import LinearSystem, linear_system
@@ -35,7 +35,6 @@ def source(spec: Spec) -> str:
     spreads = sympy.Tuple(system.drift, system.design, diffusion, errors, start_cov, *channels)
     everything = sympy.Tuple(*constant.values(), *varying.values())
     roots = _radicands(system)
-    waves = _waves(channels, inputs)
     labels = _labels(spec, len(channels))
     return render(
         "linear.py.j2",
@@ -58,20 +57,9 @@ def source(spec: Spec) -> str:
         and not (parts.numerical or sympy.Tuple(*channels).has(*parameters)),
         roles=tuple(_role(parameter, spreads, channels, everything) for parameter in parameters),
         positive=tuple(each.name for each in parameters if any(_has_sign_of(root, each) for root in roots)),
-        waves=tuple(column for column, _ in waves),
-        frequencies=gradients(system.scope, {f"wave {i}": each for i, (_, each) in enumerate(waves)}),
         coefficients=_statements(system, constant, roots, labels),
         varying=_statements(system, varying, [], labels),
     )
-
-
-def _waves(channels: list[sympy.Expr], inputs: list[sympy.Symbol]) -> list[tuple[int, sympy.Expr]]:
-    """For each sine or cosine of an unknown multiple of an input, that input's column and the multiple."""
-    calls = sorted(sympy.Tuple(*channels).atoms(sympy.sin, sympy.cos), key=sympy.default_sort_key)
-    slopes = dict.fromkeys(
-        (column, call.args[0].diff(each)) for call in calls for column, each in enumerate(inputs)
-    )
-    return [(column, slope) for column, slope in slopes if slope.free_symbols and not slope.has(*inputs)]
 
 
 def _with_channels(drift: sympy.Matrix, channels: Channels, linear_hold: bool) -> sympy.Matrix:

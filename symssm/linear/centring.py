@@ -17,11 +17,11 @@ import numpy as np
 from symssm.arrays import Flags, Floats, Integers
 from symssm.data.dataset import Dataset
 from symssm.linear.levels import Summed, running_totals
-from symssm.linear.system import Coefficients, System
+from symssm.linear.system import Centred, Coefficients, System
 from symssm.times import Times
 
 FAR = 1e4  # times their scatter: data nearer to 0 than this keep enough digits as they are
-HEAD = 24  # values that show the scatter
+HEAD = 16  # values that show the scatter
 RANK = 1e-9  # a direction weaker than this is left out of a fit, which need only be rough
 
 
@@ -61,7 +61,7 @@ class Centring:
             matrix[:, size] += np.tensordot(origin, matrix[:, :size], (0, 1))
             matrix[:, size, 0, 0] -= less
         mean[:, 0, 0, 0] -= origin * (self.system.kinds != "diffuse")
-        return found._replace(drift=drift, design=design, start_mean=mean)
+        return Centred(drift, found.diffusion, design, found.errors, mean, found.start_cov)
 
     def path(self, found: Coefficients, wanted: Times | None = None) -> Floats:
         """What to add to the centred states, on every row or at the wanted times."""

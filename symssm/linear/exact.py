@@ -10,6 +10,7 @@ from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
 from symssm.inference.restriction import Dynamics
+from symssm.inference.waves import Waves, has_waves
 from symssm.linear.basis import Unsettled
 from symssm.linear.centring import centring
 from symssm.linear.dynamics import dynamics
@@ -66,7 +67,7 @@ class ExactLikelihood(Likelihood):
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter
                 state[:, :-1], state[:, -1:] = start[1], start[0]
                 continue
-            general.across(kernel, part, system.flat, totals, self.precision)
+            general.across(kernel, part, system.flat if plan.diffuse else None, totals, self.precision)
 
         def gain() -> float:
             return max(
@@ -113,7 +114,7 @@ class ExactLikelihood(Likelihood):
 
     def _needs_every_row(self) -> bool:
         """A part of the data would not tell an unknown frequency closely enough for the whole."""
-        return bool(self.system.module.WAVES and self.system.tunes[:, self.free].any())
+        return has_waves(self.spec) and bool(Waves(self, self.free).timed)
 
     @property
     def _modest(self) -> Dataset:

@@ -25,16 +25,19 @@ class GeneralFilter:
         self.state = np.zeros((size, size + 1, *self.jet))  # the covariance, then the mean
 
     def across(
-        self, kernel: Callable[..., int], stretch: Stretch, flat: Floats, sums: Any, precision: float
+        self, kernel: Callable[..., int], stretch: Stretch, flat: Floats | None, sums: Any, precision: float
     ) -> None:
-        """Adds a stretch to the sums with one of the generated filters. `flat` picks the diffuse states."""
+        """Adds a stretch to the sums with a generated filter. A diffuse one needs `flat`, as in System."""
         system, found, count = self.plan.system, self.found, len(stretch.steps)
-        module, directions = system.module, system.directions(found, flat)
-        fixed = self.theta, tuple(stretch), *self.table, (*self.start, directions), bool(self.plan.centring)
+        module, centred = system.module, bool(self.plan.centring)
+        directions = unpinned = pushes = self.state  # stand-ins, for a kernel that never reads them
+        if flat is not None:
+            directions, unpinned = system.directions(found, flat), np.zeros(found.start_cov.shape)
+        fixed = self.theta, tuple(stretch), *self.table, (*self.start, directions), centred
         measure = found.design, found.errors, np.zeros((module.CHANNELS, 1, *self.jet))
-        carried = self.state, np.zeros(directions.shape), np.zeros((module.OUTPUTS, len(FADES)))
+        carried = self.state, unpinned, np.zeros((module.OUTPUTS, len(FADES)))
         forcing = self._forcing(stretch) if module.NUMERICAL else None
-        length, slot, pushes = 1 + MOST_WORK // (module.JOINT**2 * found.drift[0].size), -1, self.state
+        length, slot = 1 + MOST_WORK // (module.JOINT**2 * found.drift[0].size), -1
         for first in range(0, count, length):
             threads.stop_if_abandoned()
             stop = min(first + length, count)

@@ -47,7 +47,8 @@ def with_levels(system: System, data: Dataset) -> Dataset:
         values[:, output] = running_totals(column, data.edges)
         lost[:, output] = np.where(added, 0, column - np.diff(values[:, output], prepend=0))
     given: dict[str, Any] = {each.name: getattr(data, each.name) for each in fields(data)}
-    return Summed(**given | {"values": values, "lost": lost})
+    given.update(values=values, lost=lost)
+    return Summed(**given)
 
 
 def running_totals(values: Floats, edges: Integers) -> Floats:

@@ -5,16 +5,18 @@ in exact arithmetic modulo a prime.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from symssm import cache
-from symssm.arrays import Flags, Floats, Integers, frozen
+from symssm.arrays import Integers, frozen
 from symssm.compiled.kernel import helper, kernel
 from symssm.data.dataset import Dataset
 from symssm.linear.system import System
 
 PRIME = 2**31 - 1
+MOST_WORK = 2 * 10**7  # multiplications between two chances for an interrupt
 
 
 def pins(system: System, data: Dataset) -> Integers:
@@ -25,11 +27,12 @@ def pins(system: System, data: Dataset) -> Integers:
     steps = np.empty(0) if data.step else data.steps / (data.steps.max() or 1.0)
     unseen = system.integrated & ~system.declared
     found = np.empty(((len(data.edges) - 1) * system.size, 2), dtype=np.int64)
-    count = _find(
-        frozen(data.values), steps, data.edges.astype(np.int64), drift, design, flat,
-        system.integrates, unseen, np.array(data.increments), found,
-    )  # fmt: skip
-    return found[:count]
+    model = drift, design, flat, system.integrates, unseen, np.array(data.increments)
+    rows, carried = (frozen(data.values), steps, data.edges.astype(np.int64)), (flat.copy(), unseen.copy())
+    place, work = np.zeros(4, dtype=np.int64), 1 + MOST_WORK // system.size**4
+    while place[0] < len(data.values):
+        _find(rows, model, carried, place, work, found)
+    return found[: place[3]]
 
 
 @functools.lru_cache(maxsize=256)
@@ -72,44 +75,39 @@ def _advance(flat: Integers, drift: Integers, step: int, work: Integers) -> None
 
 
 @kernel
-def _find(
-    values: Floats,
-    steps: Floats,
-    edges: Integers,
-    drift: Integers,
-    design: Integers,
-    start: Integers,
-    integrates: Integers,
-    unseen: Flags,
-    increments: Flags,
-    found: Integers,
-) -> int:
-    size, outputs, count = len(drift), len(design), 0
-    work, weights = np.zeros((2, size), np.int64), np.zeros(size, np.int64)
-    for series in range(len(edges) - 1):
-        flat, opening, left = start.copy(), unseen.copy(), 0
-        for i in range(size):
-            left += start[i, i]
-        for row in range(edges[series], edges[series + 1]):
-            if not left:
-                break
-            if row > edges[series] and (not len(steps) or steps[row] > 0):
-                _advance(flat, drift, 1 + int(steps[row] * 2.0**52) % (PRIME - 1) if len(steps) else 1, work)
-            for output in range(outputs):
-                seen, pivot = values[row, output] == values[row, output], -1
-                for j in range(size if seen and not opening[output] else 0):
-                    weights[j] = 0
-                    for i in range(size):
-                        weights[j] = (weights[j] + design[output, i] * flat[i, j]) % PRIME
-                    pivot = j if weights[j] else pivot
-                if pivot >= 0:
-                    found[count, 0], found[count, 1], count, left = row, output, count + 1, left - 1
-                    for i in range(size):
-                        lead = flat[i, pivot]
-                        for j in range(size):
-                            flat[i, j] = (flat[i, j] * weights[pivot] - lead * weights[j]) % PRIME
-                if integrates[output] >= 0 and (seen or increments[output]):
-                    opening[output] = False
+def _find(rows: Any, model: Any, carried: Any, place: Integers, work: int, found: Integers) -> None:
+    """Takes `work` more rows. `place` holds the row, its series, its pins to come, and the pins found."""
+    (values, steps, edges), (flat, opening) = rows, carried
+    drift, design, start, integrates, unseen, increments = model
+    size, row, series, left, count = len(drift), place[0], place[1], place[2], place[3]
+    scratch, weights = np.zeros((2, size), np.int64), np.zeros(size, np.int64)
+    while work and row < len(values):
+        if row == edges[series]:
+            for i in range(size):
+                left = left * (i > 0) + start[i, i]
+                for j in range(size):
+                    flat[i, j] = start[i, j]
+            for output in range(len(design)):
+                opening[output] = unseen[output]
+        elif not len(steps) or steps[row] > 0:
+            _advance(flat, drift, 1 + int(steps[row] * 2.0**52) % (PRIME - 1) if len(steps) else 1, scratch)
+        for output in range(len(design)):
+            seen, pivot = values[row, output] == values[row, output], -1
+            for j in range(size if seen and not opening[output] else 0):
+                weights[j] = 0
+                for i in range(size):
+                    weights[j] = (weights[j] + design[output, i] * flat[i, j]) % PRIME
+                pivot = j if weights[j] else pivot
+            if pivot >= 0:
+                found[count, 0], found[count, 1], count, left = row, output, count + 1, left - 1
+                for i in range(size):
+                    lead = flat[i, pivot]
                     for j in range(size):
-                        flat[integrates[output], j] = 0
-    return count
+                        flat[i, j] = (flat[i, j] * weights[pivot] - lead * weights[j]) % PRIME
+            if integrates[output] >= 0 and (seen or increments[output]):
+                opening[output] = False
+                for j in range(size):
+                    flat[integrates[output], j] = 0
+        row, work = row + 1 if left else edges[series + 1], work - 1
+        series += row == edges[series + 1]
+    place[0], place[1], place[2], place[3] = row, series, left, count

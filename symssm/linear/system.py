@@ -31,6 +31,10 @@ class Coefficients(NamedTuple):
         return tabulate(self.drift, self.diffusion, step, longest)
 
 
+class Centred(Coefficients):
+    """Those of a model whose states have moved, so that any of them may have a constant drift."""
+
+
 class System:
     def __init__(self, spec: Spec, fixed: Mapping[str, float], diffuse: tuple[str, ...] = ()) -> None:
         """The states named in `diffuse` start so, where they would have been stationary."""
@@ -51,9 +55,7 @@ class System:
         self.declared = self.kinds[self.integrates] != "diffuse"  # the start of each integrated output
         self.stationary = self.kinds == "stationary"
         drivers = self.stationary | self.module.MOVES[self.stationary, : self.size].any(axis=0)
-        nonzero = np.array(self.module.NONZERO)
-        nonzero[0, : self.size, self.size] = True  # centring may give any state a constant drift
-        flags = nonzero, drivers & structure.settled_states(spec, fixed), self.stationary
+        flags = self.module.NONZERO, drivers & structure.settled_states(spec, fixed), self.stationary
         self.settled = np.ix_(*[np.flatnonzero(flags[1])] * 2)  # their block of a matrix
         self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
         # The constant states that the stationary ones are given.
@@ -81,11 +83,6 @@ class System:
         acting = module.MOVES[:, columns].any(axis=0) | module.SEES[:, columns].any(axis=0)
         acting[list(module.NUMERICAL)] = True
         return acting
-
-    @cached_property
-    def tunes(self) -> Flags:
-        """For each wave of unknown frequency, the parameters that set it."""
-        return self.module.frequencies(self.anywhere)[:, 0, 1:] != 0
 
     def coefficients(self, theta: Floats, order: int) -> Coefficients:
         return Coefficients(*self.module.coefficients(theta, order))
@@ -129,6 +126,10 @@ class System:
         The start is None if a state that is not `given` needs a stationary law and has none.
         """
         known = self.structure
+        if isinstance(found, Centred):
+            nonzero = np.array(self.module.NONZERO, dtype=bool)
+            nonzero[0, : self.size, self.size] = True
+            known = known._replace(nonzero=nonzero.tobytes())
         if given is not None:
             known = known._replace(stationary=(self.stationary & ~given).tobytes())
         return tabulate_with_start(*found[:2], *found[-2:], known, step, longest) or (None, None)
