@@ -53,4 +53,5 @@ def mixture(seed):
     inputs = [name for name in "ue" if name in re.findall(r"\w+", text)]
     hold = f'hold = "{pick("step", "linear")}"\n' if "u" in inputs else ""
     keys = f"observed = {observed}\n" * bool(observed) + f"inputs = {inputs}\n" * bool(inputs)
+    keys += 'start_time = "first"\n' * ("Normal(f" in text or "(0) = " in text)
     return symssm.loads(f'equations = """\n{text}\n"""\n{keys}{hold}')
