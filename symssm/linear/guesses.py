@@ -31,6 +31,7 @@ from symssm.linear.waves import Tuner
 ATTEMPTS = 400  # many draws of signs are unstable
 SHAPES = 6  # draws of the shapes, of which a guess takes the best
 TRIALS = 60  # random parameters at which to see if the drift can oscillate
+REACH = 80.0  # the longest step in a logarithm, which is far from overflow
 FIRM = 300.0  # the weight of the eigenvalues against the sizes: a resonance must be hit within its width
 
 
@@ -114,6 +115,7 @@ class _Guesser:
         self.inputs = data.inputs[np.linspace(0, len(data.inputs) - 1, 200).astype(int)]
         self.rates = Rates(kinds.blocks, data, self.variogram) if kinds.blocks else None
         self.theta, self.found = self._inside(kinds.first), False  # draws begin at the first good one
+        self._in_roots = any(block.in_roots for block in kinds.blocks)  # which sizes alone would drive to 0
         if kinds.shape.any():
             columns = dict(zip(system.spec.inputs, self.inputs.T, strict=True))
             self.arguments = Arguments(likelihood, _named(system, kinds.free & ~kinds.location), columns)
@@ -152,8 +154,7 @@ class _Guesser:
         return self._settled(theta, True)[1] if self.system.is_stable(theta) else None
 
     def _roots(self, attempt: int, wanted: bool) -> list[Roots] | None:
-        """Sizes alone do not settle parameters that are roots."""
-        if self.rates and (wanted or any(block.in_roots for block in self.kinds.blocks)):
+        if self.rates and (wanted or self._in_roots):
             return self.rates.draw(self.random, not attempt)
         return None
 
@@ -171,7 +172,9 @@ class _Guesser:
             seed = int(self.random.integers(2**32))
             theta = self._matched(self._shaped(theta, attempt, seed, False), targets)
             theta = self._shaped(theta, attempt, seed, True)
-        theta = self._inside(theta) if roots and self.found else self._matched(self._inside(theta), targets)
+        theta = self._inside(theta)
+        if not (roots and (self.found or self._in_roots)):
+            theta = self._matched(theta, targets)
         if roots:
             theta = self._matched(theta, targets, roots)
         if not self.system.is_stable(theta):
@@ -214,7 +217,7 @@ class _Guesser:
         """
         kinds, sizes = self.kinds, self.kinds.sizes
         valid, expected, count = theta, np.inf, len(theta)
-        weighing, units, reach, close = sizes.weights, sizes.units, 80.0, 0.1
+        weighing, units, reach, close, restrained = sizes.weights, sizes.units, REACH, 0.1, kinds.free
         if roots:
             targets = np.concatenate([targets, *map(Block.logs, kinds.blocks, roots)])
             extra = len(targets) - len(weighing)
@@ -222,7 +225,7 @@ class _Guesser:
                 np.r_[weighing, [FIRM] * extra],
                 np.vstack([units, np.zeros((extra, units.shape[1]))]),
             )
-            reach, close = 4.0, 1 / FIRM
+            reach, close, restrained = 4.0, 1 / FIRM, sizes.in_drift
         for _ in range(25 if roots else 12):
             logs, slopes = self._measured(theta, bool(roots))
             if np.isnan(logs).any():  # outside the model's domain
@@ -236,7 +239,7 @@ class _Guesser:
             normal.flat[:: len(normal) + 1] += 1e-5
             step = dposv(normal, design.T @ np.where(weights > 0, weights * (targets - logs), 0))[1][:count]
             valid, expected, longest = theta, logs + slopes @ step, abs(step).max(initial=0)
-            step = step / max(1, longest / reach)
+            step = (step / max(1, abs(step[restrained]).max(initial=0) / reach)).clip(-REACH, REACH)
             theta = self._inside(np.where(kinds.scale, theta * np.exp(step), theta + step))
             if sizes.are_powers and not roots and longest < reach:
                 return theta
