@@ -94,11 +94,11 @@ def test_without_a_mean_a_short_record_gets_the_profile(seed):
     assert "Intervals: profile" in fit.summary()
 
 
-def test_where_the_parabola_holds_it_costs_two_values_for_each_parameter(monkeypatch):
+def test_where_the_parabola_holds_it_costs_a_value_or_two_for_each_parameter(monkeypatch):
     fit = ou_fit(0, n=50_000)
     orders = count_evaluations(monkeypatch, fit)
     pd.testing.assert_frame_equal(fit.conf_int(), fit.conf_int(method="wald"))
-    assert "Intervals: Wald." in fit.summary() and orders == [0] * 6
+    assert "Intervals: Wald." in fit.summary() and 3 <= len(orders) <= 6 and not any(orders)
 
 
 def test_a_rate_too_fast_for_the_step_leaves_the_noise_open_too():

@@ -48,7 +48,7 @@ class Mixture(NamedTuple):
 
     parameter: int
     weights: Floats  # by the restricted likelihood
-    roots: Floats  # of twice the fall of the plain one
+    roots: Floats  # of twice its fall, or of the plain likelihood's if that is less
     offsets: Floats  # of all of the parameters from the maximum, with a row for each weight
 
 
@@ -172,7 +172,10 @@ class Survey:
         if self._restricts(name):
             return False
         ridge = np.nan_to_num(self.covariance) @ slopes / error
-        below, above = (self._root(name, sign * PROBE * ridge, jet[0], error) for sign in (-1, 1))
+        below = self._root(name, -PROBE * ridge, jet[0], error)
+        if abs(below - PROBE) < FLATTENING / 2:  # so close that the other side need not be tried
+            return True
+        above = self._root(name, PROBE * ridge, jet[0], error)
         return abs(above - below) / 2 < SKEW and abs((above + below) / 2 - PROBE) < FLATTENING
 
     def _restricts(self, name: str) -> bool:
@@ -215,7 +218,10 @@ class Survey:
         kept = weights > NEGLIGIBLE
         rounded = np.vectorize(lambda x: float(f"{x:.6g}"))  # since a saved fit holds them
         return Mixture(
-            index, weights[kept].round(3), plain[kept].round(2), rounded(thetas[kept] - self.peak.theta)
+            index,
+            weights[kept].round(3),
+            np.minimum(plain, abs(roots))[kept].round(2),
+            rounded(thetas[kept] - self.peak.theta),
         )
 
     def _met(self, peak: Peak) -> None:

@@ -9,12 +9,13 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.errors import DataError, ModelError
-from symssm.inference.survey import REACH, Mixture
+from symssm.inference.survey import Mixture
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
 
 NUDGE = 1e-3  # of a standard error, for a difference
+BAND = 2.2  # the signed root at which the future value's profile is read: a little beyond that of 95%
 
 
 class Moments(NamedTuple):
@@ -88,9 +89,9 @@ def _averaged(
         for total, floor, each, here in zip(totals, floors, found, known, strict=True):
             shifts = np.nan_to_num(each.means - here.means)
             total += weight * (each.covs + _outer(shifts[..., None]))
-            if root < REACH:
-                rest = np.sqrt(np.maximum(_variances(each.covs), 0) * (REACH**2 - root**2))
-                np.fmax(floor, ((abs(shifts) + rest) / REACH) ** 2, out=floor)
+            if root < BAND:
+                rest = np.sqrt(np.maximum(_variances(each.covs), 0) * (BAND**2 - root**2))
+                np.fmax(floor, ((abs(shifts) + rest) / BAND) ** 2, out=floor)
     return [total / (mass or 1) for total in totals]
 
 
