@@ -5,6 +5,7 @@ the derivative in parameter i (from 1), and [i, j] with j <= i the second deriva
 """
 
 import keyword
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ RESERVED = {
     "math",
     "np",
     "power",
+    "polygamma",
     "theta",
     "inputs",
     "row",
@@ -103,6 +105,8 @@ class Printer(PythonCodePrinter):
         taken = RESERVED | set(reserved)
         for symbol in symbols:
             name = unicodedata.normalize("NFKC", symbol.name)
+            if not name.isidentifier():  # as \theta_1 and A[0, 1]
+                name = "_".join(re.findall(r"[^\W_]+", name))
             if not name.isidentifier() or name.startswith("_"):  # a leading underscore marks our temporaries
                 name = "v" + "".join(letter for letter in name if f"v{letter}".isidentifier())
             while name in taken or keyword.iskeyword(name):
@@ -173,6 +177,9 @@ class Printer(PythonCodePrinter):
 
     def _print_Power(self, call: Any) -> str:
         return f"power({self._print(call.args[0])}, {self._print(call.args[1])}, {call.args[2]})"
+
+    def _print_polygamma(self, call: Any) -> str:
+        return f"polygamma({call.args[0]}, {self._print(call.args[1])})"
 
     def _print_Magnitude(self, call: Any) -> str:
         return f"abs({self._print(call.args[0])})"

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from symssm.errors import ModelError
 from symssm.spec import limits
-from symssm.spec.grammar import FUNCTIONS, quoted
+from symssm.spec.grammar import CONDITIONS, FUNCTIONS, quoted
 from symssm.spec.tree import Node
 
 _OPERATIONS: dict[str, Callable[..., float]] = {
     **FUNCTIONS,
+    **CONDITIONS,
     "sum": lambda *terms: math.fsum(terms),
     "product": lambda *factors: math.prod(factors),
     "negative": lambda x: -x,
@@ -70,11 +71,16 @@ def _combined(node: Node, parts: list[Dependence]) -> Dependence:
     holders = [part for part in parts if part.state]
     linear = node.kind in ("sum", "negative") or power == 1 or (node.kind == "product" and len(holders) == 1)
     modulated = node.kind == "product" and any(part.input and not part.state for part in parts)
+    if node.text == "where":  # the condition multiplies each branch
+        linear, modulated = not parts[0].state, bool(parts[0].input)
     return replace(
         bare,
         state=holders[0].state if holders else "",
         input=next((part.input for part in parts if part.input), ""),
-        nonlinear=_first([part.nonlinear for part in parts], node if holders and not linear else None),
+        nonlinear=_first(
+            [part.nonlinear for part in parts],
+            node if holders and not linear and node.text not in CONDITIONS else None,
+        ),
         modulated=_first([part.modulated for part in parts], node if holders and modulated else None),
     )
 

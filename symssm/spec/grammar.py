@@ -1,28 +1,48 @@
 """The grammar of expressions. Text is parsed, and never run."""
 
+import importlib
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import eq, ge, gt, le, lt, ne
+from typing import Any
+
+import numpy as np
 
 from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
-from symssm.spec.tree import ZERO, Node, negative, product, total
+from symssm.spec.tree import COMPARISONS, ZERO, Node, negative, product, total
 
-_PLAIN = "exp expm1 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
-FUNCTIONS: dict[str, Callable[..., float]] = {name: getattr(math, name) for name in _PLAIN.split()} | {
+_INVERTIBLE = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_PLAIN = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "erfc", "gamma", "lgamma")
+FUNCTIONS: dict[str, Callable[..., float]] = {
+    **{name: getattr(math, name) for name in (*_PLAIN, *_INVERTIBLE, *(f"a{each}" for each in _INVERTIBLE))},
     "logistic": lambda x: math.exp(min(x, 0)) / (1 + math.exp(-abs(x))),
     "abs": abs,
     "sign": lambda x: (x > 0) - (x < 0),
     "min": min,
     "max": max,
+    "where": lambda condition, then, otherwise: then if condition else otherwise,
 }
-_SYNONYMS = {"ln": "log", "Abs": "abs", "Min": "min", "Max": "max"} | {
-    f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+# These give 1 or 0, and work on arrays too.
+CONDITIONS: dict[str, Callable[..., Any]] = {
+    **dict(zip(COMPARISONS, (lt, le, gt, ge, eq, ne), strict=True)),
+    "and": lambda *parts: math.prod(parts),
+    "or": lambda *parts: 1 - math.prod(1 - part for part in parts),
 }
+_ARGUMENTS = {"min": 2, "max": 2, "where": 3}
+_SYNONYMS = {"ln": "log", "Abs": "abs", "Min": "min", "Max": "max", "loggamma": "lgamma"}
+_SYNONYMS |= {f"arc{name}": f"a{name}" for name in _INVERTIBLE}
+_NUMPY = {"min": "minimum", "max": "maximum"} | {f"a{name}": f"arc{name}" for name in _INVERTIBLE}
+_SCIPY = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln", "logistic": "expit"}
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_TOKEN = re.compile(rf"{_NUMBER.pattern}|\*\*|[-+*/^(),]|[^-+*/^(),\s]+")
+# A sympy symbol's name may have groups, as in \hat{\theta}_{i,j}^{(1)} and A[0, 1].
+_INSIDE = r"[\w\\ ,.'()*^+-]"
+_GROUP = rf"\^?\{{(?:{_INSIDE}|\{{{_INSIDE}*\}})+\}}|\[[\w ,]+\]"
+_SYMBOL = re.compile(rf"(?![\d'\[^])(?:{_GROUP}|[\w\\'])+")
+_TOKEN = re.compile(rf"{_NUMBER.pattern}|\*\*|[<>=!]=?|(?:{_GROUP}|[^-+*/^(),<>=!\s])+|\S")
 TYPESET = str.maketrans("−–·⋅×∗", "--****")  # as pasted from a paper. Python would take a·X for one name.
 _NOISE = re.compile(r"d[WB](?:[0-9]*|_.+)")
 
@@ -44,8 +64,18 @@ def is_reserved(name: str) -> bool:
     return name in ("t", "pi") or is_differential(name)
 
 
-def checked_name(name: object) -> str:
-    if not (isinstance(name, str) and name.isidentifier() and letters(name).isidentifier()) or "·" in name:
+def ufunc(function: str) -> Callable[..., Any]:
+    """A function or a condition of the grammar, on arrays."""
+    if function in _SCIPY:
+        return getattr(importlib.import_module("scipy.special"), _SCIPY[function])
+    return CONDITIONS.get(function) or getattr(np, _NUMPY.get(function, function))
+
+
+def checked_name(name: object, plain: bool = False) -> str:
+    """Only a `plain` name can stand in a model file, where X[0] is likelier a slip than a parameter."""
+    simple = isinstance(name, str) and name.isidentifier() and letters(name).isidentifier()
+    marked = not (plain or simple) and _SYMBOL.fullmatch(str(name)) and re.search(r"[\\{\[']", str(name))
+    if not (isinstance(name, str) and (simple or marked)) or "·" in name:
         raise ModelError(
             f"{quoted(name)} is not a name. A name has letters, digits and _, and begins with no digit."
         )
@@ -107,14 +137,29 @@ class _Parser:
             raise ModelError(f"A {wanted!r} is missing at the end.")
         if token == "(" or token.isidentifier() or _NUMBER.fullmatch(token):
             raise ModelError(f"An operator is missing before {quoted(token)}. Write a product with *.")
+        if token in COMPARISONS:
+            raise ModelError(f"{token} can stand only in a condition, as in where(X > 0 and X < 1, a, b).")
         raise ModelError(f"{quoted(token)} is out of place. The operators are + - * / and ^.")
 
-    def arguments(self) -> list[Node]:
-        nodes = [self.sum()]
+    def arguments(self, function: str = "") -> list[Node]:
+        nodes = [self.condition("or") if function == "where" else self.sum()]
         while self.take(","):
             nodes.append(self.sum())
         self.expect(")")
         return nodes
+
+    def condition(self, word: str) -> Node:
+        """Comparisons joined by `and`, and those by `or`."""
+        parts: list[Node] = []
+        while not parts or self.take(word):
+            parts.append(self.condition("and") if word == "or" else self.comparison())
+        return parts[0] if len(parts) == 1 else Node("call", word, tuple(parts))
+
+    def comparison(self) -> Node:
+        left = self.sum()
+        if not (relation := self.take(*COMPARISONS)):
+            raise ModelError(f"where begins with a comparison, as in where({left} > 0, a, b).")
+        return Node("call", relation, (left, self.sum()))
 
     def sum(self) -> Node:
         terms = [self.product()]
@@ -149,11 +194,11 @@ class _Parser:
             return node
         if _NUMBER.fullmatch(token):
             return _number(token)
-        if token in ("", ")", ",", "*", "/", "^", "**"):
+        if token in ("", ")", ",", "*", "/", "^", "**", *COMPARISONS):
             where = f"before {token!r}" if token else "at the end"
             raise ModelError(f"A number or a name is missing {where}.")
         name = checked_name(token)
-        return _call(name, self.arguments()) if self.take("(") else Node("name", name)
+        return _call(name, self.arguments(name)) if self.take("(") else Node("name", name)
 
 
 def _number(token: str) -> Node:
@@ -168,12 +213,12 @@ def _number(token: str) -> Node:
 
 def _call(name: str, arguments: list[Node]) -> Node:
     function = _SYNONYMS.get(name, name)
+    if arguments == [ZERO] and (function not in FUNCTIONS or function == "gamma"):  # which has a pole there
+        return Node("start", name)
     if function not in FUNCTIONS:
-        if arguments == [ZERO]:
-            return Node("start", name)
         hint = suggestion(name, FUNCTIONS)
         raise ModelError(f"{name} is not a function. For a product, write {name}*(...). {hint}")
-    wanted = 2 if function in ("min", "max") else 1
+    wanted = _ARGUMENTS.get(function, 1)
     if len(arguments) != wanted:
         raise ModelError(f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(arguments)}.")
     return Node("call", function, tuple(arguments))

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 Kind = Literal["number", "name", "start", "call", "sum", "product", "negative", "inverse", "power"]
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+INFIX = (*COMPARISONS, "and", "or")  # the calls that make up the condition of a `where`
 
 
 class Node(NamedTuple):
@@ -19,6 +21,8 @@ class Node(NamedTuple):
                 return self.text
             case "start":
                 return f"{self.text}(0)"
+            case "call" if self.text in INFIX:
+                return f" {self.text} ".join(map(str, self.parts))
             case "call":
                 return f"{self.text}({', '.join(map(str, self.parts))})"
             case "sum":

@@ -1,24 +1,55 @@
 """Models declared in Python, with numbers, strings and sympy expressions for coefficients."""
 
 import math
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import sympy
+from sympy.core.function import AppliedUndef
+from sympy.logic.boolalg import Boolean
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
 from symssm.spec.dependence import dependence
 from symssm.spec.description import Loadings, Output, Parameter, Spec, State
-from symssm.spec.grammar import checked_name, is_reserved, letters, located, parse, quoted
+from symssm.spec.grammar import FUNCTIONS, checked_name, is_reserved, letters, located, parse, quoted
 from symssm.spec.parameters import declared_parameter, narrowed, number
 from symssm.spec.tree import ZERO, Node, negative, product, total
 from symssm.spec.validation import validated
 from symssm.symbolic.expressions import written
 
 Rows = list[list[Node]]
+_VARIABLES = sympy.Symbol | sympy.Indexed | MatrixElement | AppliedUndef
+_STRUCTURE = (
+    sympy.Add | sympy.Mul | sympy.Pow | sympy.Piecewise | sympy.Tuple | Boolean
+)  # symbols are Boolean
+# sympy's functions that the grammar's own can express.
+_REWRITTEN: dict[type, Any] = {
+    sympy.sinc: lambda x: sympy.Piecewise((sympy.sin(x) / x, sympy.Ne(x, 0)), (1, True)),
+    sympy.Heaviside: lambda *parts: sympy.Heaviside(*parts).rewrite(sympy.Piecewise),
+    sympy.Contains: lambda x, where: where.as_relational(x),
+    sympy.factorial: lambda x: sympy.gamma(x + 1),
+    sympy.beta: lambda x, y: sympy.gamma(x) * sympy.gamma(y) / sympy.gamma(x + y),
+    sympy.sec: lambda x: 1 / sympy.cos(x),
+    sympy.csc: lambda x: 1 / sympy.sin(x),
+    sympy.cot: lambda x: 1 / sympy.tan(x),
+    sympy.sech: lambda x: 1 / sympy.cosh(x),
+    sympy.csch: lambda x: 1 / sympy.sinh(x),
+    sympy.coth: lambda x: 1 / sympy.tanh(x),
+    sympy.UnevaluatedExpr: lambda x: x,
+    sympy.conjugate: lambda x: x,
+    sympy.re: lambda x: x,
+}
+_declared: dict[int, dict[str, sympy.Expr]] = {}  # the user's own symbols, by the id of their Spec
+
+
+def own_symbols(spec: Spec) -> dict[str, sympy.Expr]:
+    """The symbols that a model was declared with. A Spec holds only text, so that it loads without sympy."""
+    return _declared.get(id(spec), {})
 
 
 def linear_spec(
@@ -108,7 +139,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.spellings: dict[str, str] = {}
-        self.symbols: dict[str, sympy.Symbol] = {}
+        self.symbols: dict[str, sympy.Expr] = {}
 
     def names(self, what: str, given: Any) -> list[str]:
         with located(f"In {what}"):
@@ -145,7 +176,10 @@ class _Reader:
         names = [name for name in self.spellings.values() if name not in others and not is_reserved(name)]
         declared = self._declared({} if table is None else table, names)
         parameters = tuple(self._assumed(declared.get(name, Parameter(name))) for name in names)
-        return validated(replace(draft, parameters=parameters, inputs=tuple(columns), hold=hold))
+        spec = validated(replace(draft, parameters=parameters, inputs=tuple(columns), hold=hold))
+        _declared[id(spec)] = self.symbols
+        weakref.finalize(spec, _declared.pop, id(spec), None)
+        return spec
 
     def _declared(self, table: Mapping[Any, Any], names: list[str]) -> dict[str, Parameter]:
         if not isinstance(table, Mapping):
@@ -165,36 +199,76 @@ class _Reader:
         return narrowed(parameter, low, high)
 
     def _name(self, given: Any) -> str:
-        name = checked_name(given.name if isinstance(given, sympy.Symbol) else given)
-        name = self.spellings.setdefault(letters(name), name)
-        if isinstance(given, sympy.Symbol):
-            if name != "t" and is_reserved(name):
-                raise ModelError(f"A symbol cannot be called {name}: dt, pi and noises like dW are reserved.")
-            if self.symbols.setdefault(name, given).assumptions0 != given.assumptions0:
-                raise ModelError(f"Two symbols called {name} have different assumptions. Use one symbol.")
+        if not isinstance(given, sympy.Expr):
+            name = checked_name(given)
+            return self.spellings.setdefault(letters(name), name)
+        name = self._name(_spelling(given))
+        if name != "t" and is_reserved(name):
+            raise ModelError(f"A symbol cannot be called {name}: dt, pi and noises like dW are reserved.")
+        if self.symbols.setdefault(name, given).assumptions0 != given.assumptions0:
+            raise ModelError(f"Two symbols called {name} have different assumptions. Use one symbol.")
         return name
 
     def _entry(self, given: Any) -> Node:
+        if isinstance(given, sympy.Expr) and given.has(sympy.Sum, sympy.Product, sympy.Derivative):
+            given = given.doit()
         node = parse(given if isinstance(given, str) else self._text(given))
         node = node.renamed({name: self._name(name) for name in node.names()})
-        for symbol in sorted(given.free_symbols, key=str) if isinstance(given, sympy.Expr) else ():
-            self._name(symbol)
+        for variable in _variables(given) if isinstance(given, sympy.Expr) else ():
+            self._name(variable)
         return node
 
     def _text(self, given: Any) -> str:
         if not isinstance(given, sympy.Expr):
             value = number(given, "An entry that is no string or sympy expression")
             whole = value.is_integer() and abs(value) < 1e15
-            given = sympy.Integer(int(value)) if whole else sympy.Float(value)
-        for atom in given.atoms():
-            if atom.is_Symbol:
-                checked_name(atom.name)
-            elif not (atom in (sympy.pi, sympy.E) or (atom.is_Number and math.isfinite(atom))):
-                raise ModelError(f"{quoted(atom)} is not a finite real number or a symbol.")
+            return written(sympy.Integer(int(value)) if whole else sympy.Float(value))
+        given = given.xreplace({each: sympy.Symbol(_spelling(each)) for each in _variables(given)})
+        for kind, plainer in _REWRITTEN.items():
+            given = given.replace(kind, plainer)
+        for part in sympy.preorder_traversal(given):
+            _require_offered(part)
         return written(given)
 
 
+def _variables(expression: sympy.Basic) -> list[sympy.Expr]:
+    """Its symbols, entries of matrices and functions of time such as u(t), each of which is one name."""
+    if isinstance(expression, _VARIABLES):
+        return [expression]
+    return [each for part in expression.args for each in _variables(part)]
+
+
+def _spelling(variable: sympy.Expr) -> str:
+    if isinstance(variable, AppliedUndef) and [*map(str, variable.args)] != ["t"]:
+        raise ModelError(
+            f"{quoted(variable)} is an undefined function. Only an input or a state can be one, of t alone."
+        )
+    if isinstance(variable, sympy.Indexed | MatrixElement) and not all(
+        i.is_Integer for i in variable.args[1:]
+    ):
+        raise ModelError(f"The index of {quoted(variable)} must be a whole number.")
+    name = variable.name if isinstance(variable, sympy.Symbol | AppliedUndef) else str(variable)
+    try:
+        return checked_name(name)
+    except ModelError as error:
+        raise ModelError(
+            f"{error} A symbol may also have TeX's \\ and groups, as in \\sigma^{{2}}_{{x}}."
+        ) from None
+
+
+def _require_offered(part: sympy.Basic) -> None:
+    if part.is_Atom and part.is_number:
+        if not (part in (sympy.pi, sympy.E) or (part.is_Number and math.isfinite(part))):
+            raise ModelError(f"{quoted(part)} is not a finite real number.")
+    elif not (isinstance(part, _STRUCTURE) or type(part).__name__.lower() in (*FUNCTIONS, "loggamma")):
+        raise ModelError(
+            f"symssm does not offer {type(part).__name__}, in {quoted(part)}. It has Piecewise and "
+            f"{', '.join(FUNCTIONS)}. A known function of the time can be given as an input."
+        )
+
+
 def _array(given: Any) -> np.ndarray:
+    given = given.as_explicit() if isinstance(given, sympy.MatrixExpr) else given
     try:
         array = np.array(given.tolist() if hasattr(given, "tolist") else given, dtype=object)
     except ValueError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import sympy
 from sympy.printing.str import StrPrinter
@@ -10,24 +10,28 @@ from sympy.printing.str import StrPrinter
 from symssm.errors import ModelError
 from symssm.spec import limits
 from symssm.spec.description import Loadings, Spec
-from symssm.spec.grammar import FUNCTIONS, parse, quoted
-from symssm.spec.tree import Node
+from symssm.spec.grammar import CONDITIONS, FUNCTIONS, parse, quoted
+from symssm.spec.tree import COMPARISONS, Node
+
+MOST_CANCELLED = 100  # operations; sympy can take minutes to cancel a long quotient
 
 
 class Scope:
     """The symbols of one model. They are real, and have the users' names.
 
-    Values in `fixed` are substituted like those that the model fixes, and leave `parameters`.
+    Values in `fixed` are substituted like those that the model fixes, and leave `parameters`. Unless the
+    scope is `literal`, min, max and where come out in abs and sign, so that only those two are not smooth.
     """
 
-    def __init__(self, spec: Spec, fixed: Mapping[str, float] | None = None) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, fixed: Mapping[str, float] | None = None, literal: bool = False) -> None:
+        self.spec, self._operations = spec, _OPERATIONS | (_LITERAL if literal else {})
         values = {**spec.constants, **(fixed or {})}
         self.parameters = [symbol(name) for name in spec.names if name not in values]
         self.states = [symbol(state.name) for state in spec.states]
         self.inputs = [symbol(name) for name in spec.inputs]
         self.starts = [symbol(f"{state.name}(0)") for state in spec.states]
         symbols = self.parameters + self.states + self.inputs + self.starts
+        symbols += [symbol(output.name) for output in spec.outputs]
         self._meanings = {"pi": sympy.pi} | {each.name: each for each in symbols}
         self._meanings |= {name: exact(repr(float(value))) for name, value in values.items()}
         for name, text in spec.definitions:
@@ -60,7 +64,27 @@ class Scope:
             return exact(node.text)
         if not node.parts:
             return self._meanings[str(node)]
-        return _OPERATIONS[node.text or node.kind](*map(self._converted, node.parts))
+        if node.text == "where" and "where" not in self._operations:
+            return self._switched(*node.parts)
+        return self._operations[node.text or node.kind](*map(self._converted, node.parts))
+
+    def _switched(self, condition: Node, *branches: Node) -> sympy.Expr:
+        """Each branch times the indicator of its case."""
+        then, otherwise = map(self._converted, branches)
+        chosen = self._converted(condition)
+        switches = chosen.free_symbols & {*self.states, *self.inputs} or chosen.free_symbols
+        safe = _guarded(then, chosen, switches), _guarded(otherwise, 1 - chosen, switches)
+        if safe != (then, otherwise) or not switches & set(self.states):
+            return chosen * safe[0] + (1 - chosen) * safe[1]
+        if condition.text in ("<", "<=", ">", ">=") and (then - otherwise).count_ops() < MOST_CANCELLED:
+            left, right = map(self._converted, condition.parts)
+            excess = left - right if ">" in condition.text else right - left
+            if (slope := sympy.cancel((then - otherwise) / excess)).is_polynomial(*switches):
+                return otherwise + slope * _OPERATIONS["max"](excess, 0)  # a kink, and no jump
+        # A state is never just on a threshold, so there it may take the mean, and a step be one sign.
+        if not any(node.text in ("==", "!=") for node in condition.walk()):
+            chosen = chosen.xreplace({s**2: 1 for s in chosen.atoms(sympy.sign) if s.has(*self.states)})
+        return otherwise + chosen * (then - otherwise)
 
 
 def symbol(name: str) -> sympy.Symbol:
@@ -89,6 +113,47 @@ class _Printer(StrPrinter):
     def _print_Dummy(self, dummy: sympy.Dummy) -> str:
         return str(dummy.name)
 
+    def _print_Max(self, call: sympy.Expr) -> str:
+        name = type(call).__name__.lower()
+        return reduce(lambda left, right: f"{name}({left}, {right})", map(self._print, call.args))
+
+    _print_Min = _print_Max
+
+    def _print_Piecewise(self, cases: sympy.Piecewise) -> str:
+        *others, (text, last) = ((self._print(value), condition) for value, condition in cases.args)
+        if last != sympy.true:
+            raise ModelError(f"{quoted(cases)} has no value in some cases. End it with (value, True).")
+        for value, condition in reversed(others):
+            choices = (sympy.And.make_args(each) for each in sympy.Or.make_args(sympy.to_dnf(condition)))
+            test = " or ".join(sorted(" and ".join(sorted(map(self._compared, each))) for each in choices))
+            text = f"where({test}, {value}, {text})"
+        return str(text)
+
+    def _compared(self, relation: sympy.Basic) -> str:
+        if not relation.is_Relational:
+            raise ModelError(f"The condition {quoted(relation)} is not a comparison, such as x > 0.")
+        return f"{self._print(relation.lhs)} {relation.rel_op} {self._print(relation.rhs)}"
+
+
+def _indicator(relation: str, left: sympy.Expr, right: sympy.Expr) -> sympy.Expr:
+    """1 where a comparison holds and else 0: the parabola through its truth at each sign."""
+    below, at, above = (sympy.Integer(CONDITIONS[relation](each, 0)) for each in (-1, 0, 1))
+    sign = sympy.sign(left - right)
+    return at + (above - below) / 2 * sign + ((above + below) / 2 - at) * sign**2
+
+
+def _guarded(branch: sympy.Expr, chosen: sympy.Expr, switches: set[sympy.Symbol]) -> sympy.Expr:
+    """A branch that is finite where it is not chosen, since 0 times the root of a negative number is NaN."""
+
+    def is_partial(part: sympy.Expr) -> bool:
+        limited = not (part.exp.is_Integer and part.exp > 0) if part.is_Pow else type(part) in _SAFE
+        return limited and bool(part.args[0].free_symbols & switches)
+
+    def moved(part: sympy.Expr) -> sympy.Expr:
+        return part.func(chosen * part.args[0] + (1 - chosen) * _SAFE.get(type(part), 1), *part.args[1:])
+
+    return branch.replace(is_partial, moved)
+
 
 def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
     """sympy works out powers of exact numbers in full, which takes for ever if they are long."""
@@ -112,9 +177,26 @@ def _exp(argument: sympy.Expr) -> sympy.Expr:
     return sympy.Mul(*powers) * sympy.exp(sympy.Add(*rest))
 
 
+def _gamma(function: Callable[..., sympy.Expr], argument: sympy.Expr) -> sympy.Expr:
+    """sympy would work out a vast factorial in full."""
+    return function(argument.evalf(17) if argument.is_Number and argument > limits.EXPONENT else argument)
+
+
+# For each function that is not finite everywhere, an argument at which it is.
+_SAFE = dict.fromkeys((sympy.exp, sympy.asin, sympy.acos, sympy.atanh), 0)
+_SAFE |= dict.fromkeys((sympy.log, sympy.acosh, sympy.gamma, sympy.loggamma), 2)
+_LITERAL: dict[str, Callable[..., sympy.Expr]] = {
+    **{relation: partial(sympy.Rel, rop=relation) for relation in COMPARISONS},
+    **{word: getattr(sympy, word.title()) for word in ("and", "or", "min", "max")},
+    "where": lambda condition, then, otherwise: sympy.Piecewise((then, condition), (otherwise, True)),
+}
 _OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
     name: getattr(sympy, name) for name in FUNCTIONS if hasattr(sympy, name)
 } | {
+    **CONDITIONS,
+    **{relation: partial(_indicator, relation) for relation in COMPARISONS},
+    "gamma": partial(_gamma, sympy.gamma),
+    "lgamma": partial(_gamma, sympy.loggamma),
     "sum": sympy.Add,
     "product": sympy.Mul,
     "negative": lambda x: -x,
