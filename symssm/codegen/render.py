@@ -47,11 +47,8 @@ def gradients(scope: Scope, named: Mapping[str, sympy.Expr]) -> list[str]:
 
 def _without_unused_imports(text: str) -> str:
     """Which of the expressions' own imports are needed shows only once they are printed."""
-    optional = {
-        "import math\n": r"\bmath\.",
-        "from symssm.compiled.functions import power\n": r"\bpower\(",
-    }
-    for line, use in optional.items():
-        if not re.search(use, text):
-            text = text.replace(line, "")
+    used = ", ".join(name for name in ("polygamma", "power") if re.search(rf"\b{name}\(", text))
+    line = "from symssm.compiled.functions import {}\n".format
+    text = text.replace(line("polygamma, power"), line(used) if used else "")
+    text = text if re.search(r"\bmath\.", text) else text.replace("import math\n", "")
     return re.sub(r"\n{3,}(?=import )", "\n\n", text)
