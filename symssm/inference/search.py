@@ -23,6 +23,7 @@ LOOSE = 1.0  # a standard error of a logarithm that leaves the order of magnitud
 PLATEAU = 1e3  # a standard error of so many times its start value shows a parameter that is stranded
 STRANDED = 0.34  # of a vote, for a climb that ends so: a plateau is wide, and easy to reach
 FEW = 3  # if fewer guesses than this reach the best peak, the fit says so
+EFFORT, LONG = (8000, 3000), 2000  # the most guesses times parameters squared: for few values, and for more
 HOPS = 10  # the most times that a neighbour takes over from the best peak
 TEETH = 100  # the same, along the comb of a wave
 
@@ -125,7 +126,7 @@ class _Exploration:
         self.rejected: list[Peak] = []
         self.votes: list[float] = []  # of the guesses that reached the best peak
         self.tried, self.steps = 0, 40 + 10 * size
-        self.most = min(12 + 6 * size, 4 + 8000 // size**2)
+        self.most = min(12 + 6 * size, 4 + EFFORT[likelihood.nobs > LONG] // size**2)
         for seed in seeds:
             self.climb(seed)
         for start in progress.watched(
@@ -168,9 +169,9 @@ class _Exploration:
 
     def hop(self) -> None:
         """Basin hopping: from the neighbours of the best peak, and again from those of any better one."""
+        patience = 1 + self.tried - len(self.votes)  # the guesses that went astray show how rugged it is
         for _ in range(HOPS):
             height = self.peaks[0].merit
-            patience = min(self.most, self.tried * self.doubts() // 2)
             for start in itertools.islice(self.likelihood.neighbours(self.peaks[0].theta), patience):
                 if self.climb(start) and self.peaks[0].merit > height + SAME:
                     break
