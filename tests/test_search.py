@@ -100,6 +100,8 @@ def test_a_place_and_a_width_in_any_units(middle, width):
         "exp(-(u - c)^2/L^2)",
         "tanh(c + p*u)",
         "max(u - c, 0)",
+        "where(u > c, 1, 0)",
+        "logistic((u - c)/L)",
         "1/(1 + K*10^(-p*u))",
     ],
 )

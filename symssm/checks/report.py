@@ -118,6 +118,8 @@ class Report:
         return "\n".join([*lines, "", _wrapped(self._conclusion())])
 
     def _repr_html_(self) -> str:
+        from symssm.symbolic.objects import typeset
+
         def element(tag: str, text: str) -> str:
             return f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>'
 
@@ -125,7 +127,7 @@ class Report:
             element("th", name) + element("td", status) + element("td", text)
             for name, status, text in self._rows()
         )
-        parts = [element("pre", "\n".join(equations(self.spec))), "<table>"]
+        parts = [element("p", typeset(self.spec)), "<table>"]
         parts += [*(f"<tr>{row}</tr>" for row in rows), "</table>"]
         if self.design and self.design.names:
             parts += [

@@ -145,7 +145,10 @@ class _Reader:
             return
         if node.kind == "power":
             self._power(*node.parts)
-        elif node.text in ("min", "max") and node.kind == "call":
+        elif node.kind == "call" and node.text in ("where", "and", "or"):
+            for part in node.parts:
+                self.read(part, sums)
+        elif node.kind == "call" and len(node.parts) == 2:  # min, max or a comparison
             self.read(total([node.parts[0], negative(node.parts[1])]), "cancel")
         elif node.kind == "inverse" or (node.kind == "call" and node.text == "sqrt"):
             self.read(node.parts[0], "add" if self.formulas.varies(node) else "linear")

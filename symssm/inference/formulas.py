@@ -10,14 +10,11 @@ import numpy as np
 
 from symssm.arrays import Floats
 from symssm.spec.description import Spec
-from symssm.spec.grammar import parse
+from symssm.spec.grammar import parse, ufunc
 from symssm.spec.tree import ONE, ZERO, Node, negative, product, total
 
 Values = Mapping[str, Any]  # a number or an array for each name
 
-_NUMPY = {"min": "minimum", "max": "maximum"} | {
-    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-}
 _OPPOSITES = {
     "exp": "log",
     "expm1": "log1p",
@@ -32,9 +29,10 @@ _UNDO: dict[str, Callable[[Any], Any]] = {
     "inverse": np.reciprocal,
     "abs": np.abs,
     "sqrt": np.square,
+    "logistic": lambda x: np.log(x / (1 - x)),
     "log2": np.exp2,
     "log10": lambda x: 10**x,
-} | {name: getattr(np, _NUMPY.get(other, other)) for name, other in _OPPOSITES.items()}
+} | {name: ufunc(other) for name, other in _OPPOSITES.items()}
 
 
 class Formulas:
@@ -86,7 +84,7 @@ def evaluated(node: Node, values: Values) -> Any:
         case "power":
             return parts[0] ** parts[1]
         case "call":
-            return getattr(np, _NUMPY.get(node.text, node.text))(*parts)
+            return ufunc(node.text)(*parts)
     return _UNDO[node.kind](parts[0])
 
 

@@ -1,6 +1,7 @@
 """Expressions in floating point, at points drawn within the parameters' bounds."""
 
 import functools
+import importlib
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -88,4 +89,6 @@ def _floats(expression: sympy.Expr, points: Points) -> Any:
     if isinstance(expression, sympy.DiracDelta):
         return np.where(parts[0] == 0, np.inf, 0.0)
     name = type(expression).__name__.lower()
+    if name in ("erf", "erfc", "gamma", "loggamma", "polygamma"):
+        return getattr(importlib.import_module("scipy.special"), name)(*parts)
     return getattr(np, name)(*parts) if hasattr(np, name) else parts[0] * np.nan
