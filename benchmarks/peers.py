@@ -121,7 +121,7 @@ def simulate(shape, n, even, seed):
 # logarithms.
 
 
-def climb(cost, shape, n, jac):
+def optimise(cost, shape, n, jac):
     """The cost is for one row, which keeps the first steps short. It stops when a step gains about 1e-4."""
     options = {"ftol": 1e-4 / n / len(shape.design), "gtol": 1e-3 / n}
     return (
@@ -145,7 +145,7 @@ def with_statsmodels(shape, example):
             kalman.initialize_known(np.zeros(shape.states), settled)
             return -kalman.loglike() / len(record.y)
 
-        return climb(cost, shape, len(record.y), jac=None)
+        return optimise(cost, shape, len(record.y), jac=None)
 
     return fit
 
@@ -163,7 +163,7 @@ def with_celerite2(shape, example):
             process = GaussianProcess(kernel, t=record.times, diag=s[0] ** 2, check_sorted=False, quiet=True)
             return -process.log_likelihood(y) / len(y)
 
-        return climb(cost, shape, len(y), jac=None)
+        return optimise(cost, shape, len(y), jac=None)
 
     return fit
 
@@ -194,7 +194,9 @@ def with_jax(shape, example):
 
     def fit(record):
         steps, y = jax.device_put((record.steps, record.y))
-        return climb(lambda logs: jax.device_get(slope.call(logs, steps, y))[::-1], shape, len(y), jac=True)
+        return optimise(
+            lambda logs: jax.device_get(slope.call(logs, steps, y))[::-1], shape, len(y), jac=True
+        )
 
     fit.mode, fit.compiling = mode, slope.compiling
     return fit
@@ -257,7 +259,7 @@ class Table:
         self.compiling = {"symssm": {}, "jax": {}}
         self.higher, self.faults = [], []
         print("first: with any compiling. warm: the same call again. Peers: their time over the warm one.")
-        ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one climb':>10}{'command':>9}"
+        ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one optimise':>10}{'command':>9}"
         print(f"{'model':26}{'steps':7}{ours}", *(f"{name:>12}{'gap':>9}" for name in self.peers))
 
     def row(self, shape, even, n):

@@ -18,7 +18,7 @@ from hard_models import CLASSES
 from scipy import optimize
 
 import symssm
-from symssm.inference.climb import climb
+from symssm.inference.optimise import optimise
 
 # A parameter's dimension is (power of the value's unit, power of the time's unit).
 RATE, NOISE, VALUE, NUMBER = (0, -1), (1, -0.5), (1, 0), (0, 0)
@@ -119,11 +119,11 @@ def shortfall(fit, starts):
     for start in starts:
         theta = likelihood.complete(start)
         theta = np.where(theta < likelihood.lower, -theta, theta).clip(likelihood.lower, likelihood.upper)
-        peak = climb(likelihood, theta, rough=True, steps=100)
-        if peak.value > best - 0.05 if peak.converged else peak.value > best - 3:
-            peak = climb(likelihood, peak.theta, steps=60)
-        if not (likelihood.handicap(peak.theta) or likelihood.objection(peak.theta)):
-            best = max(best, peak.value)
+        optimum = optimise(likelihood, theta, rough=True, steps=100)
+        if optimum.value > best - 0.05 if optimum.converged else optimum.value > best - 3:
+            optimum = optimise(likelihood, optimum.theta, steps=60)
+        if not (likelihood.handicap(optimum.theta) or likelihood.objection(optimum.theta)):
+            best = max(best, optimum.value)
     return best - fit.loglik
 
 
@@ -147,7 +147,7 @@ def outcome(model, drawn, climbs):
     fit = model.fit(data, **options)
     seconds = time.process_time() - began
     short = shortfall(fit, [truth, *(random_start() for _ in range(climbs))])
-    doubted = bool(fit.peak.doubt) or not fit.converged
+    doubted = bool(fit.optimum.doubt) or not fit.converged
     false_claim = fit.converged and local_gain(fit) > 0.01
     return [1, short < 0.1, short > 2 and not doubted, doubted, fit.converged, false_claim], seconds, short
 

@@ -58,9 +58,9 @@ def their_smoother(fit, data, dt, **options):
 def peak_memory(work):
     tracemalloc.start()
     work()
-    peak = tracemalloc.get_traced_memory()[1]
+    optimum = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak
+    return optimum
 
 
 def smoothing(n):

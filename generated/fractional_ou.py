@@ -9,7 +9,7 @@ Derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in paramete
 import numpy as np
 
 from symssm.compiled.kernel import helper, kernel
-from symssm.fractional.splitting import splitting
+from symssm.families.fractional.splitting import splitting
 
 PARAMETERS = ('a', 'H', 'eps')
 DERIVED = ()

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from symssm.compiled.kernel import helper, kernel
-from symssm.fractional.splitting import splitting
+from symssm.families.fractional.splitting import splitting
 
 PARAMETERS = ('kappa', 'theta', 'sigma')
 DERIVED = ('half_life',)

@@ -16,9 +16,9 @@ from symssm.compiled.jets import differ, jets, outer, through, value
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import everywhere, gather, lanes
 from symssm.compiled.packs import release, series, zero, zeros
-from symssm.linear.cascade import cascade
-from symssm.linear.marks import DIFFUSE, FADES, FAINTEST, FIRST, PIN, SEEN
-from symssm.linear.transitions import piece
+from symssm.families.linear.cascade import cascade
+from symssm.families.linear.marks import DIFFUSE, FADES, FAINTEST, FIRST, PIN, SEEN
+from symssm.families.linear.transitions import piece
 
 PARAMETERS = ('a1', 'a2', 'c1', 'c2', 'g1', 'g2')
 DERIVED = ()
@@ -222,7 +222,7 @@ def _filter(name, order, diffuse, recording=False):
     """The Kalman filter for any steps, gaps and inputs, on jets of one order.
 
     While rows are alike, the covariance rests once its change, kept up to the end, is below the `precision`.
-    A `recording` one also fills in sums[2], a symssm.linear.tape.Tape.
+    A `recording` one also fills in sums[2], a symssm.families.linear.tape.Tape.
     A `centred` model has constant terms where its equations have none.
     It takes the rows from span[0] up to span[1], and returns the next span[2]: the tape's last diffuse slot.
     """

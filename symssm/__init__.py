@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers
-    from symssm.errors import DataError, ModelError
+    from symssm.families.fractional.noise import fgn
     from symssm.fit import Fit
-    from symssm.fractional.noise import fgn
     from symssm.model import FractionalModel, LinearModel, Model, load, loads
     from symssm.results.comparison import compare
     from symssm.results.saving import load_fit
     from symssm.studies.experiment import study
     from symssm.studies.summary import Study
+    from symssm.support.errors import DataError, ModelError
 
 # Each name's module is imported on first use, so that the command starts quickly.
 _HOMES = {
@@ -23,7 +23,7 @@ _HOMES = {
     "ModelError": "errors",
     "Study": "studies.summary",
     "compare": "results.comparison",
-    "fgn": "fractional.noise",
+    "fgn": "families.fractional.noise",
     "load": "model",
     "load_fit": "results.saving",
     "loads": "model",

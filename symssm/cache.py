@@ -6,7 +6,7 @@ algebra and is never stale.
 
 import contextlib
 import functools
-import importlib
+import inspect
 import json
 import shutil
 import sys
@@ -18,11 +18,12 @@ from typing import Any
 
 import symssm_templates
 
-from symssm import progress
 from symssm.compiled.collector import collector_paused
-from symssm.sources import digest, file_of, stamp
+from symssm.family import family_of
 from symssm.spec.description import Spec
-from symssm.storage import Slot, Stored, folder
+from symssm.support import progress
+from symssm.support.sources import digest, stamp
+from symssm.support.storage import Slot, Stored, folder
 
 __all__ = ["clear", "entries", "folder", "module", "remember"]
 
@@ -66,19 +67,14 @@ def clear() -> None:
     _modules.clear()
 
 
-def _generator(spec: Spec) -> str:
-    return f"symssm.codegen.{spec.family}"
-
-
 @functools.cache
-def _generator_stamp(generator: str) -> str:
-    source, templates = file_of(generator), sorted(Path(symssm_templates.__file__).parent.rglob("*.j2"))
-    assert source
-    return digest(stamp(source).encode(), *(path.read_bytes() for path in templates))
+def _generator_stamp(family: type) -> str:
+    templates = sorted(Path(symssm_templates.__file__).parent.rglob("*.j2"))
+    return digest(stamp(Path(inspect.getfile(family))).encode(), *(path.read_bytes() for path in templates))
 
 
 def _entry(spec: Spec) -> str:
-    return f"models/{spec.key}-{_generator_stamp(_generator(spec))}"
+    return f"models/{spec.key}-{_generator_stamp(type(family_of(spec)))}"
 
 
 def _generate(spec: Spec, slot: Slot) -> Stored:
@@ -86,7 +82,7 @@ def _generate(spec: Spec, slot: Slot) -> Stored:
         if stored := slot.read():  # made by the process that held the lock
             return stored
         progress.notice("deriving the model's code")
-        return slot.write(importlib.import_module(_generator(spec)).source(spec).encode())
+        return slot.write(family_of(spec).source(spec).encode())
 
 
 def _execute(stored: Stored) -> ModuleType:

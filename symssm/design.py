@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.errors import DataError, ModelError, suggestion
 from symssm.spec.description import Spec
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError, suggestion
 
 MOST_VALUES = 10**9  # in one simulated table: 8 GB
 MOST_STEPS = 10**18  # in a design that is not simulated

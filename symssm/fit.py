@@ -13,22 +13,22 @@ import numpy as np
 import pandas as pd
 
 from symssm import cache, structure
-from symssm.arrays import Floats
-from symssm.errors import DataError, ModelError
 from symssm.inference.findings import findings
-from symssm.inference.likelihood import Likelihood
-from symssm.inference.peak import Peak
+from symssm.inference.optimum import Optimum
 from symssm.inference.survey import Survey
-from symssm.jsonable import jsonable
+from symssm.likelihood import Likelihood
 from symssm.results import intervals, saving, sensitivity, states, summary
 from symssm.results.derived import Quantity, derived_table
 from symssm.results.outliers import outlier_warnings
-from symssm.results.text import Text
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
+from symssm.support.jsonable import jsonable
+from symssm.support.text import Text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from symssm.linear.spectra import Signal
+    from symssm.families.linear.spectra import Signal
     from symssm.model import Model
     from symssm.results.diagnostics import Diagnostics
 
@@ -46,9 +46,9 @@ def at_the_maximum(method: Callable[Concatenate[Fit, P], T]) -> Callable[Concate
     @wraps(method)
     def run(fit: Fit, *args: P.args, **options: P.kwargs) -> T:
         while True:
-            peak, result = fit.peak, method(fit, *args, **options)
+            optimum, result = fit.optimum, method(fit, *args, **options)
             fit.climb_on()
-            if fit.peak is peak:
+            if fit.optimum is optimum:
                 return result
 
     return run
@@ -59,12 +59,12 @@ class Fit:
 
     moves: tuple[float, ...] = ()  # the log-likelihoods of the maxima that it has left for higher ones
 
-    def __init__(self, model: Model, likelihood: Likelihood, peak: Peak) -> None:
-        self.model, self.peak, self.estimate = model, peak, likelihood.estimate(peak)
+    def __init__(self, model: Model, likelihood: Likelihood, optimum: Optimum) -> None:
+        self.model, self.optimum, self.estimate = model, optimum, likelihood.estimate(optimum)
         self.method, self.fixed, self.tuning = likelihood.method, likelihood.fixed, likelihood.tuning
-        self.loglik, self.nobs = float(peak.value), int(likelihood.nobs)
+        self.loglik, self.nobs = float(optimum.value), int(likelihood.nobs)
         self.starts, self.start_parameters = dict(likelihood.starts), likelihood.start_parameters
-        self.on_bound = likelihood.free & ~peak.moving
+        self.on_bound = likelihood.free & ~optimum.moving
         self.profiled: dict[tuple[str, float], intervals.Ends] = {}  # in place of Wald's, by name and level
         self.attached: Likelihood | None = likelihood
         self.applied = False  # to other data than those that gave the estimates
@@ -74,17 +74,19 @@ class Fit:
         survey = vars(self).get("survey")
         if self.applied or survey is None or len(self.moves) >= MOST_MOVES:
             return
-        point, survey.highest = survey.highest, self.peak
-        if point.value < self.peak.value + HIGHER:
+        point, survey.highest = survey.highest, self.optimum
+        if point.value < self.optimum.value + HIGHER:
             return
         likelihood = self.likelihood
         start = dict(zip(self.model.parameters, point.theta.tolist(), strict=True))
         with contextlib.suppress(DataError, ModelError):  # it may lead to what cannot be an estimate
-            peak = likelihood.maximum(start, restarts=False)
-            gain = peak.value - likelihood.handicap(peak.theta) + likelihood.handicap(self.peak.theta)
-            if gain > self.peak.value + HIGHER / 2:
-                transform = structure.verdict(self.model.spec, self.fixed).transform(peak.theta)
-                higher = Fit(self.model, likelihood, likelihood.relabelled(peak, transform))
+            optimum = likelihood.maximum(start, restarts=False)
+            gain = (
+                optimum.value - likelihood.handicap(optimum.theta) + likelihood.handicap(self.optimum.theta)
+            )
+            if gain > self.optimum.value + HIGHER / 2:
+                transform = structure.verdict(self.model.spec, self.fixed).transform(optimum.theta)
+                higher = Fit(self.model, likelihood, likelihood.relabelled(optimum, transform))
                 higher.moves = *self.moves, self.loglik
                 vars(self).clear()  # of all that was worked out at the old one
                 vars(self).update(vars(higher))
@@ -122,7 +124,7 @@ class Fit:
     @property
     def maximum(self) -> pd.Series:
         """Where `loglik` is reached: `params`, unless those are corrected for a coarse step."""
-        return pd.Series(self.peak.theta, self._index, name="maximum", copy=True)
+        return pd.Series(self.optimum.theta, self._index, name="maximum", copy=True)
 
     @property
     def stderr(self) -> pd.Series:
@@ -145,7 +147,7 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        return bool(self.peak.converged)
+        return bool(self.optimum.converged)
 
     @property
     def at_bound(self) -> tuple[str, ...]:
@@ -167,7 +169,7 @@ class Fit:
     @cached_property
     @at_the_maximum
     def warnings(self) -> tuple[str, ...]:
-        found = (*outlier_warnings(self), *findings(self.survey), *filter(None, [self.estimate.caution]))
+        found = (*outlier_warnings(self), *findings(self.survey), *filter(None, [self.estimate.warning]))
         if not self.moves:
             return found
         return (
@@ -247,8 +249,8 @@ class Fit:
         return self.signal(output, accumulates).allan()
 
     def signal(self, output: str | None, accumulates: bool | None) -> Signal:
-        from symssm.linear.spectra import Signal
-        from symssm.linear.states import plan_of
+        from symssm.families.linear.spectra import Signal
+        from symssm.families.linear.states import plan_of
 
         if self.model.spec.family != "linear":
             raise ModelError("Spectra and Allan deviations are for linear models. Try plot('scaling').")
@@ -283,9 +285,9 @@ class Fit:
 
     def processes(self) -> pd.DataFrame:
         """The fractional paper's Y, Z and Q at the estimate, with a column under each for every noise."""
-        from symssm.fractional.processes import processes
+        from symssm.families.fractional.processes import processes
 
-        return processes(self.likelihood, self.peak.theta)
+        return processes(self.likelihood, self.optimum.theta)
 
     @at_the_maximum
     def to_dict(self, level: float = 0.95, method: str = "auto") -> dict[str, Any]:
@@ -335,7 +337,7 @@ class Fit:
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey(self.likelihood, self.peak, self.estimate, self.quantities)
+        return Survey(self.likelihood, self.optimum, self.estimate, self.quantities)
 
     @cached_property
     @at_the_maximum

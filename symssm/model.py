@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from symssm import cache, design, structure
-from symssm.arrays import Floats
 from symssm.data.checks import require_distinct_times, require_variation
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
-from symssm.errors import ModelError
-from symssm.files import replacing
+from symssm.data.start_time import lead_times, require_start_at_zero
+from symssm.family import family_of
 from symssm.spec.description import Spec
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.text import equations
 from symssm.spec.values import bounded_theta, bounded_values
-from symssm.start_time import lead_times, require_start_at_zero
+from symssm.support.arrays import Floats
+from symssm.support.errors import ModelError
+from symssm.support.files import replacing
 
 if TYPE_CHECKING:
     from symssm.checks.report import Report
+    from symssm.families.linear.bucy import KalmanBucyFilter
+    from symssm.families.linear.matrices import Discrete
     from symssm.fit import Fit
-    from symssm.inference.likelihood import Likelihood
-    from symssm.linear.bucy import KalmanBucyFilter
-    from symssm.linear.matrices import Discrete
+    from symssm.likelihood import Likelihood
+    from symssm.symbolic.objects import Symbolic
 
 Values = Mapping[str, float]
-METHOD_OPTIONS = ("m0", "drop")
 
 
 class Model:
@@ -66,6 +65,18 @@ class Model:
         lines = [*equations(self.spec), f"parameters: {', '.join(self.parameters) or 'none'}"]
         return "\n    ".join([type(self).__name__, *lines])
 
+    def _repr_latex_(self) -> str:
+        from symssm.symbolic.objects import typeset
+
+        return typeset(self.spec)
+
+    @property
+    def symbolic(self) -> Symbolic:
+        """The model's drift, diffusion, matrices and more, as sympy objects."""
+        from symssm.symbolic.objects import Symbolic
+
+        return Symbolic(self.spec, family_of(self.spec).algebra(self.spec))
+
     def check(
         self,
         at: Values | None = None,
@@ -84,7 +95,7 @@ class Model:
         if n is not None:
             require_start_at_zero(self.spec)
         plan = {"n": n, "dt": dt, "x0": x0, "method": method, "inputs": inputs}
-        return check(self.spec, self._family, at, fixed, precision, **plan)
+        return check(self.spec, at, fixed, precision, **plan)
 
     def generate(self, folder: str | os.PathLike[str]) -> Path:
         """Write the model's generated module into a folder, and return its path."""
@@ -122,7 +133,7 @@ class Model:
         """The Fisher information of n steps of dt, at the given parameters."""
         require_start_at_zero(self.spec)
         theta, first = self._theta(at, "at"), design.first_state(self.spec, x0)
-        matrix = self._family().information(
+        matrix = family_of(self.spec).information(
             self.spec, theta, *design.grid(n, dt), first, method, inputs=inputs
         )
         return pd.DataFrame(matrix, index=self.parameters, columns=self.parameters)
@@ -132,13 +143,15 @@ class Model:
     ) -> Likelihood:
         """The log-likelihood of the data, with its score and Hessian."""
         held = bounded_values(self.spec, fixed, "fixed")
-        tuning = {name: options.pop(name) for name in METHOD_OPTIONS if name in options}
-        if tuning and method != "quasi":
-            raise ModelError(f"{' and '.join(tuning)} can be given only with method='quasi'.")
+        offered = family_of(self.spec).options
+        tuning = {name: options.pop(name) for name in offered if name in options}
+        for name in tuning:
+            if method != offered[name].method:
+                raise ModelError(f"{name} can be given only with method={offered[name].method!r}.")
         dataset = data if isinstance(data, Dataset) and not options else prepare(self.spec, data, **options)
         if held:
             require_distinct_times(self.spec, dataset, held)
-        likelihood = self._family().likelihood(self.spec, dataset, method, held, **tuning)
+        likelihood = family_of(self.spec).likelihood(self.spec, dataset, method, held, **tuning)
         likelihood.tuning, likelihood.given = tuning, dataset
         return likelihood
 
@@ -163,9 +176,9 @@ class Model:
         likelihood.require_enough_data()
         likelihood.keep_positive(verdict.even)
         starts = {name: abs(value) if name in verdict.even else value for name, value in starts.items()}
-        used, peak = likelihood.fitted(starts, restarts)
+        used, optimum = likelihood.fitted(starts, restarts)
         used.given = likelihood.given
-        return Fit(self, used, used.relabelled(peak, verdict.transform(peak.theta)))
+        return Fit(self, used, used.relabelled(optimum, verdict.transform(optimum.theta)))
 
     def fit_each(self, data: Any, series: Any = None, executor: Any = None, **options: Any) -> pd.DataFrame:
         """One fit for each series, as a table. It takes the options of `fit`, and runs as `study` does."""
@@ -177,7 +190,7 @@ class Model:
         self, theta: Floats, times: Floats, step: float | None, x0: Floats | None, inputs: Floats, rng: Any
     ) -> dict[str, Floats]:
         """A path begins at the model's start_time, which may be before the first row."""
-        spec, draw = self.spec, self._family().simulate
+        spec, draw = self.spec, family_of(self.spec).simulate
         given = () if x0 is None else tuple(np.array(self.states)[~np.isnan(x0)])
         if not (lead := lead_times(spec, times[:1], times[-1:], given)[0]):
             return draw(spec, theta, times, step, x0, inputs, rng)
@@ -188,9 +201,6 @@ class Model:
 
     def _theta(self, values: Values, option: str) -> np.ndarray:
         return bounded_theta(self.spec, values, option)
-
-    def _family(self) -> ModuleType:
-        return importlib.import_module(f"symssm.{self.spec.family}.family")
 
 
 class LinearModel(Model):
@@ -221,19 +231,19 @@ class LinearModel(Model):
 
     def limit_contrast(self, theta: Values, truth: Values) -> tuple[float, float]:
         """The paper's Y1 and Y2: the limits of H1 / n and H2 / (n h), less their values at the truth."""
-        from symssm.linear.limits import Contrasts
+        from symssm.families.linear.limits import Contrasts
 
         return Contrasts(self.spec, self._theta(truth, "truth"))(self._theta(theta, "theta"))
 
     def discretize(self, params: Values, dt: float) -> Discrete:
         """The exact discrete-time matrices for a step, for a filter of your own."""
-        from symssm.linear.matrices import discretize
+        from symssm.families.linear.matrices import discretize
 
         return discretize(self.spec, self._theta(params, "params"), design.grid(1, dt)[1])
 
     def kalman_bucy(self, params: Values) -> KalmanBucyFilter:
         """The continuous-time filter: `gamma`, `gain`, `alpha`, `riccati(times)` and `filter(data)`."""
-        from symssm.linear.bucy import KalmanBucyFilter
+        from symssm.families.linear.bucy import KalmanBucyFilter
 
         return KalmanBucyFilter(self.spec, self._theta(params, "params"))
 
@@ -260,9 +270,11 @@ class FractionalModel(Model):
 
     def limit_contrast(self, theta: Values, truth: Values, n: int, dt: float, x0: Any = None) -> float:
         """The paper's Y_H: epsilon² times the log-likelihood ratio to the truth, as epsilon shrinks."""
+        from symssm.families.fractional.information import limit_contrast
+
         at, true = self._theta(theta, "theta"), self._theta(truth, "truth")
         first = design.first_state(self.spec, x0)
-        return self._family().limit_contrast(self.spec, at, true, *design.grid(n, dt), first)
+        return limit_contrast(self.spec, at, true, *design.grid(n, dt), first)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from symssm import cache
-from symssm.arrays import Floats
-from symssm.errors import ModelError, listed
 from symssm.spec.description import Spec
+from symssm.support.arrays import Floats
+from symssm.support.errors import ModelError, listed
 
 _Fixed = tuple[tuple[str, float], ...]
 
@@ -180,8 +180,8 @@ def _twins(spec: Spec, fixed: _Fixed) -> tuple[Twin, ...]:
 @functools.lru_cache(maxsize=256)
 def _starts(spec: Spec, fixed: _Fixed) -> tuple[tuple[str, ...], tuple[bool, ...]]:
     def compute() -> Sequence[Any]:
-        from symssm.symbolic.linear import linear_system
-        from symssm.symbolic.starts import starts
+        from symssm.families.linear.algebra import linear_system
+        from symssm.families.linear.stationarity import starts
 
         return starts(linear_system(spec, dict(fixed)))
 

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symssm import structure
-from symssm.arrays import Flags, Floats
-from symssm.errors import listed
 from symssm.inference.arguments import log_units
 from symssm.inference.formulas import evaluated, formulas_of, slope_of
 from symssm.spec.description import Spec
 from symssm.spec.tree import ZERO, Node
+from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import listed
 
 if TYPE_CHECKING:
-    from symssm.inference.likelihood import Likelihood
+    from symssm.likelihood import Likelihood
 
 POINTS, STARTS, STEPS = 2, 16, 40  # of generic parameters; random ones from each; and from each of those
 LARGEST = 120  # states times parameters: beyond it the search would take longer than compiling does

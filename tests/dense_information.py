@@ -7,8 +7,8 @@ import numpy as np
 import sympy
 from scipy import linalg
 
+from symssm.families.linear.algebra import linear_system
 from symssm.symbolic.expressions import Scope
-from symssm.symbolic.linear import linear_system
 
 STEP = 1e-30
 

@@ -5,8 +5,8 @@ import numpy as np
 import sympy
 
 from symssm import structure
-from symssm.symbolic.channels import TIME
-from symssm.symbolic.linear import linear_system
+from symssm.families.linear.algebra import linear_system
+from symssm.families.linear.channels import TIME
 
 mp = mpmath.mp.clone()
 mp.dps = 60

@@ -14,7 +14,8 @@ import symssm_templates
 from conftest import EXAMPLES
 
 import symssm
-from symssm import cache, storage
+from symssm import cache
+from symssm.support import storage
 
 MODEL = 'equations = """\ndX = -{}*a*X*dt + b*dW\ny ~ Normal(X, 0.3)\n"""\n'
 LOGLIK = """
@@ -215,7 +216,7 @@ print(json.dumps([[importlib.import_module("symssm.toy.by_" + way).run() for way
 def test_the_generator_is_followed_into_any_folder(warm, copied):
     package, environment = copied
     (package / "elsewhere").mkdir()
-    with (package / "codegen" / "linear.py").open("a") as generator:
+    with (package / "families" / "linear" / "generator.py").open("a") as generator:
         generator.write("\nfrom ..elsewhere.note import NOTE\nplain = source\n")
         generator.write("def source(spec): return plain(spec) + f'NOTE = {NOTE}'\n")
     script = "import sys, symssm.cache; print([symssm.cache.module(symssm.load(sys.argv[1]).spec).NOTE])"

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from symssm.data.checks import require_distinct_times, require_variation
 from symssm.data.prepare import prepare
-from symssm.errors import DataError, ModelError
 from symssm.spec.loading import parse_model, read_model
+from symssm.support.errors import DataError, ModelError
 
 OU, HIDDEN, OSCILLATOR, BUILDING, STAR, PANEL = (
     read_model(EXAMPLES / f"{name}.toml")

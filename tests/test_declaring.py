@@ -5,10 +5,10 @@ import pytest
 import sympy
 
 import symssm
+from symssm.families.linear.algebra import linear_system
 from symssm.spec.description import Parameter
 from symssm.spec.text import equations
 from symssm.symbolic.expressions import Scope, symbol
-from symssm.symbolic.linear import linear_system
 
 a, b, s = sympy.symbols("a b s", positive=True)
 x, y, k = sympy.symbols("x y k")

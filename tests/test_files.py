@@ -20,8 +20,8 @@ from numpy.testing import assert_array_equal
 
 from symssm.data.prepare import prepare
 from symssm.data.writing import write_table
-from symssm.errors import DataError
 from symssm.spec.loading import read_model
+from symssm.support.errors import DataError
 
 OU = read_model(EXAMPLES / "noisy_ou.toml")
 CLEAN = "t,y\n0,1.5\n0.5,-2.25\n2,NA\n3,1234.5\n"

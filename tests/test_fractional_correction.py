@@ -5,9 +5,9 @@ import pytest
 from fractional_models import CKLS, WELLS, model, standardised
 
 import symssm
-from symssm.fractional import correction
-from symssm.fractional.copies import Copies
-from symssm.inference.likelihood import Estimate
+from symssm.families.fractional import correction
+from symssm.families.fractional.copies import Copies
+from symssm.inference.objective import Estimate
 
 ROUGH_CKLS = model("dX = k*(m - X)*dt + s*X^g*dB")
 
@@ -97,11 +97,11 @@ def test_the_correction_owes_little_to_one_row_or_to_its_random_numbers(monkeypa
 
 def test_a_bias_that_begins_to_matter_makes_no_jump(monkeypatch):
     likelihood = WELLS.likelihood(wells_path(0.5, 0.01, 500), dt=0.01)
-    peak = likelihood.maximum({})
-    plain = Estimate(peak.theta, np.linalg.inv(peak.curvature))
+    optimum = likelihood.maximum({})
+    plain = Estimate(optimum.theta, np.linalg.inv(optimum.curvature))
     errors, moves = np.sqrt(plain.covariance.diagonal()), []
     for bias in (biases := np.linspace(0, 2, 41)):
-        unbiased = plain._replace(theta=peak.theta - bias * errors)
+        unbiased = plain._replace(theta=optimum.theta - bias * errors)
         monkeypatch.setattr(correction, "_unbiased", lambda *_, unbiased=unbiased: unbiased)
-        moves.append((peak.theta - correction.corrected(likelihood, peak, plain).theta)[0] / errors[0])
+        moves.append((optimum.theta - correction.corrected(likelihood, optimum, plain).theta)[0] / errors[0])
     assert np.diff(moves).max() < 0.08 and (biases - moves).max() < 0.501 and moves[-1] == pytest.approx(2)

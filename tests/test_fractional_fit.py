@@ -24,7 +24,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
 import symssm
-from symssm.fractional.forecast import forecast
+from symssm.families.fractional.forecast import forecast
 
 STUDIES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "fractional_coverage.py"))
 
@@ -120,8 +120,10 @@ def test_the_default_is_unbiased_where_the_trapezoid_is_not():
         x = np.sinh(STUDIES["heun"](STUDIES["one_state"], np.arcsinh(3), 0.1 / 32, kicks)[::32])
         for method, found in errors.items():
             likelihood = CURVED.likelihood(x, method, {"H": 0.1, "eps": 0.5}, dt=0.1)
-            peak, k = likelihood.maximum({}), CURVED.parameters.index("k")
-            found.append((peak.theta[k] - 2) / np.sqrt(np.linalg.inv(-likelihood.hessian(peak.theta))[k, k]))
+            optimum, k = likelihood.maximum({}), CURVED.parameters.index("k")
+            found.append(
+                (optimum.theta[k] - 2) / np.sqrt(np.linalg.inv(-likelihood.hessian(optimum.theta))[k, k])
+            )
     assert np.mean(errors["trapezoid"]) < -1.5
     assert abs(np.mean(errors["linearised"])) < 0.4
     assert np.mean(np.abs(errors["linearised"]) < 1.96) >= 0.9

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import fft, linalg, stats
 
 import symssm
-from symssm.fractional import noise
-from symssm.fractional.covariance import autocovariance, exponentials, step_factors
-from symssm.fractional.noise import _complex_normals, embedding
-from symssm.fractional.toeplitz import Toeplitz
+from symssm.families.fractional import noise
+from symssm.families.fractional.covariance import autocovariance, exponentials, step_factors
+from symssm.families.fractional.noise import _complex_normals, embedding
+from symssm.families.fractional.toeplitz import Toeplitz
 
 
 def textbook(lag, hurst):

@@ -24,8 +24,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, linalg, stats
 
 import symssm
-from symssm.fractional.information import small_noise_information
-from symssm.fractional.simulation import Course
+from symssm.families.fractional.information import small_noise_information
+from symssm.families.fractional.simulation import Course
 
 
 def theta_of(each, values):

@@ -111,7 +111,7 @@ def test_the_true_cause_when_a_row_contradicts_an_exact_start():
 
     def warned(t, **fixed):
         opening = ours.likelihood({"t": t, "y": Y}, fixed=fixed).opening
-        return any("no maximum" in text for text in opening.cautions())
+        return any("no maximum" in text for text in opening.warnings())
 
     assert warned(T) and not warned(np.r_[0, T[:-1]]) and not warned(T, b=0) and not warned(T, mu=at["mu"])
 

@@ -10,8 +10,8 @@ from scipy import optimize
 from statsmodels.datasets import nile
 
 import symssm
-from symssm.inference.climb import climb
-from symssm.linear.plan import Run
+from symssm.families.linear.plan import Run
+from symssm.inference.optimise import optimise
 
 OU = {"a": 0.5, "b": 1.0, "s": 0.3}
 
@@ -99,7 +99,7 @@ def test_a_bound_is_reached_even_where_rounding_hides_the_last_gain(hidden_ou):
 
 
 def test_a_climb_cut_short_does_not_claim_convergence(noisy_ou, path):
-    assert not climb(noisy_ou.likelihood(path), np.array([30.0, 0.01, 5.0]), steps=2).converged
+    assert not optimise(noisy_ou.likelihood(path), np.array([30.0, 0.01, 5.0]), steps=2).converged
 
 
 def test_summing_a_gyroscope_to_a_lower_rate_keeps_its_parameters(hidden_ou):

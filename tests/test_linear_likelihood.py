@@ -12,7 +12,7 @@ from common import HIDDEN, OU
 from common import model as from_equations
 
 import symssm
-from symssm.linear import plan, runs
+from symssm.families.linear import plan, runs
 
 # A longer run than the suite's own: SYMSSM_TEST_MODELS=40 pytest tests/test_linear_likelihood.py
 MIXTURES = range(int(os.environ.get("SYMSSM_TEST_MODELS", "4")))

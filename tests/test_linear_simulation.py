@@ -7,7 +7,7 @@ import random_models
 from scipy import stats
 
 import symssm
-from symssm.linear.system import system_of
+from symssm.families.linear.system import system_of
 
 
 @pytest.mark.parametrize("dt", [1e-4, 3.0])

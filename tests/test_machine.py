@@ -24,9 +24,9 @@ from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import symssm
-from symssm import progress, threads
-from symssm.fractional import toeplitz
+from symssm.families.fractional import toeplitz
 from symssm.studies import running
+from symssm.support import progress, threads
 
 ROOT = EXAMPLES.parent
 LOCAL = {

@@ -12,15 +12,15 @@ from common import EXAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symssm.errors import ModelError
+from symssm.families.linear.algebra import linear_system
 from symssm.spec import limits
 from symssm.spec.description import Output, Parameter, Start
 from symssm.spec.grammar import parse
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.storage import from_json, to_json
 from symssm.spec.text import equations
+from symssm.support.errors import ModelError
 from symssm.symbolic.expressions import Scope, symbol
-from symssm.symbolic.linear import linear_system
 
 FILES = sorted(EXAMPLES.glob("*.toml"))
 OU = "dX = -a*X*dt + b*dW"

@@ -6,7 +6,7 @@ import pytest
 import random_models
 
 import symssm
-from symssm.symbolic.linear import linear_system
+from symssm.families.linear.algebra import linear_system
 
 PAPER = {"a": 1.5, "b": 0.3, "sigma": 0.02}
 

@@ -6,11 +6,11 @@ import pytest
 from common import model
 from scipy import linalg, signal
 
-from symssm import periodogram
-from symssm.inference import search
+from symssm.inference import periodogram, search
 from symssm.inference.arguments import Arguments
 from symssm.inference.formulas import evaluated, solved
-from symssm.inference.likelihood import Evaluation, Likelihood
+from symssm.inference.objective import Evaluation
+from symssm.likelihood import Likelihood
 from symssm.spec.grammar import parse
 
 

@@ -7,8 +7,8 @@ import random_models
 from common import held, model
 from scipy.integrate import solve_ivp
 
-from symssm.fractional import simulation
-from symssm.linear import general, pins, plan, smoother
+from symssm.families.fractional import simulation
+from symssm.families.linear import general, pins, plan, smoother
 
 SEASONAL = (
     "dX = (-a*X + m*t + A*sin(0.7*t) + (t/9)^2*cos(0.7*t))*dt + b*dW; y ~ Normal(X, s); X(0) ~ Normal(0, 1)"

@@ -6,7 +6,7 @@ from scipy import linalg
 
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import loop, traced
-from symssm.linear import doubling
+from symssm.families.linear import doubling
 
 
 @pytest.fixture(params=[(0, 2), (1, 2), (2, 2), (1, 9), (2, 9)], ids="order {0[0]} in {0[1]}".format)

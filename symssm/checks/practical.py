@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
-from symssm.checks.condition import Condition, every, proved, refuted, sampled, undecided, witness
 from symssm.checks.precision import Design, inverse
-from symssm.errors import ModelError, listed
+from symssm.families.fractional.algebra import FractionalSystem
+from symssm.families.linear.algebra import LinearSystem
 from symssm.structure import Verdict
+from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import ModelError, listed
 from symssm.symbolic.arithmetic import Deadline
-from symssm.symbolic.fractional import FractionalSystem
-from symssm.symbolic.linear import LinearSystem
+from symssm.symbolic.condition import Condition, every, proved, refuted, sampled, undecided, witness
 from symssm.symbolic.sampling import matrices
 
 Contrast = Callable[[Floats], float]
@@ -32,7 +32,7 @@ def information(design: Design) -> Condition:
 
 def small_noise_information(design: Design, system: FractionalSystem) -> Condition:
     """Assumption 6, on Gamma_H, which knows only the path without noise."""
-    from symssm.fractional.information import small_noise_information
+    from symssm.families.fractional.information import small_noise_information
 
     if not (whole := information(design)).holds:
         return whole

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Flags, Floats
-from symssm.errors import ModelError
 from symssm.spec.description import Spec
+from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import ModelError
 
 SINGULAR = 1e-9  # on an eigenvalue of the information, scaled to a unit diagonal
 HOPELESS = 1e6  # a standard error this many times its parameter means no information

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from symssm.checks.condition import Condition
 from symssm.checks.precision import Design
-from symssm.errors import ModelError, listed
-from symssm.jsonable import jsonable
-from symssm.results.text import WIDTH
 from symssm.spec.description import Spec
 from symssm.spec.text import equations
 from symssm.structure import Twin, Verdict
+from symssm.support.errors import ModelError, listed
+from symssm.support.jsonable import jsonable
+from symssm.support.text import WIDTH
+from symssm.symbolic.condition import Condition
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,18 +10,19 @@ import pandas as pd
 
 from symssm import structure
 from symssm.checks import practical
-from symssm.checks.condition import Condition, refuted, undecided
-from symssm.checks.fractional import FractionalConditions
-from symssm.checks.linear import LinearConditions
 from symssm.checks.precision import Design, share
 from symssm.checks.report import Report
 from symssm.design import first_state, grid
-from symssm.errors import ModelError
+from symssm.families.fractional.algebra import fractional_system
+from symssm.families.fractional.checks import FractionalConditions
+from symssm.families.linear.algebra import linear_system
+from symssm.families.linear.checks import LinearConditions
+from symssm.family import family_of
 from symssm.spec.description import Spec
 from symssm.spec.values import bounded_values, parameter_values
+from symssm.support.errors import ModelError
 from symssm.symbolic.arithmetic import Deadline, Undecided
-from symssm.symbolic.fractional import fractional_system
-from symssm.symbolic.linear import linear_system
+from symssm.symbolic.condition import Condition, refuted, undecided
 
 Values = Mapping[str, float]
 Tests = dict[str, Callable[[], Condition]]
@@ -30,7 +31,6 @@ SECONDS = 3.0  # for each of: the whole range, the given values, and the limit c
 
 def check(
     spec: Spec,
-    family: Callable[[], ModuleType],
     at: Values | None,
     fixed: Values | None,
     precision: float | None,
@@ -53,7 +53,7 @@ def check(
         return Report(spec, verdict, conditions, starts, twins)
     if plan["n"] is None or plan["dt"] is None or (at is None and verdict.free):
         raise ModelError("To predict standard errors, give all of at=, n= and dt=.")
-    design = _design(spec, family(), verdict, values, **plan)
+    design = _design(spec, family_of(spec), verdict, values, **plan)
     if any(each.fatal for each in conditions.values()):
         return Report(spec, verdict, conditions, starts, twins)
     if design.method is not None:  # a method that does not apply is an error, and no verdict on the model
@@ -110,7 +110,7 @@ def _design(
 
 
 def _linear_practice(design: Design, verdict: structure.Verdict, values: Values) -> dict[str, Condition]:
-    from symssm.linear import limits
+    from symssm.families.linear import limits
 
     found = {"information": practical.information(design)}
     with contextlib.suppress(ModelError):  # the contrasts exist only where "quasi" applies
@@ -122,11 +122,11 @@ def _linear_practice(design: Design, verdict: structure.Verdict, values: Values)
 
 
 def _fractional_practice(design: Design, verdict: structure.Verdict, values: Values) -> dict[str, Condition]:
+    from symssm.families.fractional.information import limit_contrast
+
     def contrast(theta: np.ndarray) -> float:
         options = (design.n, design.dt, design.x0)
-        return float(
-            design.family.limit_contrast(design.spec, theta, design.theta, *options, **design.extras)
-        )
+        return float(limit_contrast(design.spec, theta, design.theta, *options, **design.extras))
 
     if verdict.identifiable is False:  # the information is a mean over paths, whose noise would hide that
         return dict.fromkeys(("information", "separation"), refuted("The model is not identifiable."))
@@ -141,7 +141,7 @@ def _fractional_practice(design: Design, verdict: structure.Verdict, values: Val
 def _quasi_bias(design: Design) -> pd.Series | None:
     if design.spec.family != "linear" or design.lost or not design.names:
         return None
-    from symssm.linear import limits
+    from symssm.families.linear import limits
 
     try:
         bias = limits.quasi_bias(design.spec, design.theta, design.free, design.dt)

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from symssm.errors import DataError, ModelError
+from symssm.support.errors import DataError, ModelError
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
 KEYWORDS = (

@@ -10,7 +10,7 @@ import click
 import symssm
 from symssm.cli import options, outputs, values
 from symssm.cli.failures import with_flags
-from symssm.errors import counted
+from symssm.support.errors import counted
 
 
 @click.command()

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from symssm.cli.options import Decorator
-from symssm.jsonable import jsonable
 from symssm.plots.library import require_picture_format
+from symssm.support.jsonable import jsonable
 
 
 def file(*names: str, help: str, check: Callable[[Path], None] | None = None) -> Decorator:

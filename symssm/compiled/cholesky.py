@@ -2,8 +2,8 @@
 
 import math
 
-from symssm.arrays import Floats
 from symssm.compiled.kernel import helper
+from symssm.support.arrays import Floats
 
 
 @helper

@@ -16,10 +16,10 @@ from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
-from symssm import progress
 from symssm.compiled.collector import collector_paused
-from symssm.sources import digest, stamp
-from symssm.storage import Slot
+from symssm.support import progress
+from symssm.support.sources import digest, stamp
+from symssm.support.storage import Slot
 
 _settings: Any = config  # its names are made as it loads
 

@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
-from symssm.arrays import Floats, Integers
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import LANES, lanes
+from symssm.support.arrays import Floats, Integers
 
 ZERO, ONE = 0, 1  # the first two places
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from symssm.arrays import Flags, Integers
 from symssm.compiled import machine
 from symssm.compiled.machine import ONE, PRODUCT, ZERO
 from symssm.compiled.program import Block, Program
+from symssm.support.arrays import Flags, Integers
 
 
 class Matrix:

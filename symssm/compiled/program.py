@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats, Integers
 from symssm.compiled.machine import ONE, ZERO
+from symssm.support.arrays import Flags, Floats, Integers
 
 
 class Program:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
 from symssm.compiled import machine
 from symssm.compiled.machine import ZERO
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.program import Block, Program
+from symssm.support.arrays import Floats
 
 Shapes = tuple[tuple[int, ...], ...]
 

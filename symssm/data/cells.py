@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats
 from symssm.data.options import Options
 from symssm.data.table import Column
-from symssm.errors import DataError
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError
 
 WORDS = r"na n/a n.a. #n/a #na #nv <na> nan -nan nat null \n none nil missing (blank) . .. - -- --- – — ?"
 MISSING = frozenset(["", *WORDS.split()])

@@ -12,9 +12,9 @@ from symssm.data.dataset import Dataset
 from symssm.data.dates import DURATION
 from symssm.data.table import Table
 from symssm.data.timeline import Timeline
-from symssm.errors import DataError
 from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
+from symssm.support.errors import DataError
 
 EXTREME = 1e150  # its square is near the end of the floats
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats
-from symssm.errors import DataError
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError
 
 SECOND, DAY = pd.Timedelta(seconds=1), 86400.0
 SPELLINGS = {"ns nanosecond": 1e-9, "us µs μs microsecond": 1e-6, "ms millisecond": 1e-3, "s sec second": 1.0}

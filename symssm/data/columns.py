@@ -10,8 +10,8 @@ from symssm.data.dates import DURATION
 from symssm.data.layout import DATE
 from symssm.data.options import Options
 from symssm.data.table import TIME_NAMES, Table, simplified
-from symssm.errors import DataError, ModelError, counted, suggestion
 from symssm.spec.description import Spec
+from symssm.support.errors import DataError, ModelError, counted, suggestion
 
 
 class Roles(NamedTuple):

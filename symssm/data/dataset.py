@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats, Integers
 from symssm.data.clock import Clock
 from symssm.data.grid import regular_steps
 from symssm.data.table import Source
-from symssm.errors import DataError
+from symssm.support.arrays import Floats, Integers
+from symssm.support.errors import DataError
 
 
 class Loan:

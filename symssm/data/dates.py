@@ -13,7 +13,7 @@ from symssm.data.cells import BLANKS, is_missing, numbers, possible_marks
 from symssm.data.clock import TICKS, unit_seconds
 from symssm.data.options import Options
 from symssm.data.table import Column, Table
-from symssm.errors import DataError
+from symssm.support.errors import DataError
 
 ISO = re.compile(r"\d{4}-\d\d(-\d\d|$)|\d{8}T")
 ZONE = re.compile(r"\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(Z|[+-]\d\d(?::?\d\d)?)$")

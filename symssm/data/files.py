@@ -20,7 +20,7 @@ from symssm.data.options import Options
 from symssm.data.records import labelled
 from symssm.data.table import TIME_NAMES, Source, Table, as_table, frame_table
 from symssm.data.text import text_table
-from symssm.errors import DataError, suggestion
+from symssm.support.errors import DataError, suggestion
 
 OPENERS: dict[str, Any] = {".gz": partial(gzip.open, compresslevel=1), ".bz2": bz2.open, ".xz": lzma.open}
 SHEETS, OTHER_SHEETS, PARQUET = (".xlsx", ".xlsm"), (".xls", ".ods", ".numbers"), (".parquet", ".pq")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symssm.arrays import Floats, Integers
+from symssm.support.arrays import Floats, Integers
 
 SAMPLE = 255  # steps looked at to find the usual one
 COARSEST = 0.15  # times printed more coarsely than this share of a step are taken as exact

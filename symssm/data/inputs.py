@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 
-from symssm.arrays import Floats
 from symssm.data.cells import numbers
 from symssm.data.files import read_table
 from symssm.data.options import Options
+from symssm.support.arrays import Floats
 
 
 def read_inputs(path: str | os.PathLike[str], names: list[str]) -> dict[str, Floats]:

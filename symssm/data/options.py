@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symssm.errors import DataError, suggestion
+from symssm.support.errors import DataError, suggestion
 
 FIT_OPTIONS = ("method", "start", "fixed", "restarts", "m0", "drop")  # passed beside those of the data
 CHOICES = {"decimal": (".", ","), "empty_rows": ("skip", "missing"), "duplicates": ("drop", "keep")}

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats
 from symssm.data.cells import measurements
 from symssm.data.checks import require_distinct_times, stacking_notes, without_blank_inputs
 from symssm.data.clock import is_duration, step_length, unit_seconds
@@ -18,8 +17,9 @@ from symssm.data.files import read_table
 from symssm.data.options import Options, checked_options, output_kinds
 from symssm.data.table import Table
 from symssm.data.timeline import Timeline, grouped, repeated_rows, timed, with_origin, with_starts
-from symssm.errors import DataError
 from symssm.spec.description import Spec
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError
 
 COPIED = 2**17  # rows: to copy a longer evenly spaced column would add a sixth to the time of its fit
 _READING = threading.RLock()  # pandas swaps the process's warning filters, and threads would mix them up

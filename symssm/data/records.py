@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Flags
 from symssm.data.cells import is_missing, possible_marks
 from symssm.data.layout import Layout, is_value
 from symssm.data.options import Options
 from symssm.data.table import Source, Table, frame_table, simplified
-from symssm.errors import DataError
+from symssm.support.arrays import Flags
+from symssm.support.errors import DataError
 
 SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt|mean|average)\W*", re.IGNORECASE)
 FOOTER_LINES = 20

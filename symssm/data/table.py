@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from symssm.errors import DataError, suggestion
+from symssm.support.errors import DataError, suggestion
 
 TIME_NAMES = ("t", "time")
 DATED = pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex

@@ -15,7 +15,7 @@ from symssm.data.layout import COMMENT, SPACES, WIDE_SPACES, Layout, split, text
 from symssm.data.options import Options
 from symssm.data.records import labelled, positions
 from symssm.data.table import TIME_NAMES, Source, Table, simplified
-from symssm.errors import DataError
+from symssm.support.errors import DataError
 
 HEAD, HEAD_LINES = 1 << 18, 2000  # the characters and the lines in which the header is looked for
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats, Integers
 from symssm.data.clock import TICKS, Clock, unit_seconds
 from symssm.data.dataset import Dataset
 from symssm.data.grid import regular_steps
 from symssm.data.options import Options
 from symssm.data.table import Source
-from symssm.errors import DataError
+from symssm.support.arrays import Floats, Integers
+from symssm.support.errors import DataError
 
 LONGEST = 2**62  # nanoseconds, or 146 years: twice that overflows a difference of dates
 AUTUMNS = (3, 4, 9, 10, 11)  # the months in which clocks go back, in either hemisphere

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from symssm.data.files import OPENERS, OTHER_SHEETS, PARQUET
-from symssm.errors import DataError
-from symssm.files import replacing
+from symssm.support.errors import DataError
+from symssm.support.files import replacing
 
 
 def require_table_format(path: Path) -> None:

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
 from symssm.inference.formulas import Formulas, Values, evaluated, formulas_of, slope_of, solved
 from symssm.spec.description import Spec
 from symssm.spec.tree import ONE, ZERO, Node, negative, product, total
+from symssm.support.arrays import Flags, Floats
 
 if TYPE_CHECKING:
-    from symssm.inference.likelihood import Likelihood
+    from symssm.inference.objective import Objective
 
 CHANGE = (0.3, 8.0)  # the range of an argument's change between two rows
 EXPONENT = 0.6  # the spread of the logarithm of an unknown power, around 1.5
@@ -46,7 +46,7 @@ class Arguments:
     """
 
     def __init__(
-        self, likelihood: Likelihood, wanted: Collection[str], columns: Values, balanced: Collection[str] = ()
+        self, likelihood: Objective, wanted: Collection[str], columns: Values, balanced: Collection[str] = ()
     ) -> None:
         self.formulas, self.columns, names = formulas_of(likelihood.spec), columns, likelihood.spec.names
         self.rules = _rules(likelihood.spec, frozenset(wanted), frozenset(balanced))

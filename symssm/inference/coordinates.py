@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
-from symssm.arrays import Floats
+from symssm.support.arrays import Floats
 
 
 @register_jitable

@@ -6,8 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from symssm.errors import DataError
 from symssm.inference.profile import Point, Profile
+from symssm.support.errors import DataError
 
 CLOSE = 4e-3  # to the fall, relatively: one more Newton step then leaves about 1e-5 of the distance
 ENDLESS = 1e6  # times the first stride, beyond which a profile that is still high counts as flat

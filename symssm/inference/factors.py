@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from symssm.arrays import Floats
 from symssm.compiled.kernel import helper
+from symssm.support.arrays import Floats
 
 FLAT = 1e-14  # an eigenvalue of a matrix with a unit diagonal that rounding could explain
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.errors import listed
 from symssm.inference.restriction import Dynamics
 from symssm.inference.ridges import combinations, product
 from symssm.inference.survey import Survey
 from symssm.inference.uncertainty import relative_errors
+from symssm.support.arrays import Floats
+from symssm.support.errors import listed
 
 Z = 1.96  # warnings speak of 95% intervals
 LOOSE = 0.15  # the least relative error at which an interval may be open
@@ -15,32 +15,37 @@ CHANGE = 3.0  # the factor by which a rate must move to be a cause, and must pas
 
 
 def findings(survey: Survey) -> list[str]:
-    likelihood, peak = survey.likelihood, survey.peak
+    likelihood, optimum = survey.likelihood, survey.optimum
     names = likelihood.spec.names
     found = []
-    if not peak.converged:
+    if not optimum.converged:
         found.append(
             "The fit did not converge, so the estimates and their errors may be far off. "
             "Try start values, bounds or a simpler model."
         )
-    for i in np.flatnonzero(likelihood.free & ~peak.moving):
-        side = "lower" if peak.theta[i] <= likelihood.lower[i] else "upper"
+    for i in np.flatnonzero(likelihood.free & ~optimum.moving):
+        side = "lower" if optimum.theta[i] <= likelihood.lower[i] else "upper"
         found.append(
-            f"{names[i]} is at its {side} bound, {peak.theta[i]:g}, so it has a one-sided interval "
+            f"{names[i]} is at its {side} bound, {optimum.theta[i]:g}, so it has a one-sided interval "
             "and no standard error."
         )
-    if peak.converged:
+    if optimum.converged:
         found += _unbounded(survey) + _flat(survey)
-    return [*found, *filter(None, [peak.doubt]), *likelihood.cautions(peak.theta), *likelihood.data.notes]
+    return [
+        *found,
+        *filter(None, [optimum.doubt]),
+        *likelihood.warnings(optimum.theta),
+        *likelihood.data.notes,
+    ]
 
 
 def open_ended(survey: Survey) -> list[int]:
     """The parameters that the data bound only from below."""
-    likelihood, peak, found = survey.likelihood, survey.peak, []
-    floors = np.where((likelihood.lower == -np.inf) & (peak.theta > 0), 0.0, likelihood.lower)
-    heights, errors = peak.theta - floors, np.sqrt(survey.covariance.diagonal())
+    likelihood, optimum, found = survey.likelihood, survey.optimum, []
+    floors = np.where((likelihood.lower == -np.inf) & (optimum.theta > 0), 0.0, likelihood.lower)
+    heights, errors = optimum.theta - floors, np.sqrt(survey.covariance.diagonal())
     for i in np.flatnonzero(
-        peak.moving & ~(errors < LOOSE * heights) & (likelihood.upper == np.inf)
+        optimum.moving & ~(errors < LOOSE * heights) & (likelihood.upper == np.inf)
     ).tolist():
         if floors[i] > -np.inf and not survey.regular(name := survey.names[i]):
             low, high = (np.array(survey.trace(name).ends(Z, restricted=False)) - floors[i]) / heights[i]
@@ -53,7 +58,7 @@ def _unbounded(survey: Survey) -> list[str]:
     found: list[str] = []
     for i in open_ended(survey):
         *_, before, far = (node.theta for node in survey.trace(survey.names[i]).sides[1].nodes)
-        more = [_cause(survey, survey.peak.theta, far), _kept(survey.names, i, before, far)]
+        more = [_cause(survey, survey.optimum.theta, far), _kept(survey.names, i, before, far)]
         found.append(
             f"{survey.names[i]} is bounded only from below: a value a hundred times larger fits "
             "about as well."
@@ -64,7 +69,7 @@ def _unbounded(survey: Survey) -> list[str]:
 
 def _cause(survey: Survey, near: Floats, far: Floats) -> str | None:
     """What happens to the model's rates between two points of a ridge, if that explains it."""
-    likelihood, theta = survey.likelihood.with_start(survey.peak.theta)
+    likelihood, theta = survey.likelihood.with_start(survey.optimum.theta)
     if (dynamics := likelihood.dynamics(theta)) is None:
         return None
     here, there = (_rates(dynamics, np.append(point, theta[len(point) :])) for point in (near, far))
@@ -95,17 +100,18 @@ def _kept(names: tuple[str, ...], index: int, before: Floats, far: Floats) -> st
 
 
 def _flat(survey: Survey) -> list[str]:
-    likelihood, peak = survey.likelihood, survey.peak
-    flat = np.flatnonzero(np.isinf(relative_errors(likelihood, peak))).tolist()
+    likelihood, optimum = survey.likelihood, survey.optimum
+    flat = np.flatnonzero(np.isinf(relative_errors(likelihood, optimum))).tolist()
     if not flat:
         return []
     inputs = zip(likelihood.spec.inputs, likelihood.data.inputs.T, strict=True)
-    known = combinations(likelihood.criterion(peak), peak, flat)
+    known = combinations(likelihood.criterion(optimum), optimum, flat)
     # A rate that has run off, and not merely lost its noise, comes back if the flat parameters are scaled.
     scaled = [
-        np.where(np.isin(range(len(peak.theta)), flat), factor, 1) * peak.theta for factor in (0.01, 100)
+        np.where(np.isin(range(len(optimum.theta)), flat), factor, 1) * optimum.theta
+        for factor in (0.01, 100)
     ]
-    causes = [] if survey.on_bound.any() and not known else [_cause(survey, x, peak.theta) for x in scaled]
+    causes = [] if survey.on_bound.any() and not known else [_cause(survey, x, optimum.theta) for x in scaled]
     return [
         f"These data do not determine {', '.join(survey.names[i] for i in flat)}: the likelihood is flat "
         f"along {'a combination of them' if len(flat) > 1 else 'it'}, so there is no standard error."

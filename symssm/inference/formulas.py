@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from symssm.arrays import Floats
 from symssm.spec.description import Spec
 from symssm.spec.grammar import parse, ufunc
 from symssm.spec.tree import ONE, ZERO, Node, negative, product, total
+from symssm.support.arrays import Floats
 
 Values = Mapping[str, Any]  # a number or an array for each name
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.errors import DataError, ModelError
-from symssm.inference.climb import climb
 from symssm.inference.coordinates import moved, stretches
-from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
-from symssm.inference.peak import Peak
+from symssm.inference.objective import INVALID, Evaluation, Objective
+from symssm.inference.optimise import optimise
+from symssm.inference.optimum import Optimum
 from symssm.inference.search import maximise
 from symssm.inference.uncertainty import covariance, error_of
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
 
 MOST_EXACT = 20  # parameters; beyond them Hessians would take minutes, and rough climbs trace the profile
 MOST_QUICK = 10  # the same for a quick profile, of which a summary may need one for every parameter
@@ -31,10 +31,10 @@ class Point(NamedTuple):
     value: float
     fall: float
     slope: float
-    peak: Peak
+    optimum: Optimum
 
 
-def too_large(likelihood: Likelihood, quick: bool) -> bool:
+def too_large(likelihood: Objective, quick: bool) -> bool:
     """Whether profiles must do without Hessians."""
     size = len(likelihood.free)
     return size > MOST_QUICK if quick else likelihood.costly_hessian and size > MOST_EXACT
@@ -45,25 +45,25 @@ class Profile(ABC):
 
     def __init__(
         self,
-        likelihood: Likelihood,
-        peak: Peak,
+        likelihood: Objective,
+        optimum: Optimum,
         jet: Floats,
         limits: tuple[float, float],
         quick: bool,
-        met: Callable[[Peak], None],
+        met: Callable[[Optimum], None],
     ) -> None:
-        self.likelihood, self.top, self.limits = likelihood, Point(float(jet[0]), 0.0, 0.0, peak), limits
+        self.likelihood, self.top, self.limits = likelihood, Point(float(jet[0]), 0.0, 0.0, optimum), limits
         self.quick, self.rough, self.met = quick, too_large(likelihood, quick), met
-        self.error = error_of(np.nan_to_num(jet[1:]), covariance(peak))
+        self.error = error_of(np.nan_to_num(jet[1:]), covariance(optimum))
 
     @abstractmethod
     def at(self, value: float, origin: Point) -> Point:
         """The point at about this value, reached from one nearby."""
 
-    def point(self, value: float, slope: float, peak: Peak) -> Point:
-        if peak.value > self.top.peak.value:
-            self.met(peak)
-        return Point(value, self.top.peak.value - peak.value, slope, peak)
+    def point(self, value: float, slope: float, optimum: Optimum) -> Point:
+        if optimum.value > self.top.optimum.value:
+            self.met(optimum)
+        return Point(value, self.top.optimum.value - optimum.value, slope, optimum)
 
     def searched(self, point: Point) -> Point:
         """The point again, or a higher one that lies on another ridge."""
@@ -76,25 +76,27 @@ class Profile(ABC):
 
 class ParameterProfile(Profile):
     def __init__(
-        self, likelihood: Likelihood, peak: Peak, index: int, quick: bool, met: Callable[[Peak], None]
+        self, likelihood: Objective, optimum: Optimum, index: int, quick: bool, met: Callable[[Optimum], None]
     ) -> None:
-        self.index, self.own = index, np.arange(len(peak.theta)) == index
+        self.index, self.own = index, np.arange(len(optimum.theta)) == index
         limits = float(likelihood.lower[index]), float(likelihood.upper[index])
-        super().__init__(likelihood, peak, np.append(peak.theta[index], self.own), limits, quick, met)
+        super().__init__(likelihood, optimum, np.append(optimum.theta[index], self.own), limits, quick, met)
 
     def at(self, value: float, origin: Point) -> Point:
         free = self.likelihood.free & ~self.own
-        ascend = partial(climb, self.likelihood, free=free, rough=self.rough, abandon=self._is_near)
-        peak = ascend(
-            np.where(self.own, value, self._along_ridge(value, origin.peak)), near=not self.rough, steps=30
+        ascend = partial(optimise, self.likelihood, free=free, rough=self.rough, abandon=self._is_near)
+        optimum = ascend(
+            np.where(self.own, value, self._along_ridge(value, origin.optimum)), near=not self.rough, steps=30
         )
-        if not (peak.converged or self._is_near(peak)):
-            again = ascend(np.where(self.own, value, origin.peak.theta), steps=80)
-            peak = max(peak, again, key=lambda found: found.value)
-        if peak.ahead is not None and self._is_near(peak):
-            score = peak.score - peak.curvature @ (peak.ahead - peak.theta)
-            peak = replace(peak, theta=peak.ahead, value=peak.value + peak.rise / 2, score=score)
-        return self._point(peak)
+        if not (optimum.converged or self._is_near(optimum)):
+            again = ascend(np.where(self.own, value, origin.optimum.theta), steps=80)
+            optimum = max(optimum, again, key=lambda found: found.value)
+        if optimum.ahead is not None and self._is_near(optimum):
+            score = optimum.score - optimum.curvature @ (optimum.ahead - optimum.theta)
+            optimum = replace(
+                optimum, theta=optimum.ahead, value=optimum.value + optimum.rise / 2, score=score
+            )
+        return self._point(optimum)
 
     def searched(self, point: Point) -> Point:
         held = self.likelihood.holding({self.likelihood.spec.names[self.index]: point.value})
@@ -103,27 +105,27 @@ class ParameterProfile(Profile):
         return point
 
     def stride(self, direction: int, fall: float) -> float:
-        peak, i = self.top.peak, self.index
-        if not peak.moving[i]:
-            slope, bend = max(-direction * peak.score[i], 0.0), max(peak.curvature[i, i], 0.0)
+        optimum, i = self.top.optimum, self.index
+        if not optimum.moving[i]:
+            slope, bend = max(-direction * optimum.score[i], 0.0), max(optimum.curvature[i, i], 0.0)
             if 0 < (steepness := slope + math.sqrt(slope**2 + 2 * bend * fall)) < math.inf:
                 return float(2 * fall / steepness)
         return super().stride(direction, fall)
 
-    def _point(self, peak: Peak) -> Point:
-        slope = -float(peak.score[self.index]) if peak.value > -math.inf else math.nan
-        return self.point(float(peak.theta[self.index]), slope, peak)
+    def _point(self, optimum: Optimum) -> Point:
+        slope = -float(optimum.score[self.index]) if optimum.value > -math.inf else math.nan
+        return self.point(float(optimum.theta[self.index]), slope, optimum)
 
-    def _is_near(self, peak: Peak) -> bool:
+    def _is_near(self, optimum: Optimum) -> bool:
         """Whether the next step is sure to end the climb. A bound or a plateau might hide more."""
-        if not self.quick or peak.ahead is None or self.rough:
-            return self.quick and peak.decrement < ROUGHLY_NEAR
+        if not self.quick or optimum.ahead is None or self.rough:
+            return self.quick and optimum.decrement < ROUGHLY_NEAR
         lower, upper = self.likelihood.lower, self.likelihood.upper
-        room = np.minimum(peak.theta - lower, upper - peak.theta)[self.likelihood.free & ~self.own]
-        step = abs(peak.ahead - peak.theta)[self.likelihood.free & ~self.own]
-        return peak.decrement < NEAR and bool(np.all(step < room / 10))
+        room = np.minimum(optimum.theta - lower, upper - optimum.theta)[self.likelihood.free & ~self.own]
+        step = abs(optimum.ahead - optimum.theta)[self.likelihood.free & ~self.own]
+        return optimum.decrement < NEAR and bool(np.all(step < room / 10))
 
-    def _along_ridge(self, value: float, origin: Peak) -> Floats:
+    def _along_ridge(self, value: float, origin: Optimum) -> Floats:
         """Where the curvature says that the other parameters go, in their own coordinates."""
         lower, upper, i = self.likelihood.lower, self.likelihood.upper, self.index
         others, (slope, _) = origin.moving & ~self.own, stretches(origin.theta, lower, upper)
@@ -131,7 +133,7 @@ class ParameterProfile(Profile):
         if upper[i] == math.inf and 0 < before < math.inf and value > lower[i]:
             step = before * math.log((value - lower[i]) / before)
         with np.errstate(all="ignore"):
-            inverse = covariance(Peak(origin.theta, origin.value, origin.score, origin.curvature, others))
+            inverse = covariance(Optimum(origin.theta, origin.value, origin.score, origin.curvature, others))
             change = np.nan_to_num(-step * inverse @ np.where(others, origin.curvature[i], 0) / slope)
         bounded = np.isfinite(lower) | np.isfinite(upper)
         change = np.where(others, change, 0) / max(1, abs(change[bounded & others]).max(initial=0) / 3)
@@ -143,31 +145,31 @@ class FunctionProfile(Profile):
 
     def __init__(
         self,
-        likelihood: Likelihood,
-        peak: Peak,
+        likelihood: Objective,
+        optimum: Optimum,
         function: Function,
         limits: tuple[float, float],
         quick: bool,
-        met: Callable[[Peak], None],
+        met: Callable[[Optimum], None],
     ) -> None:
         self.function = function
-        super().__init__(likelihood, peak, function(peak.theta), limits, quick, met)
+        super().__init__(likelihood, optimum, function(optimum.theta), limits, quick, met)
 
     def at(self, value: float, origin: Point) -> Point:
         give = 0.05 * min(abs(value - other) for other in (self.top.value, *self.limits))
         if not give > 0:  # a limit is only approached
-            return Point(value, math.inf, math.nan, origin.peak)
+            return Point(value, math.inf, math.nan, origin.optimum)
         anchor = value + give**2 * np.nan_to_num(origin.slope)
         tethered = _Tethered(self.likelihood, self.function, anchor, give)
-        peak = climb(tethered, origin.peak.theta, rough=self.rough, steps=150)
-        reached = float(self.function(peak.theta)[0])
+        optimum = optimise(tethered, origin.optimum.theta, rough=self.rough, steps=150)
+        reached = float(self.function(optimum.theta)[0])
         stretch = (anchor - reached) / give
         slope = math.nan if self.rough else stretch / give  # a stiff spring shows it only when at rest
-        return self.point(reached, slope, replace(peak, value=peak.value + stretch**2 / 2))
+        return self.point(reached, slope, replace(optimum, value=optimum.value + stretch**2 / 2))
 
 
-class _Tethered(Likelihood):
-    def __init__(self, inner: Likelihood, function: Function, anchor: float, give: float) -> None:
+class _Tethered(Objective):
+    def __init__(self, inner: Objective, function: Function, anchor: float, give: float) -> None:
         super().__init__(inner.spec, inner.data, inner.fixed)
         self.lower, self.upper = inner.lower, inner.upper
         self.inner, self.function, self.anchor, self.give = inner, function, anchor, give

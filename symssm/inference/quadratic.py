@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
 from symssm.compiled.kernel import helper, kernel
 from symssm.inference.coordinates import shifted, stretch
 from symssm.inference.factors import FLAT, diagonalise, solve
+from symssm.support.arrays import Flags, Floats
 
 STRIDE = 2.5  # about the longest step in a logarithm
 

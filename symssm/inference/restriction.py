@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
 from symssm.data.dataset import Dataset
+from symssm.support.arrays import Flags, Floats
 
 if TYPE_CHECKING:
-    from symssm.inference.likelihood import Likelihood
-    from symssm.inference.peak import Peak
+    from symssm.inference.objective import Objective
+    from symssm.inference.optimum import Optimum
 
 NUDGE = 1e-3  # of a standard error, for a difference
 
@@ -60,7 +60,7 @@ def half_log_det(matrix: Floats) -> float:
 class Restriction:
     """What the restricted log-likelihood adds to the plain one."""
 
-    def __init__(self, likelihood: Likelihood, dynamics: Dynamics) -> None:
+    def __init__(self, likelihood: Objective, dynamics: Dynamics) -> None:
         self.likelihood, self.dynamics = likelihood, dynamics
         self.block = np.ix_(dynamics.integrated, dynamics.integrated)
 
@@ -73,9 +73,9 @@ class Restriction:
             return math.nan
         return self._log_response(theta) - half_log_det(found.curvature[self.block])
 
-    def gradient(self, peak: Peak, errors: Floats) -> Floats:
+    def gradient(self, optimum: Optimum, errors: Floats) -> Floats:
         """Along each axis of J, the score's second difference is the slope of J's own entry there."""
-        theta, score, curvature = peak.theta, peak.score, peak.curvature
+        theta, score, curvature = optimum.theta, optimum.score, optimum.curvature
         steps = np.diag(NUDGE * np.fmin(errors, self._room(theta)))
         here = self._log_response(theta)
         slopes = np.array([(self._log_response(theta + s) - here) / s.sum() if s.any() else 0 for s in steps])

@@ -5,22 +5,22 @@ from fractions import Fraction
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.inference.likelihood import Likelihood
-from symssm.inference.peak import Peak
+from symssm.inference.objective import Objective
+from symssm.inference.optimum import Optimum
+from symssm.support.arrays import Floats
 
 FLAT = 1e-4  # the largest eigenvalue, of a curvature with a unit diagonal, that a ridge may have
 SIMPLE = 0.03  # how close an exponent must come to a fraction with a denominator of 4 at most
 LEVEL = 0.01  # the most that the log-likelihood may fall along a ridge that is said to be flat
 
 
-def combinations(likelihood: Likelihood, peak: Peak, flat: Sequence[int]) -> list[str]:
+def combinations(likelihood: Objective, optimum: Optimum, flat: Sequence[int]) -> list[str]:
     """The functions of the `flat` parameters that keep their value along the ridge.
 
     They are sums, products of powers or sums of squares: the form under which the likelihood stays most level
     well away from the maximum. Failing that, they are the sums that hold close to it.
     """
-    theta, block = peak.theta[flat], peak.curvature[np.ix_(flat, flat)]
+    theta, block = optimum.theta[flat], optimum.curvature[np.ix_(flat, flat)]
     scales = np.sqrt(abs(block.diagonal()))
     if not (np.isfinite(block).all() and scales.any()):
         return []
@@ -34,7 +34,7 @@ def combinations(likelihood: Likelihood, peak: Peak, flat: Sequence[int]) -> lis
     for power in (1, 0, 2) if (theta > 0).all() else (1,):
         rows = _echelon(firm * theta ** (1 - power), scales * abs(theta) ** (1 - power))
         texts = [product(names, row, theta) if power == 0 else _sum(names, row, theta, power) for row in rows]
-        if all(texts) and (change := _change(likelihood, peak, flat, rows, power)) < LEVEL:
+        if all(texts) and (change := _change(likelihood, optimum, flat, rows, power)) < LEVEL:
             forms.append((change, [*map(str, texts)]))
     if forms:
         return min(forms)[1]
@@ -77,12 +77,12 @@ def _echelon(rows: Floats, scales: Floats) -> Floats:
     return np.array([row / row[np.flatnonzero(row)[0]] for row in rows])
 
 
-def _change(likelihood: Likelihood, peak: Peak, flat: Sequence[int], rows: Floats, power: int) -> float:
+def _change(likelihood: Objective, optimum: Optimum, flat: Sequence[int], rows: Floats, power: int) -> float:
     """Of the log-likelihood, while these combinations keep their values and a parameter moves by a half."""
-    theta, changes = peak.theta[flat], [0.0]
+    theta, changes = optimum.theta[flat], [0.0]
     sizes = np.where(theta == 0, 1, abs(theta)) ** power
     for direction in np.linalg.svd(rows * sizes)[2][len(rows) :]:
-        step, point = sizes * direction / abs(direction).max() / 2, peak.theta.copy()
+        step, point = sizes * direction / abs(direction).max() / 2, optimum.theta.copy()
         point[flat] = (theta**power + step) ** (1 / power) if power else theta * np.exp(step)
-        changes.append(abs(likelihood.evaluate(point, 0).value - peak.value))
+        changes.append(abs(likelihood.evaluate(point, 0).value - optimum.value))
     return max(changes)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
-from symssm.inference.likelihood import INVALID, Evaluation, Likelihood
+from symssm.inference.objective import INVALID, Evaluation
+from symssm.likelihood import Likelihood
+from symssm.support.arrays import Flags, Floats
 
 
 class Stages(Likelihood):

@@ -10,13 +10,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
-from symssm.inference.likelihood import Estimate, Likelihood
-from symssm.inference.peak import Peak
+from symssm.inference.objective import Estimate, Objective
+from symssm.inference.optimum import Optimum
 from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile, too_large
 from symssm.inference.restriction import Restriction
 from symssm.inference.trace import Trace
 from symssm.inference.uncertainty import covariance, error_of, looseness
+from symssm.support.arrays import Flags, Floats
 
 Ends = tuple[float, float]
 
@@ -56,12 +56,12 @@ class Survey:
     """The likelihood around one maximum, explored as far as the questions put to it require."""
 
     def __init__(
-        self, likelihood: Likelihood, peak: Peak, estimate: Estimate, derived: Mapping[str, Function]
+        self, likelihood: Objective, optimum: Optimum, estimate: Estimate, derived: Mapping[str, Function]
     ) -> None:
-        self.likelihood, self.peak, self.estimate, self.derived = likelihood, peak, estimate, derived
-        self.names, self.covariance = likelihood.spec.names, covariance(peak)
-        self.on_bound = likelihood.free & ~peak.moving
-        self.highest = peak  # that any profile has come across
+        self.likelihood, self.optimum, self.estimate, self.derived = likelihood, optimum, estimate, derived
+        self.names, self.covariance = likelihood.spec.names, covariance(optimum)
+        self.on_bound = likelihood.free & ~optimum.moving
+        self.highest = optimum  # that any profile has come across
         self._traces: dict[tuple[str, float], Trace] = {}
         self._regular: dict[str, bool] = {}
 
@@ -97,9 +97,9 @@ class Survey:
         if name in self.derived:
             function = self.derived[name]
             return FunctionProfile(
-                self._criterion, self.peak, function.jet, function.limits, quick, self._met
+                self._criterion, self.optimum, function.jet, function.limits, quick, self._met
             )
-        return ParameterProfile(self._criterion, self.peak, self.names.index(name), quick, self._met)
+        return ParameterProfile(self._criterion, self.optimum, self.names.index(name), quick, self._met)
 
     def trace(self, name: str, z: float = 0.0) -> Trace:
         reach, uses = max(z, REACH), self.uses(name)
@@ -114,7 +114,7 @@ class Survey:
     def regular(self, name: str) -> bool:
         """Whether a standard error describes it. Without a maximum nothing better can be had."""
         if name not in self._regular:
-            self._regular[name] = not (self.peak.converged and self.uses(name).any()) or self._is_regular(
+            self._regular[name] = not (self.optimum.converged and self.uses(name).any()) or self._is_regular(
                 name
             )
         return self._regular[name]
@@ -145,7 +145,7 @@ class Survey:
             return np.array(self.corrected(name, trace.profile, trace.ends(z, restricted)))
 
         found = [own(z)]
-        if self._rough and self.peak.converged and not self.on_bound[self.uses(name)].any():
+        if self._rough and self.optimum.converged and not self.on_bound[self.uses(name)].any():
             # A rough climb leaves a parameter on its bound. That one's own profile shows what it could do.
             roots = z * np.sin(ANGLES)
             for pulls in self._pulls(name, z, roots):
@@ -161,7 +161,7 @@ class Survey:
             yield np.interp(roots, np.maximum.accumulate([node.root for node in nodes]), values - values[0])
 
     def _is_regular(self, name: str) -> bool:
-        uses, jet = self.uses(name), self._jet(name, self.peak.theta)
+        uses, jet = self.uses(name), self._jet(name, self.optimum.theta)
         if self.on_bound[uses].any() or self._vague or (self.on_bound.any() and not self._rough):
             return False
         if name in self.derived and not all(self.regular(self.names[i]) for i in np.flatnonzero(uses)):
@@ -183,19 +183,19 @@ class Survey:
         if not self._restriction:
             return False
         uses = self.uses(name)
-        slopes = np.where(uses, self._jet(name, self.peak.theta)[1:], 0)
+        slopes = np.where(uses, self._jet(name, self.optimum.theta)[1:], 0)
         shift = abs(self._gradient @ np.nan_to_num(self.covariance) @ slopes)
         is_mean = bool(self._restriction.dynamics.means[uses].any())
         return is_mean or not shift < SHIFT * error_of(slopes, self.covariance)
 
     def _root(self, name: str, step: Floats, centre: float, error: float) -> float:
         """The signed root that a step along the ridge shows, scaled to PROBE standard errors."""
-        theta, criterion = self.peak.theta + step, self._criterion
+        theta, criterion = self.optimum.theta + step, self._criterion
         if np.any((theta < criterion.lower) | (theta > criterion.upper)):
             return math.nan
         order = 0 if len(criterion.data.values) > LONG else 1
         fall, way = (
-            self.peak.value - criterion.evaluate(theta, order).value,
+            self.optimum.value - criterion.evaluate(theta, order).value,
             self._jet(name, theta)[0] - centre,
         )
         return math.sqrt(2 * fall) * PROBE * error / abs(way) if fall > 0 and way else math.nan
@@ -221,13 +221,13 @@ class Survey:
             index,
             weights[kept].round(3),
             np.minimum(plain, abs(roots))[kept].round(2),
-            rounded(thetas[kept] - self.peak.theta),
+            rounded(thetas[kept] - self.optimum.theta),
         )
 
-    def _met(self, peak: Peak) -> None:
-        merit = peak.value - self.likelihood.handicap(peak.theta)
+    def _met(self, optimum: Optimum) -> None:
+        merit = optimum.value - self.likelihood.handicap(optimum.theta)
         if merit > self.highest.value - self.likelihood.handicap(self.highest.theta):
-            self.highest = self.highest if self.likelihood.objection(peak.theta) else peak
+            self.highest = self.highest if self.likelihood.objection(optimum.theta) else optimum
 
     def _jet(self, name: str, theta: Floats) -> Floats:
         if name in self.derived:
@@ -246,8 +246,8 @@ class Survey:
         return self.likelihood.lower[index], self.likelihood.upper[index]
 
     @cached_property
-    def _criterion(self) -> Likelihood:
-        return self.likelihood.criterion(self.peak)
+    def _criterion(self) -> Objective:
+        return self.likelihood.criterion(self.optimum)
 
     @property
     def _rough(self) -> bool:
@@ -256,23 +256,25 @@ class Survey:
     @cached_property
     def _vague(self) -> bool:
         """Whether to look for other ridges, which a large model cannot afford."""
-        return not self._rough and looseness(self.likelihood, self.peak) > VAGUE
+        return not self._rough and looseness(self.likelihood, self.optimum) > VAGUE
 
     @cached_property
     def _rival(self) -> Survey | None:
-        if not (self.peak.converged and (found := self.likelihood.rival(self.peak)) and found[1].converged):
+        if not (
+            self.optimum.converged and (found := self.likelihood.rival(self.optimum)) and found[1].converged
+        ):
             return None
         return Survey(*found, found[0].estimate(found[1]), self.derived)
 
     @cached_property
     def _candidate(self) -> Restriction | None:
-        dynamics = self._criterion.dynamics(self.peak.theta)
+        dynamics = self._criterion.dynamics(self.optimum.theta)
         return Restriction(self._criterion, dynamics) if dynamics and dynamics.means.any() else None
 
     @cached_property
     def _gradient(self) -> Floats:
         assert self._candidate
-        return self._candidate.gradient(self.peak, np.sqrt(self.covariance.diagonal()))
+        return self._candidate.gradient(self.optimum, np.sqrt(self.covariance.diagonal()))
 
     @cached_property
     def _restriction(self) -> Restriction | None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
 from symssm.inference.crossings import AT_LIMIT
 from symssm.inference.profile import Point, Profile
+from symssm.support.arrays import Floats
 
 ENDLESS = 13.0  # a distance towards an infinite limit: half a million times the axis' scale
 FIRST, GROWTH = 0.7, 0.5  # a step in distance is at most FIRST + GROWTH * the distance so far
@@ -79,7 +79,7 @@ class Trace:
         thorough: bool = False,
     ) -> None:
         self.profile, self.reach, self.step, self.adjust, self.most = profile, reach, step, adjust, most
-        self.thorough, self._base = thorough, adjust(profile.top.peak.theta) if adjust else 0.0
+        self.thorough, self._base = thorough, adjust(profile.top.optimum.theta) if adjust else 0.0
         self.sides = self._side(-1), self._side(1)
         self._tables = [_tabulated(side.nodes) for side in self.sides]
 
@@ -120,7 +120,7 @@ class Trace:
             top.value, direction, limit, room if room < math.inf else min(profile.stride(direction, 8), wild)
         )
         slope = ray.scale / profile.error if profile.error > 0 else math.nan
-        nodes = [Node(0.0, 0.0, slope, 0.0, top.peak.theta)]
+        nodes = [Node(0.0, 0.0, slope, 0.0, top.optimum.theta)]
         if not room > 0:
             return Side(ray, nodes, True)
         haste = 2 if profile.rough else 1
@@ -162,7 +162,7 @@ class Trace:
 def _node(ray: Ray, point: Point) -> Node:
     distance, root = ray.distance(point.value), math.sqrt(2 * max(point.fall, 0))
     slope = point.slope * ray.pace(distance) / root if root > 0.05 else math.nan  # a plateau's is only noise
-    return Node(distance, root, slope, 0.0, point.peak.theta)
+    return Node(distance, root, slope, 0.0, point.optimum.theta)
 
 
 def _tabulated(nodes: list[Node]) -> tuple[Floats, Floats, Floats]:

@@ -4,22 +4,22 @@ import math
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
 from symssm.compiled.kernel import kernel
 from symssm.inference.coordinates import stretch
 from symssm.inference.factors import diagonalise
-from symssm.inference.likelihood import Likelihood
-from symssm.inference.peak import Peak
+from symssm.inference.objective import Objective
+from symssm.inference.optimum import Optimum
+from symssm.support.arrays import Flags, Floats
 
 SINGULAR = 3e-13  # an eigenvalue of a curvature with a unit diagonal, too small to give a standard error
 
 
-def covariance(peak: Peak) -> Floats:
+def covariance(optimum: Optimum) -> Floats:
     """The inverse curvature of the moving parameters, and 0 for the others.
 
     A parameter that takes part in a flat direction has no variance, and gets NaN.
     """
-    return _invert(peak.theta, peak.score, np.ascontiguousarray(peak.curvature), peak.moving)
+    return _invert(optimum.theta, optimum.score, np.ascontiguousarray(optimum.curvature), optimum.moving)
 
 
 def error_of(slopes: Floats, covariance: Floats) -> float:
@@ -28,12 +28,12 @@ def error_of(slopes: Floats, covariance: Floats) -> float:
     return math.sqrt(abs(slopes[used] @ covariance[np.ix_(used, used)] @ slopes[used]))
 
 
-def relative_errors(likelihood: Likelihood, peak: Peak) -> Floats:
+def relative_errors(likelihood: Objective, optimum: Optimum) -> Floats:
     """Standard errors in the logarithmic coordinates; 0 for unbounded parameters, inf where there is none."""
     errors = []
     for variance, *point in zip(
-        covariance(peak).diagonal().tolist(),
-        peak.theta.tolist(),
+        covariance(optimum).diagonal().tolist(),
+        optimum.theta.tolist(),
         likelihood.lower.tolist(),
         likelihood.upper.tolist(),
         strict=True,
@@ -45,9 +45,9 @@ def relative_errors(likelihood: Likelihood, peak: Peak) -> Floats:
     return np.array(errors)
 
 
-def looseness(likelihood: Likelihood, peak: Peak) -> float:
+def looseness(likelihood: Objective, optimum: Optimum) -> float:
     """The largest of the relative errors."""
-    return max(relative_errors(likelihood, peak).tolist(), default=0.0)
+    return max(relative_errors(likelihood, optimum).tolist(), default=0.0)
 
 
 @kernel(compact=True)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
 from symssm.inference.formulas import Formulas, evaluated, formulas_of, slope_of, solved
-from symssm.inference.likelihood import Likelihood
+from symssm.inference.objective import Objective
 from symssm.spec.description import Spec
 from symssm.spec.tree import Node
+from symssm.support.arrays import Flags, Floats
 
 HALF_TURNS = 2 ** np.arange(9)  # by which to hop along a comb of maxima
 
@@ -32,7 +32,7 @@ class Wave(NamedTuple):
 
 
 class Waves:
-    def __init__(self, likelihood: Likelihood, free: Flags) -> None:
+    def __init__(self, likelihood: Objective, free: Flags) -> None:
         spec = self.spec = likelihood.spec
         self.formulas, self.lower, self.upper = formulas_of(spec), likelihood.lower, likelihood.upper
         self.all = _waves(spec, free.tobytes())

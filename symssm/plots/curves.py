@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv
 
-from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
-from symssm.errors import DataError, ModelError
 from symssm.plots.marks import BAND, DATA, MODEL, WARNING, dress, key, log_ticks
 from symssm.results.intervals import standard_errors
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
 
 if TYPE_CHECKING:
+    from symssm.families.linear.spectra import Signal
     from symssm.fit import Fit
-    from symssm.linear.spectra import Signal
 
 
 def spectrum(signal: Signal, name: str, axes: Any) -> None:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from symssm.errors import DataError, ModelError, suggestion
 from symssm.plots import curves
 from symssm.plots.library import require_matplotlib
 from symssm.plots.paths import Paths
 from symssm.plots.residuals import Residuals
 from symssm.results.intervals import chosen, varies
 from symssm.results.states import output_number
+from symssm.support.errors import DataError, ModelError, suggestion
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,8 +5,8 @@ import io
 from pathlib import Path
 from typing import Any
 
-from symssm.errors import DataError
-from symssm.files import replacing
+from symssm.support.errors import DataError
+from symssm.support.files import replacing
 
 MISSING = "Plots need matplotlib. Run: pip install 'symssm[plot]'"
 

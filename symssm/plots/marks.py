@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats
+from symssm.support.arrays import Floats
 
 DATA, MODEL, BAND, WARNING = "#444c55", "#1f6fb2", "#9cc3e6", "#d1495b"
 COLUMNS = 1200  # more than the pixels across a panel

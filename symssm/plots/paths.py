@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.errors import DataError
 from symssm.plots.marks import band, dots, dress, key, line, time_axis, trace
 from symssm.results.requests import series_numbers
 from symssm.results.states import States
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError
 
 if TYPE_CHECKING:
     from symssm.fit import Fit

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from symssm.errors import DataError
 from symssm.plots.marks import BAND, COLUMNS, DATA, MODEL, WARNING, dress
 from symssm.results.diagnostics import Sample
 from symssm.results.states import innovations
+from symssm.support.errors import DataError
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Residuals:
     def __init__(self, fit: Fit, output: int) -> None:
         self.name = fit.model.outputs[output]
-        errors = innovations(fit, fit.peak.theta)[:, output]
+        errors = innovations(fit, fit.optimum.theta)[:, output]
         count = int(np.count_nonzero(errors == errors))
         if count < 8:
             raise DataError(f"{self.name} has too few residuals to plot.")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.errors import DataError, ModelError
 from symssm.inference.survey import Mixture
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
 
 if TYPE_CHECKING:
     from symssm.fit import Fit

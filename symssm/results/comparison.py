@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from symssm import structure
-from symssm.arrays import Flags, Floats, Integers
-from symssm.errors import DataError, ModelError, counted, listed
 from symssm.fit import Fit
 from symssm.results.states import family
 from symssm.spec.description import Spec
+from symssm.support.arrays import Flags, Floats, Integers
+from symssm.support.errors import DataError, ModelError, counted, listed
 
 
 class Comparison(pd.DataFrame):
@@ -104,7 +104,7 @@ def _on_common_rows(fits: dict[Any, Fit]) -> tuple[dict[Any, float], int, int]:
 
 def _row_terms(fit: Fit) -> tuple[Floats, Integers, Flags]:
     """For each row with a value: its term, the observations in that, and whether any is conditioned on."""
-    at = fit.likelihood.with_start(fit.theta if fit.applied else fit.peak.theta)
+    at = fit.likelihood.with_start(fit.theta if fit.applied else fit.optimum.theta)
     data, own = fit.likelihood.data, family(fit)
     given = np.count_nonzero(~np.isnan(data.values), axis=1)
     if any(data.increments):  # a sum of increments starts from a 0 that is no observation
@@ -121,25 +121,25 @@ def _tested(
     from scipy.special import chdtrc
 
     fit = fits[own]
-    caution = "" if fit.converged else "did not converge"
+    warning = "" if fit.converged else "did not converge"
     smaller = {label: each for label, each in fits.items() if each.estimated < fit.estimated}
     if not smaller:
-        return None, math.nan, math.nan, math.nan, caution
+        return None, math.nan, math.nan, math.nan, warning
     nulls = {label: _null(each, fit) for label, each in smaller.items()}
     label = max(smaller, key=lambda k: (nulls[k] is not None, smaller[k].estimated, logliks[k]))
     small, null = smaller[label], nulls[label]
     lr, df = 2 * (logliks[own] - logliks[label]), fit.estimated - small.estimated
     if null is None and _equations(fit.model.spec) == _equations(small.model.spec):
-        return None, math.nan, math.nan, math.nan, caution or "contains none of the smaller models"
+        return None, math.nan, math.nan, math.nan, warning or "contains none of the smaller models"
     if lr < -1e-3 and (null is None or fit.starts == small.starts):  # else dropped rows may explain it
         reason = "does not contain the smaller model" if null is None else "is not at its highest maximum"
-        return label, lr, df, math.nan, caution or reason
+        return label, lr, df, math.nan, warning or reason
     lr = max(lr, 0.0)
     bound = [name for name, value in (null or {}).items() if value in fit.ranges[name]]
     # With one on its bound, half of the samples lose a degree of freedom. With more, this is an upper limit.
     fewer = chdtrc(df - 1, lr) if df > 1 else float(lr < 1e-6)
     pvalue = (chdtrc(df, lr) + fewer) / 2 if bound else chdtrc(df, lr)
-    return label, lr, df, float(pvalue), caution or _note(fit, null, bound)
+    return label, lr, df, float(pvalue), warning or _note(fit, null, bound)
 
 
 def _note(fit: Fit, null: dict[str, float] | None, bound: list[str]) -> str:

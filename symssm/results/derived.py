@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from symssm import cache
-from symssm.arrays import Flags, Floats
 from symssm.inference.coordinates import moved
-from symssm.inference.likelihood import Likelihood
 from symssm.inference.uncertainty import error_of
+from symssm.likelihood import Likelihood
+from symssm.support.arrays import Flags, Floats
 
 
 class DerivedTable(pd.DataFrame):

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from symssm.arrays import Floats, Integers
 from symssm.design import whole_number
-from symssm.errors import DataError
 from symssm.inference.crossings import quantile
 from symssm.results.sensitivity import slopes
 from symssm.results.states import innovations
-from symssm.results.text import Lines, Table, Text, figure
+from symssm.support.arrays import Floats, Integers
+from symssm.support.errors import DataError
+from symssm.support.text import Lines, Table, Text, figure
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -111,7 +111,7 @@ def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
     quantile(level)  # refuses a bad level
     lags = None if lags is None else whole_number(lags, "lags", 10_000)
     data, errors_at = fit.likelihood.data, partial(innovations, fit)
-    errors = errors_at(fit.peak.theta)
+    errors = errors_at(fit.optimum.theta)
     enough = np.flatnonzero((errors == errors).sum(axis=0) >= FEWEST)
     if not len(enough):
         raise DataError(f"The tests need at least {FEWEST} residuals of an output.")
@@ -137,7 +137,7 @@ def _spreads(fit: Fit, moments: Callable[[Floats], Floats], sizes: list[int]) ->
     """The covariance of each group of moments, less what fitting has taken out of them."""
     spread = np.eye(sum(sizes))
     if not fit.applied:
-        used, changes = slopes(fit, moments, fit.peak.theta)
+        used, changes = slopes(fit, moments, fit.optimum.theta)
         changes = np.nan_to_num(changes).reshape(used.sum(), len(spread))
         spread -= changes.T @ fit.estimate.covariance[np.ix_(used, used)] @ changes
     return [

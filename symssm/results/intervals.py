@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from symssm import progress
-from symssm.arrays import Flags, Floats
 from symssm.design import whole_number
-from symssm.errors import DataError, ModelError, listed, suggestion
 from symssm.inference.crossings import curve, interval, quantile
 from symssm.inference.findings import open_ended
 from symssm.inference.profile import Profile
 from symssm.inference.survey import Ends, Mixture, Survey
 from symssm.inference.uncertainty import relative_errors
+from symssm.support import progress
+from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import DataError, ModelError, listed, suggestion
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -166,7 +166,7 @@ def irregular(fit: Fit) -> tuple[str, ...]:
     """
     if not fit.converged:
         return ()
-    errors, endless = relative_errors(fit.likelihood, fit.peak), open_ended(fit.survey)
+    errors, endless = relative_errors(fit.likelihood, fit.optimum), open_ended(fit.survey)
     # An error far beyond the distance to a bound says nothing. An endless ridge takes others along.
     odd: Flags = np.isnan(fit.errors) | (errors > (0.1 if endless else 3))
     odd |= fit.likelihood.free & fit.on_bound.any()
@@ -178,7 +178,7 @@ def _by_profile(fit: Fit, name: str, level: float) -> Ends:
     if not varies(fit, name):
         return fit.estimates[name], fit.estimates[name]
     profile = _survey(fit, name).profile(name)
-    loose = relative_errors(profile.likelihood, fit.peak).max() > 0.25
+    loose = relative_errors(profile.likelihood, fit.optimum).max() > 0.25
     return fit.survey.corrected(name, profile, interval(profile, level, thorough=loose))
 
 
@@ -193,7 +193,7 @@ def profile_table(fit: Fit, name: str, values: Any, points: int) -> pd.DataFrame
         else _within(values, profile.limits, name)
     )
     found = curve(profile, grid)
-    rows = [[fit.peak.value - point.fall, 2 * point.fall, *point.peak.theta] for point in found]
+    rows = [[fit.optimum.value - point.fall, 2 * point.fall, *point.optimum.theta] for point in found]
     own = ["loglik", "deviance"]
     columns = own + [f"{each}_" if each in own else each for each in fit.model.parameters]
     return pd.DataFrame(rows, pd.Index([point.value for point in found], name=name), columns)

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats, Integers
 from symssm.data.dataset import Dataset
-from symssm.errors import DataError, ModelError, listed
+from symssm.support.arrays import Flags, Floats, Integers
+from symssm.support.errors import DataError, ModelError, listed
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -167,7 +167,7 @@ def _filled(data: Dataset, cells: list[Cell] | set[Cell]) -> Dataset:
 
 def _loglik(fit: Fit, data: Dataset) -> float:
     """Of other data, at the fit's maximum. A search compiles the score, but not always the bare value."""
-    plain, theta = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning), fit.peak.theta
+    plain, theta = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning), fit.optimum.theta
     return plain.resumed(fit.likelihood.stored_start(), theta, True).evaluate(theta, 1).value
 
 

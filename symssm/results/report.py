@@ -10,11 +10,11 @@ from html import escape
 from typing import TYPE_CHECKING
 
 import symssm
-from symssm.errors import DataError
-from symssm.files import replacing
 from symssm.plots.figures import overview
 from symssm.plots.library import MISSING, has_matplotlib
-from symssm.results.text import Lines, Table
+from symssm.support.errors import DataError
+from symssm.support.files import replacing
+from symssm.support.text import Lines, Table
 
 if TYPE_CHECKING:
     from symssm.fit import Fit

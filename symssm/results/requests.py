@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats, Integers
 from symssm.data.clock import step_length
 from symssm.data.dataset import Dataset
+from symssm.data.times import Times
 from symssm.design import evaluated, whole_number
-from symssm.errors import DataError, suggestion
-from symssm.times import Times
+from symssm.support.arrays import Floats, Integers
+from symssm.support.errors import DataError, suggestion
 
 MOST_FORECASTS = 2 * 10**7  # steps, over all series
 

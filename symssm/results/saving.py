@@ -14,20 +14,21 @@ import numpy as np
 
 import symssm
 from symssm import structure
-from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
-from symssm.errors import DataError, ModelError
-from symssm.files import replacing
-from symssm.inference.likelihood import Estimate, Likelihood
-from symssm.inference.peak import Peak
-from symssm.jsonable import jsonable
+from symssm.inference.objective import Estimate
+from symssm.inference.optimum import Optimum
+from symssm.likelihood import Likelihood
 from symssm.results import intervals
 from symssm.results.derived import derived_table
 from symssm.spec.grammar import parse
 from symssm.spec.review import Review
 from symssm.spec.storage import from_json, to_json
 from symssm.spec.values import bounded_values
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
+from symssm.support.files import replacing
+from symssm.support.jsonable import jsonable
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -69,7 +70,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "covariance": fit.estimate.covariance,
         "derived": {name: row.tolist() for name, row in fit.derived.iterrows()},
         "profiled": [[*key, *ends] for key, ends in fit.profiled.items()],
-        "peak": {key: getattr(fit.peak, key) for key in ("theta", "value", "score", "curvature")},
+        "peak": {key: getattr(fit.optimum, key) for key in ("theta", "value", "score", "curvature")},
         "intervals": intervals.stored(fit),
         **fit.conventions._asdict(),
         "name": fit.model.name,
@@ -120,12 +121,12 @@ def apply(fit: Fit, data: Any, options: dict[str, Any]) -> Fit:
     def reproduces(likelihood: Likelihood) -> bool:
         """Better than the hash, which changes with the last digit that a parser reads."""
         return likelihood.nobs == fit.nobs and math.isclose(
-            likelihood.loglik(fit.peak.theta), fit.loglik, rel_tol=1e-9, abs_tol=1e-6
+            likelihood.loglik(fit.optimum.theta), fit.loglik, rel_tol=1e-9, abs_tol=1e-6
         )
 
-    likelihood = plain.resumed(start, fit.peak.theta, not fit.applied)
+    likelihood = plain.resumed(start, fit.optimum.theta, not fit.applied)
     if not (same := reproduces(likelihood)):
-        likelihood = plain.resumed(start, fit.peak.theta, False)
+        likelihood = plain.resumed(start, fit.optimum.theta, False)
     likelihood.given = dataset
     dated = dataset.clock is not None and dataset.clock.origin is not None
     if dated and not (same or origin or options.get("origin")) and spec.uses_time:
@@ -179,7 +180,7 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
 def _restored(stored: dict[str, Any]) -> Fit:
     fit: Fit = object.__new__(symssm.Fit)
     fit.model = symssm.Model.from_spec(from_json(stored["model"]), str(stored["name"]))
-    names, size, peak = fit.model.parameters, len(fit.model.parameters), stored["peak"]
+    names, size, optimum = fit.model.parameters, len(fit.model.parameters), stored["peak"]
     fit.method, fit.loglik, fit.nobs = str(stored["method"]), float(stored["loglik"]), int(stored["nobs"])
     fit.fixed, fit.tuning = bounded_values(fit.model.spec, stored["fixed"], "fixed"), dict(stored["tuning"])
     fit.attached, fit.applied, fit.fingerprint = None, bool(stored["applied"]), str(stored["fingerprint"])
@@ -188,9 +189,9 @@ def _restored(stored: dict[str, Any]) -> Fit:
     fit.conventions = Conventions(stored["origin"] and str(stored["origin"]), dict(stored["start"]))
     fit.on_bound = np.array([name in stored["at_bound"] for name in names], dtype=bool)
     moving = ~fit.on_bound & np.array([name not in fit.fixed for name in names], dtype=bool)
-    theta, score = _array(peak["theta"], size), _array(peak["score"], size)
-    curvature = _array(peak["curvature"], size, size)
-    fit.peak = Peak(theta, float(peak["value"]), score, curvature, moving, bool(stored["converged"]))
+    theta, score = _array(optimum["theta"], size), _array(optimum["score"], size)
+    curvature = _array(optimum["curvature"], size, size)
+    fit.optimum = Optimum(theta, float(optimum["value"]), score, curvature, moving, bool(stored["converged"]))
     estimates = _array([stored["params"][name] for name in names], size)
     fit.estimate = Estimate(estimates, _array(stored["covariance"], size, size))
     fit.derived = derived_table({name: _array(row, 2) for name, row in stored["derived"].items()})

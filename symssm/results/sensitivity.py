@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symssm.arrays import Flags, Floats
-from symssm.errors import ModelError
 from symssm.inference.uncertainty import covariance
 from symssm.results.states import family
+from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import ModelError
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -33,13 +33,15 @@ def sandwich(fit: Fit) -> Floats:
     if fit.method == "quasi":
         raise ModelError("Sandwich errors need a likelihood. Fit with method='exact'.")
     likelihood, edges = fit.with_own_data("A sandwich error").likelihood, fit.likelihood.data.edges
-    used, scores = slopes(fit, lambda theta: family(fit).terms(*likelihood.with_start(theta)), fit.peak.theta)
+    used, scores = slopes(
+        fit, lambda theta: family(fit).terms(*likelihood.with_start(theta)), fit.optimum.theta
+    )
     result = fit.estimate.covariance.copy()
     if used.any():
         block = np.ix_(used, used)
         spread = _by_series(scores, edges) if len(edges) > CLUSTERS else _by_windows(scores)
         # A corrected estimate moves with the plain maximum in proportion to their errors.
-        bread = covariance(fit.peak)[block]
+        bread = covariance(fit.optimum)[block]
         bread *= np.sqrt(result[block].diagonal() / bread.diagonal())[:, None]
         result[block] = bread @ spread @ bread.T
     return result

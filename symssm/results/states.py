@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats
-from symssm.errors import DataError, ModelError, suggestion
+from symssm.data.times import Laws
+from symssm.family import Family, family_of
 from symssm.inference.crossings import quantile
 from symssm.results import requests
 from symssm.results.bands import Moments, with_uncertainty
-from symssm.times import Laws
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError, suggestion
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -77,8 +76,8 @@ class States:
         return pd.concat({"mean": self.mean, "sd": self.sd}, axis=1)
 
 
-def family(fit: Fit) -> ModuleType:
-    return importlib.import_module(f"symssm.{fit.model.spec.family}.states")
+def family(fit: Fit) -> Family:
+    return family_of(fit.model.spec)
 
 
 def estimated(fit: Fit, times: Any, inputs: Any, series: Any, smooth: bool) -> States:
@@ -109,7 +108,7 @@ def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any
 
 def residuals(fit: Fit) -> pd.DataFrame:
     """At the plain maximum, since a corrected estimate would leave a coarse rule's error in them."""
-    data, errors = fit.likelihood.data, innovations(fit, fit.peak.theta)
+    data, errors = fit.likelihood.data, innovations(fit, fit.optimum.theta)
     rows = np.zeros(len(errors), dtype=bool)
     rows[data.own_rows] = True
     rows &= ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symssm.errors import counted, listed
-from symssm.inference.likelihood import Likelihood
+from symssm.likelihood import Likelihood
 from symssm.results.intervals import standard_errors
-from symssm.results.text import Code, Lines, Table, Text, digits_for, figure
 from symssm.spec.description import Spec
 from symssm.spec.text import equations
+from symssm.support.errors import counted, listed
+from symssm.support.text import Code, Lines, Table, Text, digits_for, figure
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -73,7 +73,7 @@ def _reading(spec: Spec) -> str:
 def _estimates(fit: Fit, level: float, method: str) -> Table:
     ends = fit.conf_int(level, method, fit.estimates)
     errors = standard_errors(fit, fit.sandwich().to_numpy() if method == "sandwich" else None)
-    plain = {} if np.array_equal(fit.theta, fit.peak.theta) else dict(fit.maximum)
+    plain = {} if np.array_equal(fit.theta, fit.optimum.theta) else dict(fit.maximum)
     kind = f"{100 * level:g}%" + f" {method}" * (method not in ("auto", "wald"))
     rows = [["", "estimate", "stderr", f"{kind} lower", "upper", *["plain maximum"] * bool(plain), ""]]
     held = [""] * (3 + bool(plain))

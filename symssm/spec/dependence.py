@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from symssm.errors import ModelError
 from symssm.spec import limits
 from symssm.spec.grammar import CONDITIONS, FUNCTIONS, quoted
 from symssm.spec.tree import Node
+from symssm.support.errors import ModelError
 
 _OPERATIONS: dict[str, Callable[..., float]] = {
     **FUNCTIONS,

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from symssm.errors import ModelError
 from symssm.spec import limits
 from symssm.spec.description import Output, Start, State
 from symssm.spec.grammar import (
@@ -19,6 +18,7 @@ from symssm.spec.grammar import (
     quoted,
 )
 from symssm.spec.tree import ONE, ZERO, Node, negative, product, total
+from symssm.support.errors import ModelError
 
 _FORMS = "A line is 'dX = f*dt + g*dW', 'y ~ Normal(mean, sd)', 'X(0) = value' or 'name = expression'."
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
 from symssm.spec.tree import COMPARISONS, ZERO, Node, negative, product, total
+from symssm.support.errors import ModelError, suggestion
 
 _INVERTIBLE = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _PLAIN = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "erf", "erfc", "gamma", "lgamma")

@@ -1,6 +1,6 @@
 """How large a model may be. Every limit is well above real use, and keeps a refusal quick."""
 
-from symssm.errors import ModelError
+from symssm.support.errors import ModelError
 
 CHARACTERS = 200_000  # of a model file, or of all the expressions of a model
 STATES = 64

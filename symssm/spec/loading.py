@@ -6,13 +6,13 @@ import tomllib
 from dataclasses import replace
 from typing import Any
 
-from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
 from symssm.spec.description import Output, Parameter, Spec
 from symssm.spec.equations import Equations, parse_equations
 from symssm.spec.grammar import is_reserved, letters, located, parse, quoted
 from symssm.spec.parameters import declared_parameter, number
 from symssm.spec.validation import validated
+from symssm.support.errors import ModelError, suggestion
 
 _KEYS = ("equations", "observed", "inputs", "hold", "hurst", "start_time", "parameters")
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from symssm.errors import ModelError, suggestion
 from symssm.spec.description import Parameter
 from symssm.spec.grammar import quoted
+from symssm.support.errors import ModelError, suggestion
 
 _KEYS = ("min", "max", "start")
 

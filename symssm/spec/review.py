@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
 from symssm.spec.dependence import Dependence, dependence
 from symssm.spec.description import Output, Spec, Start
 from symssm.spec.grammar import is_reserved, located, parse, quoted
 from symssm.spec.tree import Node
+from symssm.support.errors import ModelError, suggestion
 
 
 class Review:

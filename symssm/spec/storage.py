@@ -4,11 +4,11 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from symssm.errors import ModelError
 from symssm.spec.description import Loadings, Output, Parameter, Spec, Start, State
 from symssm.spec.grammar import checked_name, parse, quoted
 from symssm.spec.parameters import number
 from symssm.spec.validation import validated
+from symssm.support.errors import ModelError
 
 
 def to_json(spec: Spec) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
 from symssm.spec.description import Output, Spec
 from symssm.spec.grammar import checked_name, is_noise, is_reserved, letters, parse, quoted
 from symssm.spec.parameters import check_parameter, narrowed
 from symssm.spec.review import Review
+from symssm.support.errors import ModelError, suggestion
 
 
 def validated(draft: Spec, places: Mapping[str, str] | None = None, *, choose_family: bool = False) -> Spec:

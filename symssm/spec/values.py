@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from symssm.arrays import Floats
-from symssm.errors import ModelError, suggestion
 from symssm.spec.description import Spec
+from symssm.support.arrays import Floats
+from symssm.support.errors import ModelError, suggestion
 
 
 def _named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> dict[str, float]:

@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 
 from symssm import design
-from symssm.arrays import Floats
 from symssm.data.dataset import Dataset
 from symssm.data.table import Source
-from symssm.errors import DataError
+from symssm.family import family_of
 from symssm.inference.uncertainty import relative_errors
 from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
 from symssm.studies.running import run
 from symssm.studies.seeds import MOST_REPLICATIONS, root_seed, stream
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError
 
 if TYPE_CHECKING:
     from symssm.fit import Fit
@@ -54,7 +55,7 @@ class Resampler:
         for (first, x0), stop in zip(self.starts, data.edges[1:], strict=True):
             if first < stop:
                 times, inputs = data.times[first:stop], self._inputs(first, stop)
-                paths = model._family().simulate(spec, self.theta, times, data.step, x0, inputs, rng)
+                paths = family_of(spec).simulate(spec, self.theta, times, data.step, x0, inputs, rng)
                 for column, (name, summed) in enumerate(zip(model.outputs, data.increments, strict=True)):
                     path = paths[name]
                     values[first:stop, column] = np.diff(path, prepend=np.nan) if summed else path
@@ -113,7 +114,7 @@ def resampler(fit: Fit, seed: int) -> Resampler:
     start = {name: value for name, value in fit.params.items() if name not in fit.fixed}
     options = {"method": fit.method, "fixed": fit.fixed, "start": start, **fit.tuning}
     # From a bound or a loose estimate, one climb may stay where it began and understate the spread.
-    loose = relative_errors(fit.likelihood, fit.peak).max(initial=0) > 1 / 3
+    loose = relative_errors(fit.likelihood, fit.optimum).max(initial=0) > 1 / 3
     options["restarts"] = bool(fit.at_bound or loose)
     data = replace(fit.likelihood.data, source=Source(), order=None, notes=())
     return Resampler(fit.model, likelihood.spec, theta, data, _starts(fit, likelihood, theta), options, seed)
@@ -132,7 +133,7 @@ def _starts(fit: Fit, likelihood: Any, theta: Floats) -> list[tuple[int, Floats]
     texts = [state.drift for state in spec.states] + [text for _, text in spec.definitions]
     drivers = {name for text in texts for name in parse(text).names()}
     if any(diffuse & np.isin(fit.model.states, list(drivers))):  # the start of any other only shifts it
-        from symssm.linear.states import laws
+        from symssm.families.linear.states import laws
 
         smoothed = laws(likelihood, theta, None, True).means[edges[:-1]]
         states[:, diffuse] = np.nan_to_num(smoothed[:, diffuse])

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from symssm.data.prepare import prepare
-from symssm.errors import DataError
 from symssm.studies.outcomes import Outcome, attempt, outcome_table, rehearse, split_options
 from symssm.studies.running import run
+from symssm.support.errors import DataError
 
 if TYPE_CHECKING:
     from symssm.model import Model

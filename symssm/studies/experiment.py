@@ -14,7 +14,6 @@ import pandas as pd
 from symssm import design
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
-from symssm.errors import DataError, ModelError
 from symssm.spec.storage import to_json
 from symssm.spec.values import bounded_theta
 from symssm.studies.checkpoint import Checkpoint
@@ -22,6 +21,7 @@ from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, rehears
 from symssm.studies.running import Batch, run
 from symssm.studies.seeds import MOST_REPLICATIONS, root_seed, stream
 from symssm.studies.summary import Study
+from symssm.support.errors import DataError, ModelError
 
 if TYPE_CHECKING:
     from symssm.model import Model

@@ -13,10 +13,10 @@ import pandas as pd
 from symssm import structure
 from symssm.data.dataset import Dataset
 from symssm.data.options import FIT_OPTIONS, checked_options
-from symssm.errors import DataError
 from symssm.fit import Fit, at_the_maximum
 from symssm.results.intervals import automatic
 from symssm.spec.values import bounded_values
+from symssm.support.errors import DataError
 
 if TYPE_CHECKING:
     from symssm.model import Model

@@ -14,8 +14,8 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from symssm import progress
-from symssm.errors import DataError
+from symssm.support import progress
+from symssm.support.errors import DataError
 
 BATCH_SECONDS = 0.5  # long beside the cost of sending a batch, and little to lose
 POOL_SECONDS = 3.0  # work that ends sooner does not repay starting processes

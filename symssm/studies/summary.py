@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from symssm.arrays import Floats
-from symssm.jsonable import jsonable
 from symssm.studies.outcomes import FAILURES, Outcome, outcome_table
+from symssm.support.arrays import Floats
+from symssm.support.jsonable import jsonable
 
 if TYPE_CHECKING:
     from symssm.studies.experiment import Experiment

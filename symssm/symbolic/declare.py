@@ -12,7 +12,6 @@ from sympy.core.function import AppliedUndef
 from sympy.logic.boolalg import Boolean
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from symssm.errors import ModelError, suggestion
 from symssm.spec import limits
 from symssm.spec.dependence import dependence
 from symssm.spec.description import Loadings, Output, Parameter, Spec, State
@@ -20,6 +19,7 @@ from symssm.spec.grammar import FUNCTIONS, checked_name, is_reserved, letters, l
 from symssm.spec.parameters import declared_parameter, narrowed, number
 from symssm.spec.tree import ZERO, Node, negative, product, total
 from symssm.spec.validation import validated
+from symssm.support.errors import ModelError, suggestion
 from symssm.symbolic.expressions import written
 
 Rows = list[list[Node]]

@@ -7,11 +7,11 @@ from functools import cached_property, partial, reduce
 import sympy
 from sympy.printing.str import StrPrinter
 
-from symssm.errors import ModelError
 from symssm.spec import limits
 from symssm.spec.description import Loadings, Spec
 from symssm.spec.grammar import CONDITIONS, FUNCTIONS, parse, quoted
 from symssm.spec.tree import COMPARISONS, Node
+from symssm.support.errors import ModelError
 
 MOST_CANCELLED = 100  # operations; sympy can take minutes to cancel a long quotient
 

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from symssm.families.linear.algebra import LinearSystem, linear_system
+from symssm.families.linear.stationarity import blocks, starts
 from symssm.spec.description import Spec
 from symssm.symbolic.arithmetic import Budget, Exact, Point, Undefined
 from symssm.symbolic.expressions import Scope, symbol
 from symssm.symbolic.jets import Jets
-from symssm.symbolic.linear import LinearSystem, linear_system
-from symssm.symbolic.starts import blocks, starts
 
 
 class Entry(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any
 
 import sympy
 
-from symssm.errors import ModelError, listed
 from symssm.spec.description import Spec
 from symssm.spec.grammar import is_differential, parse, parse_arguments
 from symssm.spec.text import equations
 from symssm.spec.tree import INFIX, Node
+from symssm.support.errors import ModelError, listed
 from symssm.symbolic.declare import own_symbols
 from symssm.symbolic.expressions import Scope
 

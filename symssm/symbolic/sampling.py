@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symssm.arrays import Floats
 from symssm.spec.description import Spec
+from symssm.support.arrays import Floats
 
 Bounds = dict[sympy.Symbol, tuple[float, float]]
 Points = Mapping[sympy.Symbol, Any]  # a number or an array of them for each symbol

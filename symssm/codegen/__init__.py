@@ -1,1 +1,0 @@
-"""Expressions in, the text of a numba module out. Imported only on a cache miss."""

@@ -1,0 +1,139 @@
+"""The conditions of the fractional theory that need no design: Assumptions 1 to 5, and the range of H."""
+
+from collections.abc import Callable, Iterator
+
+import sympy
+
+from symssm.families.fractional.algebra import FractionalSystem
+from symssm.families.fractional.growth import bounded
+from symssm.families.linear.stationarity import blocks
+from symssm.symbolic.arithmetic import Budget, Undecided, generic_rank
+from symssm.symbolic.condition import Condition, every, proved, refuted, sampled, undecided
+from symssm.symbolic.expressions import written
+from symssm.symbolic.ranks import determinant_terms
+from symssm.symbolic.sampling import bounds_of
+from symssm.symbolic.signs import MOST_TERMS, terms
+
+MOST_OPERATIONS = 400  # in an expression that sympy is to differentiate
+
+
+class FractionalConditions:
+    def __init__(self, system: FractionalSystem, budget: Budget) -> None:
+        self.system, self.budget, self.spec = system, budget, system.scope.spec
+        self.states = system.scope.states
+        self.bounds = bounds_of(self.spec, system.scope.parameters + system.scope.inputs)
+
+    def tests(self) -> dict[str, Callable[[], Condition]]:
+        tests = (
+            self.lipschitz,
+            self.bounded_sigma,
+            self.invertible,
+            self.commutative,
+            self.growth,
+            self.hurst_range,
+        )
+        return {test.__name__: test for test in tests}
+
+    def lipschitz(self) -> Condition:
+        parts = []
+        for state, drift in zip(self.states, self.system.drift, strict=True):
+            for slope in self._slopes(drift):
+                parts.append(self._bounded(slope, f"The slope of the drift of {state}"))
+            parts += self._breaks(drift, f"The drift of {state}", sympy.sign)
+        return every(parts, "The drift has a bounded slope.")
+
+    def bounded_sigma(self) -> Condition:
+        parts = []
+        for entry in dict.fromkeys(self.system.sigma.values()):
+            layer, what = [entry], f"The entry {written(entry)} of sigma"
+            for order in range(4):
+                parts.append(every(self._bounded(each, what) for each in layer))
+                if not parts[-1].holds or order == 3:
+                    break
+                layer = list(dict.fromkeys(slope for each in layer for slope in self._slopes(each)))
+                what = f"A derivative of the entry {written(entry)} of sigma"
+            parts += self._breaks(entry, f"The entry {written(entry)} of sigma", sympy.sign, sympy.Abs)
+        return every(parts, "sigma and its first three derivatives are bounded.")
+
+    def invertible(self) -> Condition:
+        loading = self.system.epsilon * self.system.sigma
+        if not loading.is_square:
+            detail = f"sigma is {loading.rows} by {loading.cols}, and a fit needs as many noises as states."
+            return refuted(detail, fatal=True)
+        if generic_rank(loading, self.bounds | bounds_of(self.spec, self.states)) < loading.rows:
+            return refuted(
+                "sigma is singular everywhere, and a fit needs noise in every direction.", fatal=True
+            )
+        parts = [
+            self._bounded(1 / f, f"The factor {written(1 / f)} of 1/det(sigma)") for f in self._determinants()
+        ]
+        return every(parts, "The determinant of sigma stays away from zero.")
+
+    def commutative(self) -> Condition:
+        sigma = self.system.sigma
+        for (first, second), bracket in self.system.brackets.items():
+            entries = ", ".join(map(written, bracket))
+            return refuted(
+                f"The Lie bracket of the columns for {first} and {second} is [{entries}], not zero. "
+                "The model can be simulated, but not fitted.",
+                fatal=True,
+            )
+        self.budget.spend()
+        slopes = [sigma[:, j].jacobian(self.states) for j in range(sigma.cols)] if sigma.cols > 1 else []
+        gaps = [
+            slopes[j] * sigma[:, i] - slopes[i] * sigma[:, j] for j in range(len(slopes)) for i in range(j)
+        ]
+        plain = all(terms(entry) <= MOST_TERMS and entry.expand() == 0 for gap in gaps for entry in gap)
+        return (proved if plain else sampled)("The columns of sigma commute.")
+
+    def growth(self) -> Condition:
+        sigma = self.system.sigma
+        if self.invertible().fatal:
+            return undecided("It is not defined without an inverse of sigma.")
+        if sigma.rows > 3 and not sigma.is_diagonal() and sigma.free_symbols & set(self.states):
+            raise Undecided("sigma is too large to invert in symbols")
+        scaled = self.system.lamperti_drift if sigma.free_symbols & set(self.states) else self.system.drift
+        lowest = min(self._hurst_range(index)[0] for index in self.system.hurst)
+        parts = (self._bounded(entry, "The drift over sigma", lowest) for entry in scaled)
+        found = every(parts, "The drift over sigma grows more slowly than the power H.")
+        return found if found.holds else found.adding("The estimator does not need this.")
+
+    def hurst_range(self) -> Condition:
+        parts = []
+        for index in dict.fromkeys(self.system.hurst):
+            low, high = self._hurst_range(index)
+            if index.is_Symbol and not 1 / 3 <= low < high <= 1 / 2:
+                parts.append(refuted(f"It fails where {index} <= 1/3 or {index} >= 1/2."))
+            elif index.is_number and not 1 / 3 < low < 1 / 2:
+                parts.append(refuted(f"The Hurst index {low:g} is outside (1/3, 1/2)."))
+        found = every(parts, "Every Hurst index lies in (1/3, 1/2).")
+        return found if found.holds else found.adding("Fits work for any index in (0, 1).")
+
+    def _hurst_range(self, index: sympy.Expr) -> tuple[float, float]:
+        return self.bounds[index] if index.is_Symbol else (float(index), float(index))
+
+    def _bounded(self, expression: sympy.Expr, what: str, power: float = 0) -> Condition:
+        self.budget.spend()
+        return bounded(expression, self.states, self.bounds, what, power)
+
+    def _slopes(self, expression: sympy.Expr) -> list[sympy.Expr]:
+        """Derivatives in the states, away from any jump."""
+        if sum(1 for _ in sympy.preorder_traversal(expression)) > MOST_OPERATIONS:
+            raise Undecided("an expression is too large to differentiate in the time allowed")
+        slopes = (expression.diff(state) for state in self.states if expression.has_free(state))
+        return [slope.replace(sympy.DiracDelta, lambda *_: sympy.S.Zero) for slope in slopes]
+
+    def _breaks(self, expression: sympy.Expr, what: str, *functions: type) -> list[Condition]:
+        """Slopes say nothing of abs and sign where their argument is zero."""
+        found = sorted(expression.atoms(*functions), key=sympy.default_sort_key)
+        places = [written(each.args[0]) for each in found if each.has_free(*self.states)]
+        return [sampled(f"{what} seems to break where {place} = 0.", holds=False) for place in places]
+
+    def _determinants(self) -> Iterator[sympy.Expr]:
+        """The factors of sigma's determinant that hold states."""
+        for group in blocks(self.system.sigma):
+            block = self.system.sigma[group, group]
+            if block.free_symbols & set(self.states):
+                if determinant_terms(block) > MOST_TERMS:
+                    raise Undecided("sigma is too large for a determinant in symbols")
+                yield block.det(method="laplace")

@@ -1,0 +1,93 @@
+"""SDEs whose states are all seen: nonlinear ones, and those with fractional noise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symssm.family import Family, Values
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from symssm.data.dataset import Dataset
+    from symssm.data.times import Laws, Times
+    from symssm.likelihood import Likelihood
+    from symssm.spec.description import Spec
+    from symssm.support.arrays import Floats
+
+
+class FractionalFamily(Family):
+    name, methods, curves = "fractional", ("exact", "linearised", "trapezoid", "girsanov"), ("scaling",)
+
+    def title(self, spec: Spec) -> str:
+        return "Fractional model" if any(name.startswith("dB") for name in spec.noises) else "Diffusion model"
+
+    def likelihood(
+        self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
+    ) -> Likelihood:
+        from symssm.families.fractional.methods import likelihood
+
+        return likelihood(spec, data, method, fixed)
+
+    def simulate(self, spec: Spec, *design: Any) -> dict[str, Floats]:
+        from symssm.families.fractional.simulation import simulate
+
+        return simulate(spec, *design)
+
+    def source(self, spec: Spec) -> str:
+        from symssm.families.fractional.generator import source
+
+        return source(spec)
+
+    def algebra(self, spec: Spec) -> Mapping[str, Callable[[], Any]]:
+        from symssm.families.fractional.objects import objects
+
+        return objects(spec)
+
+    def information(
+        self,
+        spec: Spec,
+        theta: Floats,
+        n: int,
+        dt: float,
+        x0: Floats | None,
+        method: str | None,
+        inputs: Any = None,
+        fixed: Values | None = None,
+    ) -> Floats:
+        from symssm.families.fractional.information import information
+
+        return information(spec, theta, n, dt, x0, method, inputs=inputs)
+
+    def innovations(self, likelihood: Any, theta: Floats) -> Floats:
+        return _states().innovations(likelihood, theta)
+
+    def terms(self, likelihood: Any, theta: Floats) -> Floats:
+        return _states().terms(likelihood, theta)
+
+    def laws(self, likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
+        return _states().laws(likelihood, theta, wanted, smooth)
+
+    def given_starts(self, likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
+        """The first complete level is kept, since the likelihood is conditioned on it."""
+        edges = likelihood.data.edges
+        known = np.append(np.flatnonzero(~np.isnan(likelihood.levels).any(axis=1)), edges[-1])
+        rows = known[np.searchsorted(known, edges[:-1])]
+        return [(int(row), likelihood.levels[min(row, edges[-1] - 1)].copy()) for row in rows]
+
+    def processes(self, likelihood: Any, theta: Floats) -> pd.DataFrame:
+        from symssm.families.fractional.processes import processes
+
+        return processes(likelihood, theta)
+
+
+def _states() -> Any:
+    from symssm.families.fractional import states
+
+    return states
+
+
+FAMILY = FractionalFamily()

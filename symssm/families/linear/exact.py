@@ -1,0 +1,158 @@
+"""The Gaussian likelihood of a sampled linear model."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from symssm.data.dataset import Dataset
+from symssm.families.linear.basis import Unsettled
+from symssm.families.linear.centring import centring
+from symssm.families.linear.dynamics import dynamics
+from symssm.families.linear.error_filter import ErrorFilter
+from symssm.families.linear.general import GeneralFilter
+from symssm.families.linear.guesses import guesses, neighbours
+from symssm.families.linear.moment_filter import MomentFilter
+from symssm.families.linear.opening import Opening
+from symssm.families.linear.plan import Plan, Run, Stretch
+from symssm.families.linear.rates import alias_handicap
+from symssm.families.linear.runs import Runs
+from symssm.families.linear.steady import steady_state
+from symssm.families.linear.subsamples import sample, subsamples
+from symssm.families.linear.system import Coefficients, System
+from symssm.families.linear.totals import blank_totals, evaluation, misfit
+from symssm.families.linear.transitions import Table
+from symssm.inference.objective import INVALID, Evaluation
+from symssm.inference.restriction import Dynamics
+from symssm.inference.waves import Waves, has_waves
+from symssm.likelihood import Likelihood
+from symssm.support.arrays import Floats
+from symssm.twins import twin_warnings
+
+AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
+SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
+
+
+class ExactLikelihood(Likelihood):
+    method = "exact"
+    precision = 1e-10  # of the covariance in the general filter
+
+    def __init__(self, system: System, data: Dataset) -> None:
+        super().__init__(system.spec, data, system.fixed)
+        self.system, self.opening = system, Opening(system, data)
+        self.plan = Plan(system, data, self.opening.known, centring(system, data))
+        self.nobs = self.plan.nobs
+        self.runs = Runs(system, [part for part in self.plan.parts if isinstance(part, Run)])
+        self._general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))  # rows
+        self.costly_hessian = self._general * system.size**2 * len(self.free) ** 2 > 10**5
+
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        system, plan = self.system, self.plan
+        found = plan.coefficients(theta, order)
+        table, start = system.sampled(found, plan.usual, plan.longest)
+        if table is None or start is None:
+            return INVALID
+        module, jet = system.module, found.drift.shape[2:]
+        kernel = (module.loglik, module.score, module.hessian)[order][plan.diffuse]
+        general = GeneralFilter(plan, theta, found, table, start)
+        state = general.state
+        totals, settled = blank_totals(module, jet), self._settled(found, table, order)
+        for part in plan.parts:
+            if isinstance(part, Run):
+                if settled and settled.basis.margin * part.count > SLOWEST:
+                    entries = state.reshape(-1, *jet)
+                    entries[system.law] = settled.across(part, entries.take(system.law, axis=0), totals)
+                    continue
+                part = plan.stretch(part.first, part.first + part.count)
+            elif part is plan.bare_start:  # spares a long record the compiling of the general filter
+                state[:, :-1], state[:, -1:] = start[1], start[0]
+                continue
+            general.across(kernel, part, system.flat if plan.diffuse else None, totals, self.precision)
+
+        def gain() -> float:
+            return max(
+                misfit(totals[2], max(self.nobs, 1) / module.OUTPUTS), settled.misfit() if settled else 0
+            )
+
+        return evaluation(totals, self.nobs, order, gain)
+
+    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
+        other = self.copy()
+        other.data = self.plan.centring.data if self.plan.centring else self.data  # to show the scatter
+        return guesses(other, self.system, known)
+
+    def subsamples(self) -> Iterator[Likelihood]:
+        cost = self._general + (len(self.data.values) - self._general) / 40
+        return map(self._on, () if self._needs_every_row() else subsamples(self.system, self._modest, cost))
+
+    def rough(self) -> Likelihood:
+        other = self.copy()
+        other.precision = 1e-2
+        return other
+
+    def affordable(self) -> Likelihood:
+        rows = len(self.data.values)
+        share = AFFORDABLE / (self._general + (rows - self._general) / 10)
+        if share > 0.5 or self._needs_every_row():
+            return self
+        return self._on(sample(self.system, self._modest, int(share * rows), unbroken=True))
+
+    @property
+    def confirmations(self) -> int:
+        """The maxima of one hidden state differ in time scale, and a wrong one shows as misfit."""
+        module = self.system.module
+        return 1 if module.HIDDEN == 1 and "shape" not in module.ROLES else super().confirmations
+
+    def objection(self, theta: Floats) -> str | None:
+        return self.opening.objection(theta)
+
+    def warnings(self, theta: Floats) -> list[str]:
+        return self.opening.warnings() + twin_warnings(self, theta)
+
+    def dynamics(self, theta: Floats) -> Dynamics:
+        return dynamics(self.system, self.data, self.free, theta)
+
+    def _needs_every_row(self) -> bool:
+        """A part of the data would not tell an unknown frequency closely enough for the whole."""
+        return has_waves(self.spec) and bool(Waves(self, self.free).timed)
+
+    @property
+    def _modest(self) -> Dataset:
+        """The data without any large trend that the likelihood ignores, so that a part keeps its digits."""
+        return self.plan.centring.equivalent if self.plan.centring else self.data
+
+    def _on(self, data: Dataset) -> Likelihood:
+        return ExactLikelihood(self.system, data).restricted_as(self)
+
+    def _settled(self, found: Coefficients, table: Table, order: int) -> ErrorFilter | MomentFilter | None:
+        if self.runs.all:
+            step = table.at(self.plan.usual)
+            if recursion := steady_state(step, found.design, found.errors, self.system.keep, self._feeds):
+                with contextlib.suppress(Unsettled):
+                    return self.runs.filter(recursion, order)
+        return None
+
+    @cached_property
+    def _feeds(self) -> Floats:
+        """See `steady_state`."""
+        module = self.system.module
+        feeds, channels = np.eye(module.FEEDS + 1), module.CHANNELS
+        outputs, now, before = (
+            feeds[: module.OUTPUTS],
+            feeds[module.OUTPUTS :][:channels],
+            feeds[-1 - channels : -1],
+        )
+        held = (
+            np.where(np.array(module.TIMED)[:, None], before, now)
+            if channels and any(self.data.increments)
+            else before
+        )
+        slopes = [(now - held) / self.plan.usual] if module.LINEAR_HOLD else []
+        return np.concatenate([outputs, feeds[-1:], held, *slopes, feeds[-1:], now])
+
+    def neighbours(self, theta: Floats) -> Iterator[Floats]:
+        return neighbours(self, self.system, theta)
+
+    def handicap(self, theta: Floats) -> float:
+        return alias_handicap(self.system, self.data, theta)

@@ -1,0 +1,123 @@
+"""Linear SDEs with Wiener noise, whose states may be hidden."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symssm.family import Family, Option, Values
+from symssm.spec import limits
+from symssm.support.errors import ModelError, suggestion
+
+if TYPE_CHECKING:
+    from symssm.data.dataset import Dataset
+    from symssm.data.times import Laws, Times
+    from symssm.likelihood import Likelihood
+    from symssm.spec.description import Spec
+    from symssm.support.arrays import Floats
+
+
+class LinearFamily(Family):
+    name, methods, curves = "linear", ("exact", "quasi"), ("spectrum", "allan")
+    options = {
+        "m0": Option("quasi", "LIST", "Where the filter starts."),
+        "drop": Option("quasi", "N|auto", "How many of the first terms to leave out."),
+    }
+
+    def likelihood(
+        self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
+    ) -> Likelihood:
+        from symssm.data.start_time import reaching_back
+        from symssm.families.linear.levels import with_levels
+        from symssm.families.linear.quasi import QuasiLikelihood
+        from symssm.families.linear.starts import LinearLikelihood
+        from symssm.families.linear.system import system_of
+
+        self._require_known(method)
+        limits.require_at_most(len(spec.names), limits.FITTED_PARAMETERS, "parameters for a likelihood")
+        size = len(spec.states) * len(spec.names)
+        limits.require_at_most(size, limits.FITTED_SIZE, "states times parameters for a likelihood")
+        system = system_of(spec, fixed)
+        exact = LinearLikelihood(system, reaching_back(spec, with_levels(system, data)))
+        exact.keep_positive(system.module.POSITIVE)
+        if method != "quasi":
+            return exact
+        quasi = QuasiLikelihood(exact, **options)
+        quasi.starts = exact.starts
+        return quasi
+
+    def simulate(self, spec: Spec, *design: Any) -> dict[str, Floats]:
+        from symssm.families.linear.simulation import simulate
+
+        return simulate(spec, *design)
+
+    def source(self, spec: Spec) -> str:
+        from symssm.families.linear.generator import source
+
+        return source(spec)
+
+    def algebra(self, spec: Spec) -> Mapping[str, Callable[[], Any]]:
+        from symssm.families.linear.objects import objects
+
+        return objects(spec)
+
+    def information(
+        self,
+        spec: Spec,
+        theta: Floats,
+        n: int,
+        dt: float,
+        x0: Floats | None,
+        method: str | None,
+        inputs: Any = None,
+        fixed: Values | None = None,
+    ) -> Floats:
+        from symssm.families.linear.information import information
+
+        self._require_known(method)
+        return information(spec, theta, n, dt, x0, method, inputs, fixed)
+
+    def innovations(self, likelihood: Any, theta: Floats) -> Floats:
+        return _states().innovations(likelihood, theta)
+
+    def terms(self, likelihood: Any, theta: Floats) -> Floats:
+        return _states().terms(likelihood, theta)
+
+    def laws(self, likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
+        return _states().laws(likelihood, theta, wanted, smooth)
+
+    def needed_inputs(self, likelihood: Any, theta: Floats) -> list[bool]:
+        return _states().needed_inputs(likelihood, theta)
+
+    def given_starts(self, likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
+        """The diffuse states keep their smoothed values, if they do more than shift themselves."""
+        system, firsts = _states().plan_of(likelihood).system, likelihood.data.edges[:-1]
+        diffuse = system.kinds == "diffuse"
+        states = np.tile(np.where(diffuse, 0.0, np.nan), (len(firsts), 1))
+        if system.module.MOVES[:, : system.size][:, diffuse].any():
+            states[:, diffuse] = np.nan_to_num(
+                self.laws(likelihood, theta, None, True).means[firsts][:, diffuse]
+            )
+        return list(zip(firsts.tolist(), states, strict=True))
+
+    def signal(self, likelihood: Any, theta: Floats, output: int, accumulates: bool | None) -> Any:
+        from symssm.families.linear.spectra import Signal
+
+        return Signal(_states().plan_of(likelihood), theta, output, accumulates)
+
+    def _require_known(self, method: str | None) -> None:
+        if method is not None and method not in self.methods:
+            raise ModelError(
+                f"A linear model has no method {method!r}. {suggestion(str(method), self.methods)}"
+            )
+
+
+def _states() -> Any:
+    from symssm.families.linear import states
+
+    return states
+
+
+FAMILY = LinearFamily()

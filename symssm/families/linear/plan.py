@@ -1,0 +1,195 @@
+"""Data cut into long regular runs, for the settled filter, and stretches for the general one."""
+
+import itertools
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from symssm.compiled.kernel import kernel
+from symssm.data.dataset import Dataset
+from symssm.families.linear.centring import Centring
+from symssm.families.linear.marks import DIFFUSE, FIRST, PIN, RESTART, SEEN, SKIP
+from symssm.families.linear.pins import pins
+from symssm.families.linear.system import Coefficients, System
+from symssm.support.arrays import Flags, Floats, Integers, frozen
+
+
+class Stretch(NamedTuple):
+    values: Floats  # with an integrated output's level replaced by its change since it was last seen
+    marks: Integers
+    steps: Floats
+    phases: Integers
+    inputs: Floats  # from the row before the first
+    lagged: bool  # a row's inputs cover the step that ends there
+
+
+@dataclass
+class Run:
+    """Complete rows at the usual step, after a complete row of the same series."""
+
+    first: int
+    count: int
+    values: Floats  # of all rows, like the channels
+    channels: Floats
+    levels: Flags
+
+    def __post_init__(self) -> None:
+        now, before = self.first, self.first - 1
+        outputs = self.values[now] - np.where(self.levels, self.values[before], 0)
+        # The feeds on the first row, and 1.
+        self.centre = np.concatenate([outputs, self.channels[now], self.channels[before], [1.0]])
+        self.record = self.values, self.channels, self.levels, self.centre
+
+    def rows(self, memory: int) -> Floats:
+        """Their count, and whether a filter with this memory forgets its start within them."""
+        return np.array([self.count, self.count >= memory], dtype=float)
+
+
+class Plan:
+    def __init__(self, system: System, data: Dataset, known: Flags, centring: Centring | None = None) -> None:
+        """`known` marks the outputs whose first value the start gives exactly."""
+        self.system, self.data, self.known, self.centring = system, data, known, centring
+        self.values = (centring.data if centring else data).values  # as the filters read them
+        self.levels = system.integrated & ~np.array(data.increments)
+        self.usual, self.longest, self.regular = _usual_step(data)
+        self.pins = pins(system, data)
+        self.diffuse = len(self.pins) > 0
+
+    def coefficients(self, theta: Floats, order: int) -> Coefficients:
+        """Those that go with `values`."""
+        found = self.system.coefficients(theta, order)
+        return self.centring.moved(found) if self.centring else found
+
+    @cached_property
+    def parts(self) -> list[Stretch | Run]:
+        found: list[Stretch | Run] = []
+        row = 0
+        for first, stop in self._runs():
+            found += [self.stretch(row, first), self.run(first, stop)]
+            row = stop
+        return found + ([self.stretch(row, len(self.data.values))] if row < len(self.data.values) else [])
+
+    @cached_property
+    def bare_start(self) -> Stretch | None:
+        """The first part, if it is one row that only lets integrated outputs start from 0."""
+        part, spec = self.parts[0], self.system.spec
+        assert isinstance(part, Stretch)
+        bare = len(part.steps) == 1 and (part.marks == RESTART).all()
+        return part if bare and not (spec.starts or spec.inputs or self.diffuse) else None
+
+    @cached_property
+    def nobs(self) -> int:
+        return sum(
+            part.count * len(self.levels)
+            if isinstance(part, Run)
+            else int(np.count_nonzero(part.marks == SEEN))
+            for part in self.parts
+        )
+
+    def run(self, first: int, stop: int) -> Run:
+        return Run(first, stop - first, frozen(self.values), self._channels, self.levels)
+
+    def stretch(self, first: int, stop: int) -> Stretch:
+        data, system, before = self.data, self.system, max(first - 1, 0)
+        steps = np.full(stop - first, data.step) if data.step else data.steps[first:stop].copy()
+        outputs = self.known, system.integrated, self.levels, system.declared
+        values, kinds, phases = _marked(
+            frozen(self.values), first, data.edges.astype(np.int64), *outputs, steps
+        )
+        if self.diffuse:
+            rows, pinned = self.pins[(first <= self.pins[:, 0]) & (self.pins[:, 0] < stop)].T
+            kinds[rows - first, pinned] = PIN
+            series = np.cumsum(phases)
+            last = np.full(series[-1] + 1, -1)
+            last[series[rows - first]] = rows - first
+            phases[np.arange(len(phases)) <= last[series]] |= DIFFUSE
+        inputs = np.concatenate([data.inputs[before : before + 1], data.inputs[first:stop]])
+        return Stretch(values, kinds, steps, phases, inputs, any(data.increments))
+
+    def _runs(self) -> list[tuple[int, int]]:
+        data, module = self.data, self.system.module
+        shortest = shortest_run(module)
+        if not (module.STEADY and self.regular and len(data.values) > shortest):
+            return []
+        if data.complete and data.step and not self.diffuse:
+            return [(a + 1, b) for a, b in itertools.pairwise(data.edges.tolist()) if b - a > shortest]
+        breaks = [data.edges, self.pins[:, 0]]
+        if not data.complete:
+            blank = np.flatnonzero(np.isnan(data.values)) // len(self.levels)
+            breaks += [blank, blank + 1] if self.levels.any() else [blank]
+        if not data.step:
+            breaks.append(np.flatnonzero(data.steps != self.usual))
+        rows = np.unique(np.concatenate(breaks).clip(max=len(data.values)))
+        long = np.flatnonzero(np.diff(rows) > shortest)
+        firsts, stops = rows[long] + 1, rows[long + 1]
+        if self.diffuse:  # a run needs its series' start to be pinned down
+            ends = data.edges[np.searchsorted(data.edges, firsts, side="right")]
+            pinned = np.searchsorted(self.pins[:, 0], firsts) == np.searchsorted(self.pins[:, 0], ends)
+            firsts, stops = firsts[pinned], stops[pinned]
+        return list(zip(firsts.tolist(), stops.tolist(), strict=True))
+
+    @cached_property
+    def _channels(self) -> Floats:
+        module, inputs = self.system.module, self.data.inputs
+        if not module.CHANNELS:
+            return np.empty((len(inputs), 0))
+        return module.channel_values(np.zeros(module.P), frozen(inputs))
+
+
+@kernel(compact=True)
+def _marked(
+    given: Floats,
+    first: int,
+    edges: Integers,
+    known: Flags,
+    integrated: Flags,
+    levels: Flags,
+    declared: Flags,
+    steps: Floats,
+) -> tuple[Floats, Integers, Integers]:
+    """A stretch's values, marks and phases. A series' first level counts only if its start is declared."""
+    values, phases = np.zeros((len(steps), len(known))), np.zeros(len(steps), np.int8)
+    kinds = np.zeros((len(steps), len(known)), np.int8)
+    for edge in edges:
+        if first <= edge < first + len(steps):
+            steps[edge - first], phases[edge - first] = 0.0, FIRST
+    for output in range(len(known)):
+        last, opens = given[first - 1, output], False
+        for row in range(len(steps)):
+            value = values[row, output] = given[first + row, output]
+            seen, opens = value == value and not (phases[row] and known[output]), opens or phases[row] != 0
+            kinds[row, output] = SEEN if seen else SKIP
+            if levels[output] and value == value:
+                if not opens:
+                    values[row, output] -= last
+                elif not (seen and declared[output]):
+                    kinds[row, output] = RESTART
+                last, opens = value, False
+            elif integrated[output] and not levels[output] and value != value:
+                kinds[row, output] = RESTART
+    return values, kinds, phases
+
+
+def shortest_run(module: ModuleType) -> int:
+    """The rows that the general filter gets through in the time that it takes to set up a run."""
+    if module.HIDDEN**3 * max(module.P, 16) ** 2 > 5 * 10**6:  # the set-up would take gigabytes
+        return sys.maxsize
+    return int(200 + 60_000 // module.JOINT**2 + 30 * module.HIDDEN**2)
+
+
+def _usual_step(data: Dataset) -> tuple[float, float | None, bool]:
+    """The step to tabulate, the longest one if they differ, and whether most steps are the former."""
+    if data.step:
+        return data.step, None, True
+    sample = np.sort(data.steps[:: 1 + len(data.steps) // 251])
+    sample, longest = sample[sample.searchsorted(0, "right") :], float(data.steps.max()) or 1.0
+    if not len(sample):
+        return longest, longest, False
+    middle = float(sample[len(sample) // 2])
+    if 2 * (sample.searchsorted(middle, "right") - sample.searchsorted(middle)) > len(sample):
+        return middle, longest, True
+    return min(longest, 2 * float(sample[len(sample) * 9 // 10])), longest, False

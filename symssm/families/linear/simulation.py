@@ -1,0 +1,100 @@
+"""Exact draws from a linear model."""
+
+import numpy as np
+
+from symssm.compiled.cholesky import cholesky
+from symssm.compiled.kernel import kernel
+from symssm.families.linear.forcing import Forcing
+from symssm.families.linear.system import Coefficients, System, system_of
+from symssm.spec.description import Spec
+from symssm.support import progress
+from symssm.support.arrays import Floats, frozen
+from symssm.support.errors import ModelError
+
+BLOCK = 2**19  # entries of transitions at a time, since irregular steps each have their own
+
+
+def simulate(
+    spec: Spec,
+    theta: Floats,
+    times: Floats,
+    step: float | None,
+    x0: Floats | None,
+    inputs: Floats,
+    rng: np.random.Generator,
+) -> dict[str, Floats]:
+    """The states and the outputs at the times. See `first_state` for the start."""
+    system = system_of(spec, {})
+    size, found = system.size, system.coefficients(theta, 0)
+    x0 = np.full(size, np.nan) if x0 is None else x0
+    longest = step or float(np.diff(times).max(initial=0)) or 1.0
+    table, start = system.sampled(found, longest, None if step else longest, ~np.isnan(x0))
+    if table is None or not all(np.isfinite(matrix).all() for matrix in found):
+        raise ModelError("The model's coefficients are not finite at these parameters.")
+    if start is None:
+        raise ModelError("The model has no stationary law to start from at these parameters. Give x0.")
+    channels = (
+        system.module.channel_values(theta, frozen(inputs)) if spec.inputs else np.empty((len(times), 0))
+    )
+    states = np.empty((size, len(times)))
+    mean, cov = (matrix[:, :, 0, 0] for matrix in start)
+    drawn = (
+        mean @ np.append(1.0, channels[0]) + _correlated(cov[None].copy(), rng.standard_normal((1, size)))[0]
+    )
+    states[:, 0] = first_state(system, found, drawn, x0, channels[0])
+    forcing = Forcing(system, theta, found, inputs, longest, longest) if system.module.NUMERICAL else None
+    block, pushes = 1 + BLOCK // system.module.WIDTH**2, np.empty((0, size, 1, 1))
+    for first in progress.watched(range(1, len(times), block), "blocks"):
+        count = min(block, len(times) - first)
+        steps = np.array([step]) if step else np.diff(times[first - 1 : first + count])
+        laws = table.at(step)[None, ..., 0, 0] if step else table.over(steps)
+        if forcing:
+            pushes = forcing.pushes(inputs[first - 1 : first + count], np.broadcast_to(steps, count))
+        system.module.walk(states, first, count, steps, laws, channels, pushes, rng)
+    paths = dict(zip((state.name for state in spec.states), states, strict=True))
+    measured = [j for j, output in enumerate(spec.outputs) if output.name not in paths]
+    if measured:
+        design = found.design[measured, :, 0, 0]
+        means = design[:, :size] @ states + design[:, size : size + 1] + design[:, size + 1 :] @ channels.T
+        errors = _errors(system, theta, inputs, rng)
+        paths |= {spec.outputs[j].name: mean + errors[:, j] for j, mean in zip(measured, means, strict=True)}
+    if not all(np.isfinite(path[-1]) for path in paths.values()):
+        raise ModelError(
+            "The simulated path is not finite: the model explodes, or is undefined at some input."
+        )
+    return paths
+
+
+def first_state(system: System, found: Coefficients, drawn: Floats, x0: Floats, channels: Floats) -> Floats:
+    """x0 where it is given, and elsewhere what was drawn from the start's law.
+
+    A diffuse state has no law. It starts at the equilibrium for the first inputs, or at 0 if there is none.
+    """
+    given, diffuse = ~np.isnan(x0), (system.kinds == "diffuse") & system.hidden
+    first = np.where(given, x0, drawn)
+    if (diffuse & ~given).any() or (system.anchors & given).any():
+        rest, before = (system.equilibrium(found, each, channels) for each in (first, drawn))
+        first = np.select([given, diffuse, system.stationary], [x0, rest, drawn + (rest - before)], drawn)
+    return first
+
+
+def _errors(system: System, theta: Floats, inputs: Floats, rng: np.random.Generator) -> Floats:
+    module, errors = system.module, system.coefficients(theta, 0).errors
+    covs = (
+        module.error_values(theta, frozen(inputs), errors) if module.ERRORS_VARY else errors[None, :, :, 0, 0]
+    )
+    return _correlated(covs, rng.standard_normal((len(inputs), module.OUTPUTS)))
+
+
+@kernel
+def _correlated(covs: Floats, normals: Floats) -> Floats:
+    """Rows of standard normals, given one covariance or one for each row."""
+    size = normals.shape[1]
+    out, root = np.zeros((len(normals), size)), np.zeros((size, size))
+    for row in range(len(normals)):
+        if row < len(covs):
+            cholesky(covs[row], root)
+        for i in range(size):
+            for j in range(i + 1):
+                out[row, i] += root[i, j] * normals[row, j]
+    return out

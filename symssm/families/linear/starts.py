@@ -1,0 +1,153 @@
+"""The start that a fit uses. It is an assumption about the data, so the default survives its being false."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symssm.data.dataset import Dataset
+from symssm.families.linear.estimated_start import EstimatedStart, with_free_start
+from symssm.families.linear.exact import ExactLikelihood
+from symssm.families.linear.start_test import LONG, deviate, stationary_verdict
+from symssm.families.linear.system import System, system_of
+from symssm.inference.optimise import optimise
+from symssm.inference.optimum import Optimum
+from symssm.inference.uncertainty import covariance
+from symssm.likelihood import Likelihood
+from symssm.spec import limits
+from symssm.spec.storage import from_json
+from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import listed
+
+# Normal deviates of a start. docs/starts.md has the coverage that they give.
+DOUBTED = 1.5  # intervals also allow for a diffuse start
+REJECTED = 2.3  # of the likelihood ratio's root: the start becomes diffuse
+CONTRADICTED = 3.3  # a start that was declared, or fitted to other data, is this far out once in 1,000
+ABSURD = 5.0  # rejected even where it hardly moves the estimates
+NEGLIGIBLE = 0.2  # standard errors that a start may move the estimates by
+PANEL = 10  # series, from which on the start's law can be estimated
+
+
+class LinearLikelihood(ExactLikelihood):
+    """The exact likelihood under the start that the equations suggest. `fitted` lets the data overrule it."""
+
+    def __init__(self, system: System, data: Dataset) -> None:
+        super().__init__(system, data)
+        declared = {start.state for start in self.spec.starts}
+        self.names = np.array([state.name for state in self.spec.states], dtype=object)
+        self.undeclared: Flags = np.array([name not in declared for name in self.names])
+        kinds = ["declared" if kind == "normal" else kind for kind in system.kinds.tolist()]
+        self.starts = dict(zip(self.names, kinds, strict=True))
+        self.assumed: Flags = system.stationary & self.undeclared
+
+    def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Optimum]:
+        """Short series cannot test a stationary start as finely as they would lean on it, so estimate it."""
+        incidental, rows = (self._incidental & self.undeclared).any(), np.diff(self.data.edges).max()
+        if (incidental or (rows < LONG and self.parameters)) and (found := self._estimated(start, restarts)):
+            return found
+        optimum = self.maximum(start, restarts)
+        if not self.assumed.any():
+            return self, optimum
+        z, signed_root, theta, shift, long = stationary_verdict(self, optimum.theta, self.assumed)
+        rejected = z > ABSURD or (signed_root > REJECTED and shift > NEGLIGIBLE)
+        start = dict(zip(self.spec.names, theta.tolist(), strict=True))
+        untested = not long and rows >= LONG and bool(self.parameters)
+        if (rejected or untested) and (found := self._estimated(start, restarts)):
+            return found
+        if rejected and (other := self._diffuse(z)).nobs > len(other.parameters):
+            return other, other.maximum(start, restarts)
+        return self, optimum
+
+    def rival(self, optimum: Optimum) -> tuple[Likelihood, Optimum] | None:
+        if not self.assumed.any() or self._is_panel:
+            return None
+        verdict = stationary_verdict(self, optimum.theta, self.assumed)
+        if verdict.z < DOUBTED or verdict.shift < NEGLIGIBLE:
+            return None
+        found = optimise(other := self._diffuse(), optimum.theta)
+        return (other, found) if found.converged else None
+
+    def warnings(self, theta: Floats) -> list[str]:
+        """A declared start is obeyed, but the data may speak against it."""
+        found, declared = super().warnings(theta), ~self.undeclared
+        stationary, normal = self.system.stationary & declared, self.system.kinds == "normal"
+        deviates = [
+            stationary_verdict(self, theta, stationary).z if stationary.any() else 0.0,
+            deviate(self, theta, normal) if normal.any() else 0.0,
+        ]
+        for states, z in zip((stationary, normal), deviates, strict=True):
+            if z > CONTRADICTED:
+                found.append(
+                    f"The data contradict the declared start of {listed(self.names[states])}: they begin "
+                    f"{z:.3g} standard deviations from it, which biases the estimates. Correct the start, or "
+                    "remove its line to let the data decide."
+                )
+        if self._is_panel and (biased := self._incidental & declared).any():
+            found.append(
+                f"The start of {listed(self.names[biased])} is declared Diffuse, which biases the estimates "
+                "from many short series. Remove its line to have the start's law estimated."
+            )
+        return found
+
+    def stored_start(self) -> dict[str, Any]:
+        return {"diffuse": True} if self.system.freed else {}
+
+    def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:
+        if "diffuse" in stored:
+            return self._diffuse()
+        kept: Likelihood = self
+        states = self.assumed
+        if "model" in stored:
+            kept = EstimatedStart(self, from_json(stored["model"]), held=not same_data)
+            kept.anchor(np.array(stored["values"], dtype=float))
+            states = np.array([kind == "estimated" for kind in kept.starts.values()])
+        if same_data or not states.any() or kept.evaluate(theta, 0).value == -np.inf:
+            return kept
+        joint, full = kept.with_start(theta)
+        assert isinstance(joint, ExactLikelihood)
+        z = deviate(joint, full, states)
+        return self._diffuse(z) if z > CONTRADICTED else kept
+
+    def _estimated(self, start: Mapping[str, float], restarts: bool) -> tuple[Likelihood, Optimum] | None:
+        """The fit with a law for every start that is in question, if the data can give one."""
+        states = self.assumed | self._incidental & self.undeclared
+        if not (self._is_panel and states.any()):
+            return None
+        spec = with_free_start(self.spec, self.names[states].tolist(), self.data)
+        count, each = len(spec.names), (len(spec.names) - len(self.spec.names)) / states.sum()
+        too_large = count > limits.FITTED_PARAMETERS or count * len(states) > limits.FITTED_SIZE
+        if too_large or len(self.data.edges) <= 2 * each:
+            return None
+        likelihood = EstimatedStart(self, spec)
+        optimum = likelihood.maximum(start, restarts)
+        # With two noisy rows, say, only the stationary law tells the noises apart.
+        lost = np.isnan(covariance(optimum)).any() and not (states & ~self.assumed).any()
+        return None if lost and np.diff(self.data.edges).max() <= 2 * len(states) else (likelihood, optimum)
+
+    def _diffuse(self, z: float | None = None) -> "LinearLikelihood":
+        system = system_of(self.spec, self.system.fixed, tuple(self.names[self.assumed]))
+        other = LinearLikelihood(system, self.data).restricted_as(self)
+        if z is not None:
+            other.start_notes = (f"The data begin {z:.3g} standard deviations from the stationary law.",)
+        return other
+
+    @property
+    def _is_panel(self) -> bool:
+        """Whether there are enough series to estimate a law from. If all begin at one value, none has."""
+        if len(self.data.edges) <= PANEL:
+            return False
+        firsts = self.data.values[self.data.edges[:-1]]
+        return not (np.fmax.reduce(firsts) == np.fmin.reduce(firsts)).any()
+
+    @property
+    def _incidental(self) -> Flags:
+        """The diffuse states that would bias a panel's estimates.
+
+        Conditioning is harmless if the first row shows every state, or if a start only adds a polynomial in
+        time to the outputs, since differences then remove it whatever the parameters are.
+        """
+        system, module = self.system, self.system.module
+        moves = module.MOVES[:, : system.size]
+        incidental = (system.kinds == "diffuse") & system.hidden & moves[moves.diagonal()].any(axis=0)
+        seen = {output.mean for output in self.spec.outputs if not output.noise}
+        return incidental & (not seen.issuperset(self.names[system.hidden]))

@@ -1,0 +1,144 @@
+"""A linear model's numbers at given parameters: its coefficients, its start and its transitions."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dgeev
+
+from symssm import cache, structure
+from symssm.families.linear.transitions import Structure, Table, tabulate, tabulate_with_start, tied
+from symssm.spec.description import Spec
+from symssm.support.arrays import Flags, Floats, Integers
+
+MARGIN = 1e-12  # of the largest rate: nearer to the axis than this, rounding decides what is stable
+
+
+class Coefficients(NamedTuple):
+    """Arrays of jets, as the generated `coefficients` gives them."""
+
+    drift: Floats
+    diffusion: Floats
+    design: Floats
+    errors: Floats
+    start_mean: Floats
+    start_cov: Floats
+
+    def table(self, step: float, longest: float | None = None) -> Table | None:
+        return tabulate(self.drift, self.diffusion, step, longest)
+
+
+class Centred(Coefficients):
+    """Those of a model whose states have moved, so that any of them may have a constant drift."""
+
+
+class System:
+    def __init__(self, spec: Spec, fixed: Mapping[str, float], diffuse: tuple[str, ...] = ()) -> None:
+        """The states named in `diffuse` start so, where they would have been stationary."""
+        self.spec, self.fixed, self.freed = spec, dict(fixed), diffuse
+        kinds = np.array(structure.start_kinds(spec, fixed))
+        freed = np.array([state.name in diffuse for state in spec.states])
+        self.kinds = np.where(freed & (kinds == "stationary"), "diffuse", kinds)
+        self.size = len(spec.states)
+        self.anywhere = np.linspace(0.41, 0.67, len(spec.names))  # parameters with nothing special about them
+        self.integrates = self.module.INTEGRATES
+        self.integrated = self.integrates >= 0
+        # Whether inputs move any state.
+        self.driven = bool(self.module.MOVES[:, self.size + 1 :].any() or self.module.NUMERICAL)
+        self.hidden = np.ones(self.size, dtype=bool)
+        self.hidden[self.integrates[self.integrated]] = False
+        self.flat = np.diag(1.0 * ((self.kinds == "diffuse") & self.hidden))
+        self.diffuse = bool(self.flat.any())
+        self.declared = self.kinds[self.integrates] != "diffuse"  # the start of each integrated output
+        self.stationary = self.kinds == "stationary"
+        drivers = self.stationary | self.module.MOVES[self.stationary, : self.size].any(axis=0)
+        flags = self.module.NONZERO, drivers & structure.settled_states(spec, fixed), self.stationary
+        self.settled = np.ix_(*[np.flatnonzero(flags[1])] * 2)  # their block of a matrix
+        self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
+        # The constant states that the stationary ones are given.
+        self.anchors = drivers & ~flags[1] & ~self.module.MOVES.any(axis=1)
+
+    @property
+    def module(self) -> ModuleType:
+        return cache.module(self.spec)
+
+    @cached_property
+    def keep(self) -> Floats:
+        """The matrix that picks the states that are not integrated outputs, or one row of zeros."""
+        return np.eye(self.size)[self.hidden] if self.hidden.any() else np.zeros((1, self.size))
+
+    @cached_property
+    def law(self) -> Integers:
+        """The entries of the general filter's covariance and mean that belong to the kept states."""
+        kept = self.keep.argmax(axis=1)
+        return kept[:, None] * (self.size + 1) + [*kept, self.size]
+
+    @cached_property
+    def acting(self) -> Flags:
+        """The channels that matter after the first row, unlike those that only set the start."""
+        module, columns = self.module, slice(self.size + 1, self.size + 1 + self.module.CHANNELS)
+        acting = module.MOVES[:, columns].any(axis=0) | module.SEES[:, columns].any(axis=0)
+        acting[list(module.NUMERICAL)] = True
+        return acting
+
+    def coefficients(self, theta: Floats, order: int) -> Coefficients:
+        return Coefficients(*self.module.coefficients(theta, order))
+
+    def is_stable(self, theta: Floats) -> bool:
+        """Whether the drift is finite, and the states that start stationary have a law."""
+        drift = self.coefficients(theta, 0).drift[:, :, 0, 0]
+        if not math.isfinite(drift.sum()):
+            return False
+        return not any(self.structure.stationary) or dgeev(drift[self.settled], 0, 0)[0].max() < 0
+
+    def directions(self, found: Coefficients, flat: Floats) -> Floats:
+        """Jets of the directions in which the start is diffuse, a column for each state that `flat` picks."""
+        jets = np.zeros(found.start_cov.shape)
+        jets[:, :, 0, 0] = flat
+        return tied(found.drift, jets, structure=self.structure)[0] if self.tied else jets
+
+    @cached_property
+    def tied(self) -> bool:
+        """Whether a stationary state is given a constant one that is diffuse."""
+        return bool(self.flat[self.anchors].any())
+
+    def equilibrium(self, found: Coefficients, states: Floats, channels: Floats) -> Floats:
+        """Where the stable states would come to rest, if the others and the channels kept these values."""
+        drift, size = found.drift[: self.size, :, 0, 0], self.size
+        reach = np.linalg.matrix_power((drift[:, :size] != 0) | np.eye(size, dtype=bool), size)
+        stable = np.zeros(size, dtype=bool)
+        for block in reach & reach.T:  # the states that drive one another
+            rates = np.linalg.eigvals(drift[block, :size][:, block])
+            stable[block] = rates.real.max() < -MARGIN * abs(rates).max()
+        pushes = drift[:, : size + 1 + len(channels)] @ np.r_[np.where(stable, 0, states), 1, channels]
+        rest = states.copy()
+        rest[stable] = -np.linalg.solve(drift[stable, :size][:, stable], pushes[stable])
+        return rest
+
+    def sampled(
+        self, found: Coefficients, step: float, longest: float | None = None, given: Flags | None = None
+    ) -> tuple[Table | None, tuple[Floats, Floats] | None]:
+        """The table, and the start's mean, as weights on 1 and the channels, with its covariance.
+
+        The start is None if a state that is not `given` needs a stationary law and has none.
+        """
+        known = self.structure
+        if isinstance(found, Centred):
+            nonzero = np.array(self.module.NONZERO, dtype=bool)
+            nonzero[0, : self.size, self.size] = True
+            known = known._replace(nonzero=nonzero.tobytes())
+        if given is not None:
+            known = known._replace(stationary=(self.stationary & ~given).tobytes())
+        return tabulate_with_start(*found[:2], *found[-2:], known, step, longest) or (None, None)
+
+
+def system_of(spec: Spec, fixed: Mapping[str, float], diffuse: tuple[str, ...] = ()) -> System:
+    return _system(spec, tuple(sorted(fixed.items())), tuple(diffuse))
+
+
+@lru_cache(maxsize=256)
+def _system(spec: Spec, fixed: tuple[tuple[str, float], ...], diffuse: tuple[str, ...]) -> System:
+    return System(spec, dict(fixed), diffuse)

@@ -1,0 +1,161 @@
+"""What a family of models and its likelihoods supply. No other code asks which family it has.
+
+A family is imported on first use, and imports its own parts only when they are called, so that a check needs
+no numba and a cached fit no sympy.
+"""
+
+from __future__ import annotations
+
+import importlib
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from symssm.support.errors import ModelError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from symssm.data.dataset import Dataset
+    from symssm.data.times import Laws, Times
+    from symssm.likelihood import Likelihood
+    from symssm.spec.description import Spec
+    from symssm.support.arrays import Floats
+
+Values = Mapping[str, float]
+BUILT_IN = ("linear", "fractional")
+
+
+class Option(NamedTuple):
+    """An option of one method. The command gives it a flag."""
+
+    method: str
+    metavar: str
+    help: str
+
+
+class Family(Protocol):
+    """Subclass it to inherit the defaults: only `likelihood` and `simulate` must be written."""
+
+    name: str
+    methods: tuple[str, ...] = ()
+    options: Mapping[str, Option] = {}
+    curves: tuple[str, ...] = ()  # the kinds of plot that end its overview
+
+    @abstractmethod
+    def likelihood(
+        self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
+    ) -> Likelihood:
+        """The likelihood by one of `methods`, or by the default for None."""
+
+    @abstractmethod
+    def simulate(
+        self,
+        spec: Spec,
+        theta: Floats,
+        times: Floats,
+        step: float | None,
+        x0: Floats | None,
+        inputs: Floats,
+        rng: np.random.Generator,
+    ) -> dict[str, Floats]:
+        """The states and outputs at the times. `step` is set if they are even, and x0 is NaN where free."""
+
+    def source(self, spec: Spec) -> str:
+        """The text of the model's generated module."""
+        from symssm.symbolic.render import render
+
+        return render("module.py.j2", spec)
+
+    def title(self, spec: Spec) -> str:
+        """What a summary calls the model."""
+        return f"{self.name.capitalize()} model"
+
+    # Before a fit
+
+    def algebra(self, spec: Spec) -> Mapping[str, Callable[[], Any]]:
+        """What `model.symbolic` has for this family, beside what every model has, derived on demand."""
+        return {}
+
+    def identifiability(self, spec: Spec, fixed: Values) -> dict[str, Any]:
+        """The fields of a `structure.Verdict`, as JSON."""
+        return {"identifiable": None, "obstacle": "this family has no test for it"}
+
+    def starts(self, spec: Spec, fixed: Values) -> dict[str, str]:
+        """The start that the equations suggest for each state, if the likelihood has a choice."""
+        return {}
+
+    def conditions(self, spec: Spec, values: Values) -> Mapping[str, Callable[[], Any]]:
+        """Tests by name, each of which gives a `Condition`. `values` hold some parameters, or none."""
+        return {}
+
+    def design_conditions(self, design: Any, verdict: Any, values: Values) -> dict[str, Any]:
+        """The `Condition`s that depend on a `Design`."""
+        return {}
+
+    def information(
+        self,
+        spec: Spec,
+        theta: Floats,
+        n: int,
+        dt: float,
+        x0: Floats | None,
+        method: str | None,
+        inputs: Any = None,
+        fixed: Values | None = None,
+    ) -> Floats:
+        """The Fisher information of n steps of dt."""
+        raise self._lacks("the information of a design")
+
+    # After a fit. Each takes what `Likelihood.with_start` gives.
+
+    def innovations(self, likelihood: Any, theta: Floats) -> Floats:
+        """Standardised errors of prediction by row and output, and NaN for a value that has none."""
+        raise self._lacks("residuals")
+
+    def terms(self, likelihood: Any, theta: Floats) -> Floats:
+        """Each row's share of the log-likelihood, without the constant of a normal density."""
+        raise self._lacks("the terms of the likelihood")
+
+    def laws(self, likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
+        """The states' law on every row or at the wanted times, given the data up to then or all of it."""
+        raise self._lacks("estimates of the states")
+
+    def needed_inputs(self, likelihood: Any, theta: Floats) -> list[bool]:
+        """Which inputs a forecast must be given."""
+        return [True] * len(likelihood.spec.inputs)
+
+    def given_starts(self, likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
+        """For a bootstrap: each series' first simulated row, and the states that are kept there."""
+        return [(row, None) for row in likelihood.data.edges[:-1].tolist()]
+
+    def signal(self, likelihood: Any, theta: Floats, output: int, accumulates: bool | None) -> Any:
+        """An output as a signal, with `spectrum()` and `allan()`."""
+        raise self._lacks("spectra and Allan deviations")
+
+    def processes(self, likelihood: Any, theta: Floats) -> pd.DataFrame:
+        raise self._lacks("the processes Y, Z and Q")
+
+    def _lacks(self, what: str) -> ModelError:
+        return ModelError(f"A {self.name} model does not offer {what}.")
+
+
+_registered: dict[str, Family] = {}
+
+
+def register(family: Family) -> None:
+    """Serve every model whose `Spec.family` is this family's name."""
+    _registered[family.name] = family
+
+
+def named(name: str) -> Family:
+    if name not in _registered:
+        if name not in BUILT_IN:
+            raise ModelError(f"There is no family of models named {name!r}.")
+        register(importlib.import_module(f"symssm.families.{name}.family").FAMILY)
+    return _registered[name]
+
+
+def family_of(spec: Spec) -> Family:
+    return named(spec.family)

@@ -1,0 +1,111 @@
+"""All that the optimiser sees: names, bounds, and a value with its derivatives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from symssm.support.arrays import Floats
+
+if TYPE_CHECKING:
+    pass
+
+
+class Evaluation(NamedTuple):
+    """A log-likelihood with its derivatives in all of the model's parameters.
+
+    At order 2 the curvature is minus the exact Hessian. At order 1 it is a positive semi-definite
+    stand-in, such as the Fisher information. Derivatives beyond the order asked for are empty.
+    """
+
+    value: float
+    score: Floats = np.empty(0)
+    curvature: Floats = np.empty((0, 0))
+    misfit: Callable[[], float] = lambda: 0.0  # roughly what a model that fitted better could gain
+
+
+INVALID = Evaluation(-np.inf)
+
+
+class Estimate(NamedTuple):
+    """What a fit reports. It is the maximum, unless a caution says how it was corrected."""
+
+    theta: Floats
+    covariance: Floats
+    warning: str | None = None
+
+
+class Objective(ABC):
+    """A function to maximise. Only `evaluate` and `guesses` must be written; the rest guide the search."""
+
+    costly_hessian = False  # compared with the score
+
+    def __init__(
+        self, names: tuple[str, ...], lower: Floats, upper: Floats, fixed: Mapping[str, float]
+    ) -> None:
+        self.names, self.lower, self.upper, self.fixed = names, lower, upper, dict(fixed)
+        self.parameters = tuple(name for name in names if name not in fixed)
+        self.free = np.array([name not in fixed for name in names], dtype=bool)
+
+    @abstractmethod
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        """The evaluation at all of the model's parameters, fixed ones included, or INVALID."""
+
+    @abstractmethod
+    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
+        """Start values from the data, the most promising first, that keep the known values.
+
+        The same data give the same guesses. A likelihood with one maximum needs to yield only one.
+        """
+
+    def neighbours(self, theta: Floats) -> Iterator[Floats]:
+        """Start values that keep most of a maximum and change the rest, from which to reach its rivals."""
+        return iter(())
+
+    def handicap(self, theta: Floats) -> float:
+        """By how much a point's log-likelihood must beat others to be preferred, as an alias must."""
+        return 0.0
+
+    def subsamples(self) -> Iterator[Objective]:
+        """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
+        return iter(())
+
+    def rough(self) -> Objective:
+        """This likelihood, or a cheaper one that is within about a thousandth of it."""
+        return self
+
+    def affordable(self) -> Objective:
+        """This likelihood, or if many climbs on it would be slow, that of a long unbroken part."""
+        return self
+
+    @property
+    def confirmations(self) -> int:
+        """How many guesses must reach a maximum, if nothing casts doubt on it."""
+        return 2 + (len(self.parameters) > 4)
+
+    def objection(self, theta: Floats) -> str | None:
+        """Why a point cannot be an estimate, however high its likelihood."""
+        return None
+
+    def copy(self) -> Self:
+        """A shallow copy, without the overhead of copy.copy, since every fit makes several."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def holding(self, values: Mapping[str, float]) -> Self:
+        """The same likelihood with more of its parameters fixed."""
+        other = self.copy()
+        other.fixed = {**self.fixed, **values}
+        other.parameters = tuple(name for name in self.names if name not in other.fixed)
+        other.free = np.array([name not in other.fixed for name in self.names], dtype=bool)
+        return other
+
+    def restricted_as(self, other: Objective) -> Self:
+        """The same likelihood with another's fixed values and bounds."""
+        restricted = self.copy() if other.fixed == self.fixed else self.holding(other.fixed)
+        restricted.lower, restricted.upper = other.lower, other.upper
+        return restricted

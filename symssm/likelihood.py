@@ -1,0 +1,139 @@
+"""A model with its data: what a family supplies for fitting, and what users call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symssm.inference.objective import INVALID, Estimate, Evaluation, Objective
+from symssm.inference.search import maximise
+from symssm.inference.uncertainty import covariance
+from symssm.spec.description import Spec
+from symssm.spec.values import parameter_values
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
+
+if TYPE_CHECKING:
+    from symssm.data.dataset import Dataset
+    from symssm.inference.optimum import Optimum
+    from symssm.inference.restriction import Dynamics
+
+
+class Likelihood(Objective):
+    """The log-likelihood of one data set, as a function of the free parameters."""
+
+    method: str
+    nobs: int
+    given: Dataset  # the data as they were prepared, for a refit
+    tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
+    start_parameters = 0  # of a start that is estimated, and profiled out inside `evaluate`
+    start_notes: tuple[str, ...] = ()  # lines for the summary
+
+    def __init__(self, spec: Spec, data: Dataset, fixed: Mapping[str, float]) -> None:
+        lower, upper = np.array([(each.min, each.max) for each in spec.free]).reshape(-1, 2).T.copy()
+        super().__init__(spec.names, lower, upper, fixed)
+        self.spec, self.data = spec, data
+        # By state: "stationary", "diffuse" (which means conditioned on), "declared" or "estimated".
+        self.starts = {state.name: "diffuse" for state in spec.states}
+
+    def warnings(self, theta: Floats) -> list[str]:
+        """Warnings about an estimate that only this family can give."""
+        return []
+
+    def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Optimum:
+        """The estimate that this method defines."""
+        return maximise(self, start, restarts)
+
+    def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Optimum]:
+        """The maximum with its likelihood, which is another if the data call for another start."""
+        return self, self.maximum(start, restarts)
+
+    def stored_start(self) -> dict[str, Any]:
+        """What `resumed` needs to know of a start that was chosen from the data, as JSON."""
+        return {}
+
+    def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:
+        """This likelihood with the start of an earlier fit at theta, as far as these data allow it."""
+        return self
+
+    def with_start(self, theta: Floats) -> tuple[Likelihood, Floats]:
+        """The likelihood and parameters for filters and simulations: an estimated start adds its own."""
+        return self, theta
+
+    def rival(self, optimum: Optimum) -> tuple[Likelihood, Optimum] | None:
+        """A fit under another start that the data leave open, which default intervals must also allow for."""
+        return None
+
+    def dynamics(self, theta: Floats) -> Dynamics | None:
+        """How the mean moves near an estimate. Without it, intervals rest on the plain likelihood."""
+        return None
+
+    def estimate(self, optimum: Optimum) -> Estimate:
+        return Estimate(optimum.theta, covariance(optimum))
+
+    def criterion(self, optimum: Optimum) -> Likelihood:
+        """The function that the peak maximises, for profiles."""
+        return self
+
+    def relabelled(self, optimum: Optimum, transform: Floats) -> Optimum:
+        """The same maximum, after a signed permutation of the parameters that keeps the model's law."""
+        if transform.trace() == len(transform):
+            return optimum
+        order, signs = abs(transform).argmax(axis=1), transform.sum(axis=1)
+        return replace(
+            optimum,
+            theta=signs * optimum.theta[order] + 0.0,
+            score=signs * optimum.score[order],
+            curvature=signs[:, None] * optimum.curvature[order][:, order] * signs,
+            moving=optimum.moving[order],
+        )
+
+    def keep_positive(self, names: Iterable[str]) -> None:
+        """Bound at 0 the parameters whose sign is arbitrary."""
+        for index in map(self.spec.names.index, names):
+            if self.lower[index] < 0 and self.upper[index] >= -self.lower[index]:
+                self.lower[index] = 0.0
+
+    def require_enough_data(self) -> None:
+        if self.nobs <= len(self.parameters):
+            raise DataError(
+                f"There are too few observations to estimate {len(self.parameters)} parameters: "
+                f"{self.nobs}, beyond any that only fix the start."
+            )
+
+    def loglik(self, theta: Any) -> float:
+        """The log-likelihood at a mapping or an array of parameters; -inf if they are invalid."""
+        return self._at(theta, 0).value
+
+    def score(self, theta: Any) -> Floats:
+        """The gradient of `loglik`; NaN where that is -inf."""
+        found = self._at(theta, 1)
+        return found.score[self.free] if found.value > -np.inf else np.full(len(self.parameters), np.nan)
+
+    def hessian(self, theta: Any) -> Floats:
+        """The matrix of second derivatives of `loglik`; NaN where that is -inf."""
+        found = self._at(theta, 2)
+        if found.value > -np.inf:
+            return -found.curvature[np.ix_(self.free, self.free)]
+        return np.full((len(self.parameters),) * 2, np.nan)
+
+    def complete(self, theta: Any) -> Floats:
+        """All of the model's parameters, from a mapping or an array that may leave out fixed ones."""
+        names = self.spec.names
+        if not hasattr(theta, "keys"):
+            given = np.atleast_1d(np.asarray(theta, dtype=float))
+            if given.shape not in ((len(names),), (len(self.parameters),)):
+                raise ModelError(
+                    f"theta has {given.size} values, but the parameters are {', '.join(self.parameters)}."
+                )
+            theta = dict(zip(names if len(given) == len(names) else self.parameters, given, strict=True))
+        return parameter_values(self.spec, {**theta, **self.fixed})
+
+    def _at(self, theta: Any, order: int) -> Evaluation:
+        values = self.complete(theta)
+        if not np.all(np.isfinite(values) & (self.lower <= values) & (values <= self.upper)):
+            return INVALID
+        return self.evaluate(values, order)
