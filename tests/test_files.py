@@ -18,8 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from symssm.data.files import write_table
 from symssm.data.prepare import prepare
-from symssm.data.writing import write_table
 from symssm.spec.loading import read_model
 from symssm.support.errors import DataError
 

@@ -5,13 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from symssm.data.columns import Roles
 from symssm.data.dataset import Dataset
-from symssm.data.dates import DURATION
-from symssm.data.table import Table
-from symssm.data.timeline import Timeline
 from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
 from symssm.support.errors import DataError
@@ -90,24 +86,3 @@ def _rows_using(spec: Spec, data: Dataset, name: str) -> Any:
         return True
     readers = [uses(output.mean, *dict(output.noise).values()) for output in spec.outputs]
     return ~np.isnan(data.values[:, readers]).all(axis=1)
-
-
-def stacking_notes(table: Table, roles: Roles, line: Timeline) -> tuple[str, ...]:
-    """Rows that another column tells apart, if series= or the time of day has been forgotten."""
-    if line.stamps is None or len(line.stamps) < table.rows:
-        return ()
-    restarts = np.diff([] if line.order is None or line.labels else np.argsort(line.order)) < 0
-    count, tied = restarts.sum(), line.clock and np.sum(line.spacing == 0) >= len(line.edges)
-    for key in table.columns if 0 < 2 * count < table.rows or tied else ():
-        if key in (*roles.time, *roles.columns.values()) or np.shape(table.columns[key]) != (table.rows,):
-            continue
-        cells = pd.Series(table.column(key).cells).astype(str)
-        if tied and len(roles.time) == 1 and DURATION.fullmatch(str(cells.iloc[0])):
-            return (f"Rows share a date. To add the time of day, give time={[*roles.time, key]}.",)
-        changes = np.diff(pd.factorize(cells)[0]) != 0
-        if count and changes[restarts].all() and changes.sum() < min(2 * count + 2, table.rows / 2):
-            return (
-                f"The times start again where column {key!r} changes, but the rows were sorted into one "
-                f"series. If they are separate series, give series={key!r}.",
-            )
-    return ()

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.data.clock import Clock
-from symssm.data.grid import regular_steps
+from symssm.data.clock import Clock, regular_steps
 from symssm.data.table import Source
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError
@@ -106,14 +105,16 @@ class Dataset:
         labels = pd.Index(self.labels, tupleize_cols=False)
         return pd.MultiIndex.from_arrays([labels[series], index], names=["series", "t"])
 
-    def place(self, row: int) -> str:
-        """Where a row stands in the user's own data, for a message."""
+    def users_rows(self, rows: Any) -> Any:
+        """Where rows stand in the user's own data. One that was added stands for the next."""
         if self.order is not None:
-            return self.source.place(int(self.order[row]))
-        if any(self.increments):
-            series = int(np.searchsorted(self.edges, row, side="right")) - 1
-            row = max(row - 1, int(self.edges[series])) - series
-        return self.source.place(row)
+            return self.order[rows]
+        series = self.edges.searchsorted(rows, side="right") - 1
+        return np.maximum(rows - 1, self.edges[series]) - series if any(self.increments) else rows
+
+    def place(self, row: int) -> str:
+        """The same for a message."""
+        return self.source.place(self.users_rows(row))
 
     def split(self) -> Iterator["Dataset"]:
         """Each series alone, as if it had been passed alone."""
@@ -126,10 +127,6 @@ class Dataset:
             if step is None:
                 own = self.times[first:stop] - (self.clock.offsets[number] if self.clock else 0)
                 step, spacing = regular_steps(own, self.steps[first:stop].copy(), edges)
-            if self.order is None:
-                order = np.maximum(np.arange(stop - first) - added, 0) + first - added * number
-            else:
-                order = self.order[first:stop]
             yield Dataset(
                 values,
                 self.increments,
@@ -141,6 +138,6 @@ class Dataset:
                 complete=self.complete or not np.isnan(values[added:]).any(),
                 rates=self.rates,
                 clock=self.clock and self.clock.part(number),
-                source=self.source.part(order),
+                source=self.source.part(self.users_rows(np.arange(first, stop))),
                 order=np.arange(stop - first),
             )

@@ -1,10 +1,12 @@
-"""Files as people save them, as tables."""
+"""Tables read from files as people save them, and written to files."""
 
 import bz2
 import gzip
+import importlib.util
 import io
 import lzma
 import os
+import sys
 import zipfile
 import zlib
 from functools import partial
@@ -15,12 +17,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.data.layout import find_layout
+from symssm.data.layout import find_layout, labelled
 from symssm.data.options import Options
-from symssm.data.records import labelled
-from symssm.data.table import TIME_NAMES, Source, Table, as_table, frame_table
+from symssm.data.table import TIME_NAMES, Source, Table, as_table, frame_table, numbers
 from symssm.data.text import text_table
+from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, suggestion
+from symssm.support.files import replacing
 
 OPENERS: dict[str, Any] = {".gz": partial(gzip.open, compresslevel=1), ".bz2": bz2.open, ".xz": lzma.open}
 SHEETS, OTHER_SHEETS, PARQUET = (".xlsx", ".xlsm"), (".xls", ".ods", ".numbers"), (".parquet", ".pq")
@@ -121,3 +124,70 @@ def _cells(sheet: Any, results: Any, lacking: tuple[Any, ...]) -> pd.DataFrame:
     filled = cells.notna() & (cells != "")
     down, across = filled.to_numpy(dtype=bool).nonzero()
     return cells.where(filled).iloc[: down.max(initial=-1) + 1, : across.max(initial=-1) + 1]
+
+
+def read_inputs(path: str | os.PathLike[str], names: list[str]) -> dict[str, Floats]:
+    """The columns of these names, none of which may have a blank. The time `t` may be called `time`."""
+    table = read_table(path, names, Options())
+    if not table.named and len(table.columns.keys()) == len(names):
+        keys = list(table.columns)
+    else:
+        aliases = {"t": "time"} if table.find("t", names) is None and table.find("time") is not None else {}
+        keys = [table.require(aliases.get(name, name), "The model needs it.", names) for name in names]
+    columns = {}
+    for name, column in zip(names, map(table.column, keys), strict=True):
+        columns[name] = numbers(column, Options())
+        if np.any(bad := ~np.isfinite(columns[name])):
+            raise column.refusal(bad, "but must be known in every row. Fill it in.")
+    return columns
+
+
+def require_table_format(path: Path) -> None:
+    ending = path.suffix.lower()
+    if ending in (*OTHER_SHEETS, ".xlsm", ".npy", ".zip", ".json"):
+        raise DataError(f"A table cannot be written as {ending}. Use .csv, .tsv, .csv.gz, .xlsx or .parquet.")
+    package, extra = ("openpyxl", "excel") if ending == ".xlsx" else ("pyarrow", "parquet")
+    if ending in (".xlsx", *PARQUET) and importlib.util.find_spec(package) is None:
+        raise DataError(f"Writing {path} needs {package}. Run: pip install 'symssm[{extra}]'")
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
+    """Writes a table as the path's ending says, whole or not at all. None is standard output."""
+    if path is None:
+        _inert(frame).to_csv(sys.stdout, index=False, lineterminator="\n")
+        sys.stdout.flush()
+        return
+    require_table_format(Path(path))
+    endings = [ending.lower() for ending in Path(path).suffixes] or [""]
+    with replacing(path) as scratch:
+        if endings[-1] in PARQUET:
+            frame.to_parquet(scratch, index=False)
+        elif endings[-1] == ".xlsx":
+            _write_workbook(frame, scratch)
+        else:
+            with OPENERS.get(endings[-1], open)(scratch, "wt", encoding="utf-8", newline="") as file:
+                _inert(frame).to_csv(
+                    file, sep="\t" if ".tsv" in endings else ",", index=False, lineterminator="\n"
+                )
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    if len(frame) >= 2**20:
+        raise DataError(f"A sheet cannot hold {len(frame):,} rows. Write CSV or parquet.")
+    zoned = {name: str for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.DatetimeTZDtype)}
+    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as book:
+        frame.astype(zoned).to_excel(book, index=False)
+        for cell in (cell for row in book.book.active.iter_rows() for cell in row if cell.data_type == "f"):
+            cell.data_type = "s"
+
+
+def _inert(frame: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet would run a label such as =1+1 as a formula; an apostrophe keeps it text."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    texts = {name: column.map(as_text) for name, column in frame.items() if column.dtype.kind == "O"}
+    return pd.DataFrame(
+        {as_text(name): texts.get(name, column) for name, column in frame.items()}, copy=False
+    )

@@ -77,17 +77,13 @@ def checked_options(given: Mapping[str, Any]) -> Options:
     return Options(**given)
 
 
-def output_kinds(outputs: list[str], values: str | Mapping[str, str] | None) -> list[str]:
+def output_kinds(outputs: list[str], values: Any) -> list[str]:
     """Whether each output's column holds levels, increments or rates."""
-    if isinstance(values, Mapping):
-        for name in values:
-            if name not in outputs:
-                raise DataError(
-                    f"values names {name!r}, which is not observed. {suggestion(str(name), outputs)}"
-                )
-        kinds = [values.get(name, "level") for name in outputs]
-    else:
-        kinds = ["level" if values is None else values] * len(outputs)
+    every = dict.fromkeys(outputs, "level" if values is None else values)
+    given = values if isinstance(values, Mapping) else every
+    for name in given.keys() - outputs:
+        raise DataError(f"values names {name!r}, which is not observed. {suggestion(str(name), outputs)}")
+    kinds = [given.get(name, "level") for name in outputs]
     for kind in kinds:
         if not isinstance(kind, str) or kind not in KINDS:
             raise DataError(f"values cannot be {kind!r}. {suggestion(str(kind), KINDS)}")

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from symssm.data.cells import BLANKS, evident_mark, possible_marks
-from symssm.data.layout import COMMENT, SPACES, WIDE_SPACES, Layout, split, text_layout
+from symssm.data.layout import COMMENT, SPACES, WIDE_SPACES, Layout, labelled, positions, split, text_layout
 from symssm.data.options import Options
-from symssm.data.records import labelled, positions
-from symssm.data.table import TIME_NAMES, Source, Table, simplified
+from symssm.data.table import BLANKS, TIME_NAMES, Source, Table, evident_mark, possible_marks, simplified
 from symssm.support.errors import DataError
 
 HEAD, HEAD_LINES = 1 << 18, 2000  # the characters and the lines in which the header is looked for
