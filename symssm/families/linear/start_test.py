@@ -5,16 +5,15 @@ is the squared distance of the smoothed start from that mean, in standard deviat
 smoother's own error. It has no units, and is chi-square if the law is right (de Jong and Penzer, 1998).
 """
 
-import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symssm.data.dataset import Dataset
 from symssm.families.linear.exact import ExactLikelihood
+from symssm.families.linear.subsamples import sample
 from symssm.families.linear.system import Coefficients, System
 from symssm.families.linear.transitions import Table
 from symssm.inference.optimise import optimise
@@ -24,6 +23,8 @@ LONG = 50.0  # time constants. A record this long cannot slow its rates enough t
 MEMORY = 3.0  # time constants, after which rows say little more about the start
 HEAD = 50, 20_000  # the fewest and the most rows of a series that the test reads
 VAGUE = 1e4  # times the stationary covariance: as good as diffuse, and it needs no other compiled filter
+FEW = 200  # rows, to which those of a long record are thinned
+DWARFING = 1e60  # a slope that swamps any in the parameters, and whose square is still a number
 UNSEEN = 1e-3  # a direction of the start with less curvature than this, per variance, is not tested
 
 
@@ -38,15 +39,17 @@ class Verdict(NamedTuple):
 def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> Verdict:
     """On states that start stationary. A fit slows their rates to explain its start, so first undo that."""
     system, data = likelihood.system, likelihood.data
-    mean, cov = _start_law(system, theta)
-    cov, rate = cov * np.outer(states, states), _slowest_rate(system, theta)
+    mean, cov, rate = _start_law(system, theta)
+    cov = cov * np.outer(states, states)
     rows = len(data.values) / (len(data.edges) - 1)
     spans = _time_constants(data, rate)
     if spans > LONG:
-        z = _deviate(_on_rows(likelihood, int(MEMORY * rows / spans)), theta, _root(cov))
+        z = _deviate(_on_rows(likelihood, int(MEMORY * rows / spans), thin=True), theta, _root(cov))
         return Verdict(z, z, theta, z**2 / math.sqrt(2 * spans), True)
     seen = _on_rows(likelihood, None)
-    freed = optimise(_shifted(seen, mean * states[:, None], VAGUE * cov, states), theta, rough=True, steps=40)
+    freed = optimise(
+        _shifted(seen, (mean * states[:, None])[..., None], VAGUE * cov, states), theta, rough=True, steps=40
+    )
     if freed.value == -math.inf:
         return Verdict(0.0, 0.0, theta, 0.0)
     change = (freed.theta - theta) * freed.moving
@@ -61,7 +64,7 @@ def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags
 def deviate(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> float:
     """The verdict on these states' start at given parameters. It may have no variance to give it a scale."""
     head = _on_rows(likelihood, HEAD[1])
-    mean, cov = _start_law(likelihood.system, theta)
+    mean, cov, _ = _start_law(likelihood.system, theta)
     scatter = np.nanstd(head.data.values[: HEAD[1]])
     steps = np.diag(abs(mean[:, 0]) + np.sqrt(cov.diagonal()) + scatter)[:, states]
     curvature = _quadratic(head, theta, steps)[1].diagonal()
@@ -69,35 +72,38 @@ def deviate(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> float:
     return _deviate(head, theta, steps[:, seen] / np.sqrt(curvature[seen]))
 
 
-def _start_law(system: System, theta: Floats) -> tuple[Floats, Floats]:
-    """The start's mean, as weights on 1 and the channels, and its covariance."""
+def _start_law(system: System, theta: Floats) -> tuple[Floats, Floats, float]:
+    """The start's mean, as weights on 1 and the channels, its covariance, and the slowest stationary rate."""
     found = system.coefficients(theta, 0)
-    start = system.sampled(found, 1 / _slowest_rate(system, theta))[1]
+    rates = -np.linalg.eigvals(found.drift[:, :, 0, 0][system.settled]).real
+    rate = min(rates[rates > 0].tolist(), default=1.0)
+    start = system.sampled(found, 1 / rate)[1]
     assert start is not None  # the likelihood was finite there
-    return start[0][:, :, 0, 0], start[1][:, :, 0, 0]
+    return start[0][:, :, 0, 0], start[1][:, :, 0, 0], rate
 
 
 class _Shifted(System):
-    """A system with constants added to its start, in which the `freed` states lose their stationary law."""
+    """A system with jets added to its start, in which the `freed` states lose their stationary law."""
 
     def __init__(self, system: System, mean: Floats, cov: Floats, freed: Flags | None) -> None:
         vars(self).update(vars(system))
-        self._additions, self._without = (mean, cov), freed
+        self._mean, self._cov, self._without = mean, cov, freed
 
     def sampled(
         self, found: Coefficients, step: float, longest: float | None = None, given: Flags | None = None
     ) -> tuple[Table | None, tuple[Floats, Floats] | None]:
         table, start = super().sampled(found, step, longest, self._without)
         if start is not None:
-            start = start[0].copy(), start[1].copy()
-            for jets, addition in zip(start, self._additions, strict=True):
-                jets[:, : addition.shape[1], 0, 0] += addition
+            start = mean, cov = start[0].copy(), start[1].copy()
+            mean[:, : self._mean.shape[1], 0, : self._mean.shape[2]] += self._mean
+            cov[:, :, 0, 0] += self._cov
         return table, start
 
 
 def _shifted(
-    likelihood: ExactLikelihood, mean: Floats, cov: Floats, freed: Flags | None = None
+    likelihood: ExactLikelihood, mean: Floats, cov: Any = 0.0, freed: Flags | None = None
 ) -> ExactLikelihood:
+    """`mean` is by state, by column of the start's mean, and then a value and its slopes."""
     other = likelihood.copy()
     other.system = _Shifted(likelihood.system, mean, cov, freed)
     return other
@@ -105,9 +111,7 @@ def _shifted(
 
 def _deviate(likelihood: ExactLikelihood, theta: Floats, steps: Floats) -> float:
     """The columns of `steps` span the shifts. Several series may be off together, or each in its own way."""
-    slope, curvature, loglik = _quadratic(likelihood, theta, steps)
-    if not np.isfinite(curvature).all():
-        return 0.0
+    slope, curvature = _quadratic(likelihood, theta, steps)
     series = len(likelihood.data.edges) - 1
     strengths, axes = np.linalg.eigh(curvature)
     axes = axes[:, strengths > UNSEEN] / np.sqrt(strengths[strengths > UNSEEN])
@@ -117,31 +121,33 @@ def _deviate(likelihood: ExactLikelihood, theta: Floats, steps: Floats) -> float
     if series == 1:
         return together
     # The score for a wider law is half of what the series' own squared distances exceed their mean by.
-    spread, none, widening = steps @ axes, np.zeros(len(steps)), 1e-3
-    score = (
-        loglik(none, widening * series * spread @ spread.T) - loglik(none, 0 * spread @ spread.T)
-    ) / widening
+    spread, widening = steps @ axes, 1e-3
+    wider = _shifted(likelihood, np.zeros((len(steps), 1, 1)), widening * series * spread @ spread.T)
+    score = (wider.evaluate(theta, 1).value - likelihood.evaluate(theta, 1).value) / widening
     return max(together, _normal_deviate(rank * series + 2 * score, rank * series, 2))
 
 
-def _quadratic(
-    likelihood: ExactLikelihood, theta: Floats, steps: Floats
-) -> tuple[Floats, Floats, Callable[[Floats, Floats], float]]:
-    """The slope and the curvature along the steps, from exact differences, and the function itself."""
-    size, count = steps.shape
-    order = int(count <= 3)  # for few values, the score that the search compiled is the quicker to get
+def _quadratic(likelihood: ExactLikelihood, theta: Floats, steps: Floats) -> tuple[Floats, Floats]:
+    """The slope and the curvature along the steps.
 
-    def loglik(mean: Floats, cov: Floats) -> float:
-        return _shifted(likelihood, mean[:, None], cov).evaluate(theta, order).value
+    They ride on the compiled derivatives in the parameters, scaled up until those are lost in rounding.
+    """
+    count, room = steps.shape[1], len(theta)
 
-    none = np.zeros((size, size))
-    centre = loglik(none[0], none)
-    ahead, behind = (np.array([loglik(sign * step, none) - centre for step in steps.T]) for sign in (1, -1))
-    curvature = np.diag(-ahead - behind)
-    for i, j in itertools.combinations(range(count), 2):
-        both = loglik(steps[:, i] + steps[:, j], none) - centre
-        curvature[i, j] = curvature[j, i] = ahead[i] + ahead[j] - both
-    return (ahead - behind) / 2, curvature, loglik
+    def derivatives(shift: Floats, along: Floats) -> tuple[Floats, Floats]:
+        found = _shifted(likelihood, np.column_stack([shift, DWARFING * along])[:, None]).evaluate(theta, 1)
+        own = slice(along.shape[1])
+        return found.score[own] / DWARFING, found.curvature[own, own] / DWARFING**2
+
+    def slope_at(shift: Floats) -> Floats:
+        return np.concatenate([derivatives(shift, steps[:, i : i + room])[0] for i in range(0, count, room)])
+
+    if not (count and room):
+        return np.zeros(count), np.zeros((count, count))
+    if count <= room and len(likelihood.data.values) <= FEW:  # the general filter's information is exact
+        return derivatives(0 * steps[:, 0], steps)
+    slope = slope_at(0 * steps[:, 0])
+    return slope, np.array([slope - slope_at(step) for step in steps.T])
 
 
 def _normal_deviate(statistic: float, degrees: int, tests: int) -> float:
@@ -165,11 +171,6 @@ def _root(cov: Floats) -> Floats:
     return sd[:, None] * axes[:, variances > 1e-12] * np.sqrt(variances[variances > 1e-12])
 
 
-def _slowest_rate(system: System, theta: Floats) -> float:
-    rates = -np.linalg.eigvals(system.coefficients(theta, 0).drift[:, :, 0, 0][system.settled]).real
-    return float(rates[rates > 0].min()) if (rates > 0).any() else 1.0
-
-
 def _time_constants(data: Dataset, rate: float) -> float:
     """How many a series spans on average. A gap counts as one at most, since nothing is seen in it."""
     if data.step and data.complete:
@@ -182,7 +183,7 @@ def _time_constants(data: Dataset, rate: float) -> float:
     return float(total) / (len(data.edges) - 1)
 
 
-def _on_rows(likelihood: ExactLikelihood, most: int | None) -> ExactLikelihood:
+def _on_rows(likelihood: ExactLikelihood, most: int | None, thin: bool = False) -> ExactLikelihood:
     """The likelihood of each series' first rows. A start is best seen without the blank rows after it."""
     data, system = likelihood.data, likelihood.system
     firsts, stops = data.edges[:-1], data.edges[1:]
@@ -192,7 +193,10 @@ def _on_rows(likelihood: ExactLikelihood, most: int | None) -> ExactLikelihood:
     counts = stops - firsts if most is None else np.minimum(stops - firsts, min(max(most, HEAD[0]), HEAD[1]))
     if counts.sum() == len(data.values):
         return likelihood
-    return ExactLikelihood(system, _taken(data, firsts, counts)).restricted_as(likelihood)
+    head = _taken(data, firsts, counts)
+    if thin and data.complete and not system.driven and len(firsts) == 1 and counts[0] > FEW:
+        head = sample(system, head, FEW * 3 // 4)
+    return ExactLikelihood(system, head).restricted_as(likelihood)
 
 
 def _taken(data: Dataset, firsts: np.ndarray, counts: np.ndarray) -> Dataset:
