@@ -176,7 +176,7 @@ class _Reader:
                 self._add("level", argument)
         elif function in ("abs", "sign"):
             self.read(argument, "cancel")
-        elif function.startswith("log"):
+        elif function in ("log", "log1p", "log2", "log10", "gamma", "lgamma"):
             self.read(argument, "add")
             self._add("match", argument, ONE)
         else:
