@@ -1,8 +1,9 @@
-"""Scalar functions that generated code calls."""
+"""Small numerical functions that kernels and generated code call."""
 
 import math
 
 from symssm.compiled.kernel import helper
+from symssm.support.arrays import Floats
 
 
 @helper
@@ -30,3 +31,17 @@ def polygamma(order: int, x: float) -> float:
         degree = 2.0 * k + 2 + order
         total += bernoulli * math.gamma(degree) / math.gamma(2.0 * k + 3) / math.pow(x, degree)
     return total if order % 2 else -total
+
+
+@helper
+def cholesky(cov: Floats, root: Floats) -> None:
+    """Fills in the lower factor of the leading block of a plain covariance matrix, which may be singular."""
+    for i in range(len(root)):
+        for j in range(i + 1):
+            rest = cov[i, j]
+            for k in range(j):
+                rest -= root[i, k] * root[j, k]
+            if i == j:
+                root[i, i] = 0.0 if rest <= 1e-14 * cov[i, i] else math.sqrt(rest)
+            else:
+                root[i, j] = rest / root[j, j] if root[j, j] else 0.0

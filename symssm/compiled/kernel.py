@@ -1,7 +1,11 @@
-"""numba functions whose machine code is cached by content, and survives a damaged cache."""
+"""numba functions whose machine code is cached by content, and survives a damaged cache.
+
+This is the one file that imports numba's private names. Others take the few that they need from here.
+"""
 
 import contextlib
 import functools
+import gc
 import inspect
 import pickle
 import sys
@@ -11,15 +15,19 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core import caching, config, serialize, sigutils
+from numba.core import caching, cgutils, config, serialize, sigutils
 from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from symssm.compiled.collector import collector_paused
 from symssm.support import progress
 from symssm.support.sources import digest, stamp
 from symssm.support.storage import Slot
+
+__all__ = ["LANES", "collector_paused", "helper", "kernel"]
+__all__ += ["AbstractTemplate", "cgutils", "infer_global", "to_fixed_tuple"]
 
 _settings: Any = config  # its names are made as it loads
 
@@ -104,7 +112,8 @@ class _Cache(caching.NullCache):
     """One file for each signature and processor. numba's own cache would run damaged machine code."""
 
     def __init__(self, function: Any) -> None:
-        self.function = function
+        self.function, self.source = function, Path(inspect.getfile(function))
+        self.entry = f"kernels/{stamp(self.source)}"
         self.locks = contextlib.ExitStack()  # held from a miss until the kernel is compiled
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -129,8 +138,19 @@ class _Cache(caching.NullCache):
 
     def _slot(self, signature: Any, codegen: Any) -> Slot:
         function, arguments = self.function, sigutils.normalize_signature(signature)[0]
-        source = Path(inspect.getfile(function))
         facts = function.__module__, [*map(str, arguments)], codegen.magic_tuple(), LANES, _TOOLS
         enclosed = serialize.dumps([cell.cell_contents for cell in function.__closure__ or ()])
         key = digest(repr(facts).encode(), function.__code__.co_code, enclosed)
-        return Slot(f"kernels/{stamp(source)}", f"{source.stem}.{function.__name__}-{key}", ".nbc")
+        return Slot(self.entry, f"{self.source.stem}.{function.__name__}-{key}", ".nbc")
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Looking for cycles among the compiler's many objects takes an eighth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

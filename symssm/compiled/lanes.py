@@ -1,4 +1,8 @@
-"""A number that stands for several pieces of a series, so that their recursions run side by side."""
+"""Two kinds of pack that multiply lane by lane.
+
+Lanes stand for several pieces of a series, so that their recursions run side by side. Vectors take short rows
+of numbers a few at a time, where LLVM's own loops would spend longer on their checks.
+"""
 
 from typing import Any
 
@@ -7,9 +11,15 @@ from numba import types
 from numba.extending import intrinsic
 
 from symssm.compiled.kernel import LANES
-from symssm.compiled.packs import INDEX, WORD, Pack, PackMatrix, spread, view
+from symssm.compiled.packs import INDEX, WORD, Pack, PackMatrix, pick, spread, view
 
 _LANES = Pack(f"Lanes{LANES}", [LANES])
+
+WIDTH = 8
+_intrinsic: Any = intrinsic  # its stubs do not know that callers leave out the first argument
+
+
+_VECTOR = Pack("Vector", [WIDTH])
 
 
 def _lanes(typing: Any, array: Any) -> Any:
@@ -45,3 +55,36 @@ def gather(typing: Any, table: Any, row: Any, column: Any, apart: Any) -> Any:
         return _LANES.join(builder, [vector])
 
     return _LANES(table, types.int64, types.int64, types.int64), build
+
+
+@_intrinsic
+def vectors(typing: Any, table: Any) -> Any:
+    """A table in C order whose rows are whole vectors, as a matrix of them. The table must outlive it."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        matrix = view(context, builder, table, arguments[0])
+        columns = builder.extract_value(matrix, 1)
+        return builder.insert_value(matrix, builder.udiv(columns, columns.type(WIDTH)), 1)
+
+    return PackMatrix.aligned(_VECTOR)(table), build
+
+
+@_intrinsic
+def filled(typing: Any, number: Any) -> Any:
+    """A vector with one number throughout."""
+    return _VECTOR(types.float64), lambda context, builder, _, arguments: _VECTOR.join(
+        builder, [spread(builder, arguments[0], WIDTH)]
+    )
+
+
+@_intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of a vector's numbers."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (rest,) = vector.split(builder, arguments[0])
+        while half := rest.type.count // 2:
+            rest = builder.fadd(pick(builder, rest, range(half)), pick(builder, rest, range(half, 2 * half)))
+        return builder.extract_element(rest, INDEX(0))
+
+    return types.float64(vector), build

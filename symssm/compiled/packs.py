@@ -12,11 +12,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from symssm.compiled.kernel import helper
+from symssm.compiled.kernel import AbstractTemplate, cgutils, helper, infer_global
 
 DOUBLE, INDEX, WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 FUSE = ("contract",)
@@ -229,3 +227,23 @@ def series(terms: Any, row: int, column: int, apart: int, count: int, x: float) 
     for k in range(count - 2, -1, -1):
         total = x * total + terms[row + k * apart, column]
     return x * total
+
+
+def _stack(typing: Any, count: Any, shape: Any) -> Any:
+    """An array of floats with room for a constant count of them. It must not outlive the kernel."""
+    kind = types.Array(types.float64, len(shape), "C")
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = cgutils.alloca_once(builder, ir.ArrayType(DOUBLE, count.literal_value))
+        sizes, strides = cgutils.unpack_tuple(builder, arguments[1]), [WORD(8)]
+        for size in sizes[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], size))
+        array = context.make_array(kind)(context, builder)
+        first = builder.bitcast(memory, DOUBLE.as_pointer())
+        context.populate_array(array, data=first, shape=sizes, strides=strides, itemsize=8, meminfo=None)
+        return array._getvalue()
+
+    return (kind(count, shape), build) if isinstance(count, types.IntegerLiteral) else None
+
+
+stack: Any = intrinsic(prefer_literal=True)(_stack)

@@ -13,8 +13,7 @@ import numpy as np
 
 from symssm.compiled import machine
 from symssm.compiled.machine import ZERO
-from symssm.compiled.matrix import Matrix
-from symssm.compiled.program import Block, Program
+from symssm.compiled.matrix import Block, Matrix, Program
 from symssm.support.arrays import Floats
 
 Shapes = tuple[tuple[int, ...], ...]

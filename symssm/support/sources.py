@@ -21,22 +21,22 @@ def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:20]
 
 
-@functools.cache
 def stamp(path: Path) -> str:
     """It depends on the files' contents, and not on where the package lies."""
-    return digest(*(_read(source)[0] for source in reached(path)))
-
-
-def reached(path: Path) -> list[Path]:
-    """The file, and the package's files that it imports at any depth."""
-    found = [path]
-    for source in found:
-        found += [each for each in _read(source)[1] if each not in found]
-    return found
+    return _stamp(path, None if path.is_relative_to(_ROOT / "symssm") else path.read_bytes())
 
 
 @functools.cache
-def file_of(module: str, within: Path = _ROOT) -> Path | None:
+def _stamp(path: Path, content: bytes | None) -> str:
+    """A generated module comes with its content, since it may be written and imported again."""
+    found = [(path, content)]
+    for source in found:
+        found += [(each, None) for each in _read(*source)[1] if (each, None) not in found]
+    return digest(*(_read(*source)[0] for source in found))
+
+
+@functools.cache
+def _file_of(module: str, within: Path = _ROOT) -> Path | None:
     """The source of a module, or of a package's own names."""
     base = within.joinpath(*module.split("."))
     candidates = base / "__init__.py", base.with_name(f"{base.name}.py")
@@ -44,9 +44,9 @@ def file_of(module: str, within: Path = _ROOT) -> Path | None:
 
 
 @functools.cache
-def _read(path: Path) -> tuple[bytes, list[Path]]:
-    """A file is read once, so a stamp taken on import stays that of the running code."""
-    content = path.read_bytes()
+def _read(path: Path, content: bytes | None) -> tuple[bytes, list[Path]]:
+    """A file of the package is read once, so a stamp taken on import stays that of the running code."""
+    content = path.read_bytes() if content is None else content
     text = "\n" + content.decode().replace("\r", "").replace("\\\n", " ")
     if path.name != "__init__.py":  # there, such a block lists the names that are imported on first use
         text = _FOR_TYPES.sub("", text)
@@ -57,18 +57,18 @@ def _imported(text: str, path: Path) -> Iterator[Path | None]:
     for dots, module, names in _FROM.findall(text):
         if len(dots) <= len(path.parents):
             within = path.parents[len(dots) - 1] if dots else _ROOT
-            source = file_of(module, within)
+            source = _file_of(module, within)
             if source is None or source.name != "__init__.py":
                 yield source
                 continue
             for name in re.findall(r"(?:^|[(,])\s*([\w*]+)", re.sub("#.*", "", names)):
-                yield (submodule := file_of(name, source.parent))
+                yield (submodule := _file_of(name, source.parent))
                 if submodule is None or _binds(source, name):
                     yield source
     for modules in _IMPORT.findall(text):
         for module in re.findall(r"\bsymssm\b[\w.]*", modules):  # this binds each package on the way too
             parts = module.split(".")
-            yield from (file_of(".".join(parts[: depth + 1])) for depth in range(len(parts)))
+            yield from (_file_of(".".join(parts[: depth + 1])) for depth in range(len(parts)))
 
 
 @functools.cache

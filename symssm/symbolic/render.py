@@ -51,4 +51,4 @@ def _without_unused_imports(text: str) -> str:
     line = "from symssm.compiled.functions import {}\n".format
     text = text.replace(line("polygamma, power"), line(used) if used else "")
     text = text if re.search(r"\bmath\.", text) else text.replace("import math\n", "")
-    return re.sub(r"\n{3,}(?=import )", "\n\n", text)
+    return re.sub(r"\n{4,}", "\n\n\n", text)

@@ -16,7 +16,7 @@ import math
 import numpy as np
 
 from symssm.compiled.kernel import helper, kernel
-from symssm.compiled.vectors import WIDTH
+from symssm.compiled.lanes import WIDTH
 from symssm.support.arrays import Floats
 
 _TERMS = 32  # of the series in 1 / lag², which falls by a factor of 4 or more with each

@@ -7,7 +7,7 @@ The backward one is a column of the covariance's Cholesky factor, and so the gai
 import math
 
 from symssm.compiled.kernel import kernel
-from symssm.compiled.vectors import WIDTH, filled, total, vectors
+from symssm.compiled.lanes import WIDTH, filled, total, vectors
 from symssm.support.arrays import Floats, Integers
 
 CHUNK = 64  # steps whose gains are held at once

@@ -8,11 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from symssm.compiled.kernel import helper
+from symssm.compiled.kernel import cgutils, helper, to_fixed_tuple
 from symssm.support.arrays import Floats
 
 State = tuple[float, ...]
