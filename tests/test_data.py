@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from symssm.data.checks import require_distinct_times, require_variation
 from symssm.data.prepare import prepare
+from symssm.data.table import extremes
 from symssm.spec.loading import parse_model, read_model
 from symssm.support.errors import DataError, ModelError
 
@@ -524,3 +525,17 @@ def test_a_long_frame_is_safe_from_edits(jitter, column):
     else:
         with pytest.raises(DataError, match="changed"):
             data.require_unchanged()
+
+
+@pytest.mark.parametrize("rows", [200_000, 200_001])
+@pytest.mark.parametrize("row", [0, 100_000, -1])
+def test_the_one_pass_over_a_long_array_misses_nothing(rows, row):
+    y = -10 + np.random.default_rng(0).standard_normal(rows)
+    assert extremes(y)[:2] == (y.min(), y.max())
+    for blank in np.nan, -np.nan:
+        y[row] = blank
+        assert not prepare(OU, y, dt=1).complete
+    for bad, message in (np.inf, "infinite"), (-np.inf, "infinite"), (-99.9, "missing="), (99.9, "missing="):
+        y[row] = bad
+        with pytest.raises(DataError, match=message):
+            prepare(OU, y, dt=1)

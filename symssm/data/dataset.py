@@ -3,27 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from symssm.data.clock import Clock, regular_steps
-from symssm.data.table import Source
+from symssm.data.table import Source, extremes
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError
 
 
-class Loan:
-    """Long columns that are used in place, with checksums that show whether their owner has changed them."""
+class Loan(NamedTuple):
+    """Long columns that are used in place."""
 
-    def __init__(self, columns: list[Floats], owners: list[Any]) -> None:
-        self.columns, self.owners = columns, owners  # while a Series is held, pandas 3 copies before writing
-        self.original = self.checksum()
-
-    def checksum(self) -> list[tuple[int, bytes]]:
-        """The sum of the bits shows an edit of any value, and a sample shows a new order or sign."""
-        return [(int(column.view(np.int64).sum()), column[::4093].tobytes()) for column in self.columns]
+    checksums: list[tuple[Floats, int | None]]  # which show whether the user has changed them
+    owners: list[Any]  # while a Series is held, pandas 3 copies it before writing
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # pickled data are a copy
@@ -56,7 +51,7 @@ class Dataset:
     loan: Loan | None = None  # set if `values` and `stamps` may be the user's own arrays
 
     def require_unchanged(self) -> None:
-        if self.loan is not None and self.loan.checksum() != self.loan.original:
+        if self.loan and any(extremes(column)[2] != checksum for column, checksum in self.loan.checksums):
             raise DataError(
                 "The array of data has been changed since the fit. Fit again, or fit a copy of it."
             )

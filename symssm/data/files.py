@@ -34,16 +34,16 @@ HEAD_ROWS = 500  # of a sheet, in which the header is looked for
 def read_table(data: Any, names: list[Any], options: Options) -> Table:
     """The table of any data. The header of a file is the row that has these names."""
     is_path = isinstance(data, str | os.PathLike)
-    path = Path(data).expanduser() if is_path else Path("the input")
-    suffix, is_file = path.suffix.lower(), is_path or isinstance(data, io.IOBase)
-    if suffix in SHEETS:
-        options.refuse("the data are a workbook", "delimiter", "encoding")
-    else:
-        options.refuse("the data are not a workbook", "sheet")
-    if suffix in (*PARQUET, ".npy") or not is_file:
-        options.refuse("the data are not text", "delimiter", "encoding", "empty_rows")
-    if not is_file:
+    if not (is_path or isinstance(data, io.IOBase)):
+        options.refuse("the data are not a file", "delimiter", "encoding", "empty_rows", "sheet")
         return as_table(data)
+    path = Path(data).expanduser() if is_path else Path("the input")
+    if (suffix := path.suffix.lower()) not in SHEETS:
+        options.refuse("the data are not a workbook", "sheet")
+    if suffix in (*SHEETS, *PARQUET, ".npy"):
+        options.refuse("the data are not text", "delimiter", "encoding")
+    if suffix in (*PARQUET, ".npy"):
+        options.refuse("the data are not text", "empty_rows")
     keys = [*names, *options.keys("time"), *options.keys("series")]
     wanted = [str(key[0] if isinstance(key, tuple) else key) for key in (*keys, *TIME_NAMES)]
     wanted = [name for name in wanted if not name.isdigit()]  # digits are positions

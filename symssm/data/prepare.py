@@ -13,12 +13,11 @@ from symssm.data.columns import DURATION, Roles, assign, time_column, wanted_col
 from symssm.data.dataset import Dataset, Loan
 from symssm.data.files import read_table
 from symssm.data.options import Options, checked_options, output_kinds
-from symssm.data.table import Source, Table, measurements
+from symssm.data.table import Source, Table, extremes, measurements
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError
 
-COPIED = 2**17  # rows: to copy a longer evenly spaced column would add a sixth to the time of its fit
 _READING = threading.RLock()  # pandas swaps the process's warning filters, and threads would mix them up
 LONGEST = 2**62  # nanoseconds, or 146 years: twice that overflows a difference of dates
 AUTUMNS = (3, 4, 9, 10, 11)  # the months in which clocks go back, in either hemisphere
@@ -53,16 +52,21 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
             raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
         roles = assign(spec, table, options)
         found = {name: measurements(table.column(key), options) for name, key in roles.columns.items()}
-        columns = {name: column for name, (column, _) in found.items()}
-        gappy = {name for name, (_, blanks) in found.items() if blanks}
+        columns = {name: column for name, (column, _, _) in found.items()}
+        gappy = {name for name, (_, blanks, _) in found.items() if blanks}
         if all(name in gappy and np.isnan(columns[name]).all() for name in outputs):
             raise DataError(f"Every value of {', '.join(outputs)} is missing. Are these the right columns?")
         line = _timeline(table, roles, list(columns.values()), len(outputs), options)
     if line.order is not None:
         columns = {name: column[line.order] for name, column in columns.items()}
-    rows, first = line.edges[-1], columns[outputs[0]]
-    lent = len(outputs) == 1 and rows > COPIED and line.step and first.flags.c_contiguous
+    rows, (first, _, checksum) = line.edges[-1], found[outputs[0]]
+    lent = len(outputs) == 1 and checksum is not None and line.step and line.order is None
     line.stamps = line.stamps if lent or line.stamps is None else line.stamps.copy()
+    loan = None
+    if lent and kinds == ["level"]:
+        stamps = [] if line.stamps is None or line.clock else [(line.stamps, extremes(line.stamps)[2])]
+        owners = [table.columns[key] for key in (*roles.columns.values(), *roles.time)]
+        loan = Loan([(first, checksum), *stamps], owners)
     dataset = Dataset(
         values=first.reshape(-1, 1) if lent else _stacked([columns[name] for name in outputs], rows),
         increments=(False,) * len(outputs),
@@ -71,17 +75,13 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
         rates=tuple(kind == "rate" for kind in kinds),
         source=table.source,
         notes=table.notes + _stacking_notes(table, roles, line),
+        loan=loan,
         **vars(line),
     )
     if gappy:
         dataset = without_blank_inputs(spec, dataset, roles)
     if kinds.count("level") < len(kinds):
         dataset = _with_starts(dataset, kinds)
-    elif lent:
-        owners = [table.columns[key] for key in (*roles.columns.values(), *roles.time)]
-        dataset = replace(
-            dataset, loan=Loan([first] if line.stamps is None else [first, line.stamps], owners)
-        )
     dataset = _with_origin(dataset, options.origin, kept_origin, "t" in spec.inputs)
     if "t" in spec.inputs:
         dataset.inputs[:, spec.inputs.index("t")] = dataset.times

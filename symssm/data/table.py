@@ -16,6 +16,7 @@ from symssm.support.errors import DataError, suggestion
 
 TIME_NAMES = ("t", "time")
 DATED = pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex
+COPIED = 2**17  # rows: to copy a longer evenly spaced column would add a sixth to the time of its fit
 WORDS = r"na n/a n.a. #n/a #na #nv <na> nan -nan nat null \n none nil missing (blank) . .. - -- --- – — ?"
 MISSING = frozenset(["", *WORDS.split()])
 BLANKS = sorted({"NaN", "NaT", *(case(word) for word in MISSING for case in (str, str.upper, str.title))})
@@ -194,19 +195,28 @@ def evident_mark(cells: Iterable[str]) -> str | None:
     return next((marks[0] for marks in map(possible_marks, cells) if len(marks) == 1), None)
 
 
-def measurements(column: Column, options: Options) -> tuple[Floats, bool]:
-    """The numbers in a column, with NaN for blanks and the user's codes, and whether there is any NaN."""
+def measurements(column: Column, options: Options) -> tuple[Floats, bool, int | None]:
+    """A column's numbers, with NaN for blanks and the user's codes; whether any is NaN; and its checksum."""
     values = numbers(column, options)
     if codes := [_parsed(code, marks[0], ()) for code in options.codes if (marks := possible_marks(code))]:
         values = np.where(np.isin(values, [*codes, *map(_single, codes)]), np.nan, values)
-    low, high = float(values.min()), float(values.max())  # all that a clean column needs
-    if blanks := math.isnan(low):
+    low, high, checksum = extremes(values)  # all that a clean column needs
+    if blanks := math.isnan(low) or math.isnan(high):
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if math.isinf(low) or math.isinf(high):
         raise column.refusal(np.isinf(values), "which is infinite. Correct it, or leave it blank.")
     if (_as_code(low) or _as_code(high)) and "none" not in options.codes:
         _refuse_codes(column, values)
-    return values, blanks
+    return values, blanks, checksum
+
+
+def extremes(values: Floats) -> tuple[float, float, int | None]:
+    """The least and the greatest value, and a checksum if the array is long enough to be used in place."""
+    if len(values) <= COPIED or not values.flags.c_contiguous:
+        return float(values.min()), float(values.max()), None
+    from symssm.compiled.scan import scan  # with numba, which short data do not need
+
+    return scan(values)
 
 
 def _refuse_codes(column: Column, values: Floats) -> None:
