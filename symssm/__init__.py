@@ -15,12 +15,12 @@ if TYPE_CHECKING:  # for editors and type checkers
 
 # Each name's module is imported on first use, so that the command starts quickly.
 _HOMES = {
-    "DataError": "errors",
+    "DataError": "support.errors",
     "Fit": "fit",
     "FractionalModel": "model",
     "LinearModel": "model",
     "Model": "model",
-    "ModelError": "errors",
+    "ModelError": "support.errors",
     "Study": "studies.summary",
     "compare": "results.comparison",
     "fgn": "families.fractional.noise",

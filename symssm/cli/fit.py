@@ -120,7 +120,7 @@ def _write(
     if out:
         result.save(out)
     if states:
-        from symssm.data.writing import write_table
+        from symssm.data.files import write_table
 
         write_table(result.smooth().to_frame(), states)
     if plot:
@@ -133,14 +133,14 @@ def _write(
 
 def _write_forecast(ahead: Any, path: Path) -> None:
     """An output that is itself a state has one pair of columns."""
-    from symssm.data.writing import write_table
+    from symssm.data.files import write_table
 
     states, seen = ahead.to_frame(), ahead.outputs.to_frame()
     write_table(states.join(seen.drop(columns=states.columns, errors="ignore")), path)
 
 
 def _show_each(table: Any, as_json: bool, out: Path | None) -> bool:
-    from symssm.data.writing import write_table
+    from symssm.data.files import write_table
 
     if out or not as_json:
         write_table(table.reset_index(), out)

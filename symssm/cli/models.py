@@ -58,7 +58,7 @@ def generate(model_file: str, folder: str | None, out: str | None) -> None:
 )
 def simulate(model_file: str, params: dict[str, float] | None, out: Path | None, **settings: Any) -> None:
     """Simulate a path, as a table that fit takes."""
-    from symssm.data.writing import write_table
+    from symssm.data.files import write_table
 
     outputs.require_distinct([model_file, settings["inputs_file"], settings["times"]], [out])
     model = symssm.load(model_file)
@@ -67,7 +67,7 @@ def simulate(model_file: str, params: dict[str, float] | None, out: Path | None,
 
 def with_inputs(model: Any, constants: Any, inputs_file: str | None, **rest: Any) -> dict[str, Any]:
     """The options of a design, with its times and inputs read. The inputs' file may hold the times."""
-    from symssm.data.inputs import read_inputs
+    from symssm.data.files import read_inputs
 
     inputs: dict[str, Any] = dict(constants or {})
     times = rest.get("times")

@@ -42,7 +42,7 @@ def picture(*names: str, help: str) -> Decorator:
 
 
 def require_table(path: Path) -> None:
-    from symssm.data.writing import require_table_format
+    from symssm.data.files import require_table_format
 
     require_table_format(path)
 

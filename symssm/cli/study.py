@@ -45,7 +45,7 @@ def study(
     **settings: Any,
 ) -> None:
     """Simulate and fit a model many times, and summarise each estimator's bias, spread and coverage."""
-    from symssm.data.writing import write_table
+    from symssm.data.files import write_table
 
     read = [model_file, settings["inputs_file"], settings["times"]]
     outputs.require_distinct(read, [settings["checkpoint"], out, plot])
