@@ -6,7 +6,7 @@ from fractional_models import CKLS, WELLS, model, standardised
 
 import symssm
 from symssm.families.fractional import correction
-from symssm.families.fractional.copies import Copies
+from symssm.families.fractional.correction import Replicates
 from symssm.inference.objective import Estimate
 
 ROUGH_CKLS = model("dX = k*(m - X)*dt + s*X^g*dB")
@@ -85,10 +85,12 @@ def test_fractional_noise_is_refused_only_near_the_zero():
 
 
 def test_the_correction_owes_little_to_one_row_or_to_its_random_numbers(monkeypatch):
-    path, pull = wells_path(0.15, 0.1, 500), Copies._pull
+    path, pull = wells_path(0.15, 0.1, 500), Replicates._newton_step
     first, others = WELLS.fit(path, dt=0.1), [WELLS.fit(path[1:], dt=0.1)]
     for shift in 1000, 2000:
-        monkeypatch.setattr(Copies, "_pull", lambda self, theta, i, shift=shift: pull(self, theta, i + shift))
+        monkeypatch.setattr(
+            Replicates, "_newton_step", lambda self, theta, i, shift=shift: pull(self, theta, i + shift)
+        )
         others.append(WELLS.fit(path, dt=0.1))
     assert abs((first.params - first.maximum) / first.stderr).max() > 0.8
     moves = [(each.params - first.params) / first.stderr for each in others]

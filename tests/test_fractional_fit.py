@@ -24,7 +24,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
 import symssm
-from symssm.families.fractional.forecast import forecast
+from symssm.families.fractional.states import forecast
 
 STUDIES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "fractional_coverage.py"))
 

@@ -24,8 +24,10 @@ from numpy.testing import assert_allclose
 from scipy import integrate, linalg, stats
 
 import symssm
+from symssm.families.fractional.coefficients import Coefficients
 from symssm.families.fractional.information import small_noise_information
-from symssm.families.fractional.simulation import Course
+from symssm.families.fractional.simulation import Simulator
+from symssm.families.fractional.toeplitz import Toeplitz
 
 
 def theta_of(each, values):
@@ -40,7 +42,7 @@ def paths(each, truth, count, **design):
 def test_the_strong_order_is_a_half_more_than_the_hurst_index(hurst):
     theta = theta_of(CURVED, {**CURVED_TRUTH, "H": hurst})
     course, parts = (
-        Course(CURVED.spec, theta, np.ones((1, 1)), np.ones(1), np.empty((1, 2, 0))),
+        Simulator(CURVED.spec, theta, np.ones((1, 1)), np.ones(1), np.empty((1, 2, 0))),
         [8, 32, 128, 4096],
     )
     noise = symssm.fgn(4096, hurst, 1 / 4096, paths=150, seed=0)
@@ -53,7 +55,7 @@ def test_the_scheme_solves_the_geometric_equation():
     """Without a drift the path is sinh(asinh(x0) + eps B), however rough B is."""
     kicks = symssm.fgn(50_000, 0.1, 0.01, seed=0)
     theta = theta_of(CURVED, {"m": 0, "k": 0, "eps": 0.5, "H": 0.1})
-    course = Course(CURVED.spec, theta, np.ones((1, 1)), np.full(50_000, 0.01), np.empty((50_000, 2, 0)))
+    course = Simulator(CURVED.spec, theta, np.ones((1, 1)), np.full(50_000, 0.01), np.empty((50_000, 2, 0)))
     path = np.append(1, course.follow(kicks[None, :, None, None]))
     assert_allclose(np.diff(np.arcsinh(path)), 0.5 * kicks, atol=1e-4)
 
@@ -140,7 +142,12 @@ def test_gamma_h_equals_dense():
 def test_the_grids_information_tends_to_gamma_h(hurst):
     theta, x0 = theta_of(CURVED, {**CURVED_TRUTH, "H": hurst}), np.array([3.0])
     limit = small_noise_information(CURVED.spec, theta, 1, 2.0, x0)
-    grids = [small_noise_information(CURVED.spec, theta, n, 2 / n, x0, on_grid=True) for n in (30, 300, 3000)]
+    at, grids = Coefficients(CURVED.spec, theta, 1), []
+    for n in 30, 300, 3000:  # the path is known, so this is a regression on whitened gradients
+        path = 0.5 + 2.5 * np.exp(-2 * (np.arange(n) + 0.5) * 2 / n)
+        gradients = at.at("drift", path[:, None])[0].slopes(range(len(theta)))
+        white = Toeplitz(np.array([n]), hurst).whiten(gradients) / CURVED_TRUTH["eps"]
+        grids.append(white @ white.T * (2 / n) ** (2 - 2 * hurst))
     errors = [abs(grid - limit).max() / abs(limit).max() for grid in grids]
     assert errors[0] > 4 * errors[1] > 16 * errors[2]
     assert errors[2] < 1e-3

@@ -7,7 +7,7 @@ from fractional_models import CIR, CKLS, assert_exact_derivatives, standardised
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
-from symssm.families.fractional.bessel import log_bessel
+from symssm.families.fractional.square_root import log_bessel
 
 STEPS = np.random.default_rng(0).uniform(0.02, 0.15, 1000)
 

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import sympy
 
 from symssm.spec.description import Spec
+from symssm.support.errors import ModelError
 from symssm.symbolic.expressions import Scope
+from symssm.symbolic.objects import Makers
 
 
 class Wave(NamedTuple):
@@ -240,3 +242,25 @@ def _antiderivative(term: sympy.Expr, x: sympy.Symbol) -> sympy.Expr | None:
     if exponent == -1:
         return constant * sympy.atan(scaled) / sympy.sqrt(a * b)
     return constant * sympy.asinh(scaled) / sympy.sqrt(b) if 2 * exponent == -1 else None
+
+
+def objects(spec: Spec) -> Makers:
+    system = fractional_system(spec)
+    return {
+        "brackets": lambda: {pair: system.epsilon**2 * each for pair, each in system.brackets.items()},
+        "lamperti": lambda: _lamperti(system),
+    }
+
+
+def _lamperti(system: FractionalSystem) -> sympy.Matrix:
+    """A map whose Jacobian is the diffusion's inverse. Without a closed form, integrals along the axes."""
+    if system.obstacle:
+        raise ModelError(system.obstacle)
+    states, u = system.scope.states, sympy.Dummy("u", real=True)
+
+    def leg(slope: sympy.Expr, axis: int) -> sympy.Expr:
+        along = slope.xreplace({states[axis]: u, **dict.fromkeys(states[axis + 1 :], sympy.S.One)})
+        return sympy.Integral(along, (u, 1, states[axis])) if along != 0 else along
+
+    found = system.lamperti or [sum(map(leg, row, range(len(row)))) for row in system.inverse.tolist()]
+    return sympy.Matrix([each / scale for each, scale in zip(found, system.scales, strict=True)])

@@ -2,34 +2,46 @@
 
 That likelihood is blind to how the drift's slope varies along the path and couples the states. Under
 small noise the cure is to subtract the rule's error on the noiseless flow. Otherwise it is indirect
-inference: the parameters at which finely simulated copies of the data have the data's own maximum.
-A path that nears a zero of sigma is left to trimming.py.
+inference: the parameters at which finely simulated replicates of the data have the data's own maximum.
+A path that nears a zero of sigma is left to domain.py.
 """
+
+from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
-from symssm.families.fractional.copies import Copies
+from symssm.families.fractional.coefficients import hurst_values
+from symssm.families.fractional.domain import trimmed
 from symssm.families.fractional.likelihood import FractionalLikelihood
-from symssm.families.fractional.simulation import Course
-from symssm.families.fractional.trimming import trimmed
+from symssm.families.fractional.simulation import Simulator
 from symssm.inference.objective import Estimate
 from symssm.inference.optimise import optimise
 from symssm.inference.optimum import Optimum
 from symssm.inference.uncertainty import covariance
+from symssm.support import progress, threads
 from symssm.support.arrays import Floats
 
 _MATTERS = 0.5  # a bias, in standard errors: it takes a 95% interval down to 92%
 _WHOLE = 1.5  # the correction is phased in up to this bias, so that the estimates never jump
 _WORTH = 0.21, 0.6  # the least possible bias worth a simulation, for short data and for any
 _WORTH_STEPS = 2**13  # beyond these it rises, as their root, since a simulation costs ever more
-_FIRST = 32  # copies, which mostly suffice to show that a bias does not matter
+_FIRST = 32  # replicates, which mostly suffice to show that a bias does not matter
 _UNCORRECTED = (
     "The step is coarse for this drift, which may bias the estimates, and no correction could be found. "
     "Treat the intervals as too narrow, or sample more often."
 )
+
+_MANY = (
+    256,
+    512,
+)  # replicates behind an estimate, for long and short data: its own error is their inverse root
+_FEW, _STEPS = 64, 2**18  # replicates for finding the way there, and the steps that they may take
+_GROUP = 4  # replicates that are made side by side
+_ROUNDS, _CLOSE = 8, 0.5  # of Broyden's method, and the mean Newton step that is left to the last
 
 
 def corrected(likelihood: FractionalLikelihood, optimum: Optimum, plain: Estimate) -> Estimate:
@@ -79,7 +91,7 @@ def _unbiased(likelihood: FractionalLikelihood, optimum: Optimum, plain: Estimat
         return _along_the_flow(likelihood, optimum)
     worth = np.clip(_WORTH[0] * math.sqrt(len(likelihood.steps) / _WORTH_STEPS), *_WORTH)
     if optimum.converged and np.isfinite(plain.covariance).all() and by_flow + by_noise > worth:
-        return _by_copies(Copies(likelihood, optimum, plain.covariance), plain)
+        return _by_indirect_inference(Replicates(likelihood, optimum, plain.covariance), plain)
     return plain
 
 
@@ -110,8 +122,10 @@ def _along_the_flow(likelihood: FractionalLikelihood, optimum: Optimum) -> Estim
     """The maximum once each step is rid of what the rule would leave of the noiseless flow from its start."""
     spec, steps, size = likelihood.spec, likelihood.steps, len(likelihood.spec.states)
     for attempt in range(12):
-        course = Course.over(spec, optimum.theta, steps, steps.before[:, :size])
-        flowed = likelihood.on(replace(steps, after=np.hstack([course.noiseless(), steps.after[:, size:]])))
+        simulator = Simulator.over(spec, optimum.theta, steps, steps.before[:, :size])
+        flowed = likelihood.on(
+            replace(steps, after=np.hstack([simulator.noiseless(), steps.after[:, size:]]))
+        )
         errors = np.column_stack(
             [each.value for each in flowed.residuals(likelihood.at(optimum.theta)).noises]
         )
@@ -126,16 +140,137 @@ def _along_the_flow(likelihood: FractionalLikelihood, optimum: Optimum) -> Estim
     return None
 
 
-def _by_copies(copies: Copies, plain: Estimate) -> Estimate | None:
-    """Copies are doubled until they show whether the bias matters, or no more are allowed."""
-    count, origin = min(copies.few, _FIRST), np.zeros(len(copies.root))
-    while (pulls := copies.pulls(origin, count)) is not None:
-        biases = pulls @ copies.root.T / np.linalg.norm(copies.root, axis=1)
+def _by_indirect_inference(replicates: Replicates, plain: Estimate) -> Estimate | None:
+    """Replicates are doubled until they show whether the bias matters, or no more are allowed."""
+    count, origin = min(replicates.few, _FIRST), np.zeros(len(replicates.root))
+    while (newton_steps := replicates.newton_steps(origin, count)) is not None:
+        biases = newton_steps @ replicates.root.T / np.linalg.norm(replicates.root, axis=1)
         sizes = abs(biases.mean(axis=0))
-        doubts = np.maximum(1, biases.std(axis=0)) / math.sqrt(len(biases)) * (count < copies.many)
+        doubts = np.maximum(1, biases.std(axis=0)) / math.sqrt(len(biases)) * (count < replicates.many)
         if (sizes + doubts).max() < _MATTERS:
             return plain
         if (sizes - 2 * doubts).max() >= _MATTERS:
-            return copies.matched()
-        count = min(2 * count, copies.many)
+            return replicates.matched()
+        count = min(2 * count, replicates.many)
     return None
+
+
+class Replicates:
+    """Indirect inference, from simulated replicates of a data set that share its starts, times and inputs.
+
+    Offsets from the data's maximum are in units that whiten its covariance.
+
+    A replicate's Newton step goes from the data's maximum towards its own. Its noise depends
+    on its number alone, so that nearly the same data, in any units, get nearly the same correction.
+    """
+
+    def __init__(self, likelihood: FractionalLikelihood, optimum: Optimum, covariance: Floats) -> None:
+        self.likelihood, self.optimum, steps = likelihood, optimum, likelihood.steps
+        self.root = np.linalg.cholesky(covariance[np.ix_(optimum.moving, optimum.moving)])
+        self.few = _GROUP * max(min(_STEPS // len(steps), _FEW) // _GROUP, 1)
+        self.many = _MANY[self.few == _FEW]
+        self._parts = 16 if min(hurst_values(likelihood.spec, optimum.theta)) < 0.3 else 8
+        self._known: dict[bytes, list[Floats]] = {}  # by offset
+
+    def theta(self, offset: Floats) -> Floats:
+        theta = self.optimum.theta.copy()
+        theta[self.optimum.moving] += self.root @ offset
+        return theta
+
+    def newton_steps(self, offset: Floats, count: int) -> Floats | None:
+        """Of the replicates made at an offset, or None if many of them fail."""
+        found = self._first(offset, count)
+        sound = np.isfinite(found).all(axis=1)
+        return found[sound] if sound.mean() >= 7 / 8 else None
+
+    def matched(self) -> Estimate | None:
+        """Where the replicates have no mean Newton step, by Broyden's method from the maximum."""
+        offset, response = np.zeros(len(self.root)), np.eye(len(self.root))
+        miss = np.nanmean(self._first(offset, self.few), axis=0)
+        step = -miss
+        for _ in range(_ROUNDS):
+            if np.linalg.norm(miss) < _CLOSE:
+                break
+            found = self.newton_steps(offset + step, self.few)
+            if found is None or np.linalg.norm(found.mean(axis=0)) >= np.linalg.norm(miss):
+                step = step / 2
+                continue
+            response += np.outer(found.mean(axis=0) - miss - response @ step, step) / (step @ step)
+            offset, miss = offset + step, found.mean(axis=0)
+            step = -np.linalg.solve(response, miss)
+        return self._estimate(offset) if np.linalg.norm(miss) < _CLOSE else None
+
+    def _estimate(self, offset: Floats) -> Estimate | None:
+        """One Newton step on. The steps' weak response to the parameters is what widens the errors."""
+        base, units = self._first(offset, self.few), np.eye(len(offset))
+        sizes = [0.5 if self._allows(self.theta(offset + unit / 2)) else -0.5 for unit in units]
+        moved = np.array(
+            [(self._first(offset + h * u, self.few) - base) / h for h, u in zip(sizes, units, strict=True)]
+        )
+        sound = np.isfinite(moved).all(axis=(0, 2))
+        if not sound.any() or (newton_steps := self.newton_steps(offset, self.many)) is None:
+            return None
+        inverse = np.linalg.inv(moved[:, sound].mean(axis=1).T)
+        spread, covariance = self.root @ inverse, np.zeros_like(self.optimum.curvature)
+        covariance[np.ix_(self.optimum.moving, self.optimum.moving)] = (
+            spread @ spread.T * (1 + 1 / len(newton_steps))
+        )
+        theta = self.theta(offset - inverse @ newton_steps.mean(axis=0))
+        return Estimate(theta if self._allows(theta) else self.theta(offset), covariance)
+
+    def _allows(self, theta: Floats) -> bool:
+        inside = (self.likelihood.lower < theta) & (theta < self.likelihood.upper)
+        return bool(inside[self.optimum.moving].all())
+
+    def _first(self, offset: Floats, count: int) -> Floats:
+        """The Newton steps of the first replicates at an offset. NaN for one that is lost."""
+        theta, known = self.theta(offset), self._known.setdefault(offset.tobytes(), [])
+        if not self._allows(theta):
+            return np.full((count, len(offset)), np.nan)
+        for first in progress.watched(range(len(known), count, _GROUP), "correcting"):
+            known += threads.each(
+                lambda number: self._newton_step(theta, number), range(first, first + _GROUP)
+            )
+        return np.array(known[:count])
+
+    def _newton_step(self, theta: Floats, number: int) -> Floats:
+        with np.errstate(all="ignore"):
+            replicate = self._replicate(theta, np.random.default_rng(number))
+        threads.stop_if_abandoned()
+        evaluation = replicate.evaluate(self.optimum.theta, 2)
+        if evaluation.value > -np.inf:
+            return evaluation.score[self.optimum.moving] @ self.root
+        return np.full(len(self.root), np.nan)
+
+    def _replicate(self, theta: Floats, rng: np.random.Generator) -> FractionalLikelihood:
+        spec, steps, size = self.likelihood.spec, self.likelihood.steps, len(self.likelihood.spec.states)
+        counts = np.concatenate([block.counts for block in steps.blocks])
+        firsts, starts = counts.cumsum() - counts, np.full((len(steps), size), np.nan)
+        starts[firsts] = steps.before[firsts, :size]
+        simulator = Simulator.over(spec, theta, steps, starts)
+        path = simulator.follow(self._increments(simulator, rng))[0]
+        before, after = steps.before.copy(), steps.after.copy()
+        after[:, :size], before[1:, :size] = path, path[:-1]
+        before[firsts] = steps.before[firsts]
+        return self.likelihood.on(replace(steps, before=before, after=after))
+
+    def _increments(self, simulator: Simulator, rng: np.random.Generator) -> Floats:
+        """Noise is drawn for a power of two of steps, so that a row more or less leaves it the same.
+
+        Fractional noise is drawn afresh for each series: together for those of about one length.
+        """
+        rates, pieces = np.zeros(len(simulator.spec.noises)), []
+        if all(self.likelihood.brownian):
+            padded = replace(simulator, lengths=np.resize(simulator.lengths, _padded(len(simulator.lengths))))
+            return padded.increments(1, self._parts, rates, rng)[:, : len(simulator.lengths)]
+        for block in self.likelihood.steps.blocks:
+            for length, group in groupby(block.counts.tolist(), _padded):
+                counts = np.array(list(group))
+                padded = replace(simulator, lengths=np.full(length, block.step))
+                increments = padded.increments(len(counts), self._parts, rates, rng)
+                pieces.append(increments[np.arange(length) < counts[:, None]])
+        return np.concatenate(pieces)[None]
+
+
+def _padded(count: int) -> int:
+    return 1 << (count - 1).bit_length()

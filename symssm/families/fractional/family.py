@@ -28,7 +28,7 @@ class FractionalFamily(Family):
     def likelihood(
         self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
     ) -> Likelihood:
-        from symssm.families.fractional.methods import likelihood
+        from symssm.families.fractional.estimator import likelihood
 
         return likelihood(spec, data, method, fixed)
 
@@ -43,7 +43,7 @@ class FractionalFamily(Family):
         return source(spec)
 
     def algebra(self, spec: Spec) -> Mapping[str, Callable[[], Any]]:
-        from symssm.families.fractional.objects import objects
+        from symssm.families.fractional.algebra import objects
 
         return objects(spec)
 
@@ -79,9 +79,7 @@ class FractionalFamily(Family):
         return [(int(row), likelihood.levels[min(row, edges[-1] - 1)].copy()) for row in rows]
 
     def processes(self, likelihood: Any, theta: Floats) -> pd.DataFrame:
-        from symssm.families.fractional.processes import processes
-
-        return processes(likelihood, theta)
+        return _states().processes(likelihood, theta)
 
 
 def _states() -> Any:

@@ -13,7 +13,7 @@ from symssm.symbolic.render import render
 
 Entries = Mapping[Any, sympy.Expr]  # by a name, or a pair of names
 
-_RESERVED = ("points", "state", "ends", "share", "step", "kick", "between")
+_RESERVED = ("points", "state", "ends", "share", "step", "increment", "between")
 
 
 class Rounding(sympy.Function):
@@ -156,8 +156,8 @@ def _note(entry: Any, names: tuple[str, ...]) -> str:
 def _velocity(system: FractionalSystem) -> dict[str, list[str]]:
     scope = system.scope
     printer = Printer(scope.parameters + scope.states + scope.inputs, _RESERVED)
-    kicks = [sympy.Dummy() for _ in system.hurst]
-    printer.names |= {kick: f"kick[{j}]" for j, kick in enumerate(kicks)}
+    increments = [sympy.Dummy() for _ in system.hurst]
+    printer.names |= {increment: f"increment[{j}]" for j, increment in enumerate(increments)}
 
     def statements(moves: sympy.Matrix) -> list[str]:
         return [
@@ -167,7 +167,7 @@ def _velocity(system: FractionalSystem) -> dict[str, list[str]]:
             *printer.stages([(f"_d{i}", move) for i, move in enumerate(moves)])[0],
         ]
 
-    noise = system.epsilon * system.sigma * sympy.Matrix(len(kicks), 1, kicks)
+    noise = system.epsilon * system.sigma * sympy.Matrix(len(increments), 1, increments)
     return {"by_drift": statements(system.drift), "by_noise": statements(noise)}
 
 

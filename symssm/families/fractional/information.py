@@ -10,8 +10,8 @@ import numpy as np
 from symssm import design
 from symssm.data.dataset import Dataset
 from symssm.families.fractional.coefficients import Coefficients, hurst_parameters, places
-from symssm.families.fractional.methods import chosen_method, likelihood
-from symssm.families.fractional.simulation import Course, planned, require_finite
+from symssm.families.fractional.estimator import chosen_method, likelihood
+from symssm.families.fractional.simulation import Simulator, planned, require_finite
 from symssm.families.fractional.toeplitz import Toeplitz
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
@@ -43,15 +43,15 @@ def information(
 
 
 def small_noise_information(
-    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, on_grid: bool = False, inputs: Any = None
+    spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, inputs: Any = None
 ) -> Floats:
-    """Gamma_H / epsilon², along the noiseless path. That of the n steps `on_grid` tends to it."""
+    """Gamma_H / epsilon², along the noiseless path. Above H = 1/2 it is that of the n steps."""
     at = Coefficients(spec, theta, 1)
 
     def slopes(points: Floats) -> Floats:
         return np.array([g.slopes(range(len(theta))) for g in at.at("drift", points)])
 
-    return _energy(at, slopes, n, dt, x0, on_grid, inputs)
+    return _energy(at, slopes, n, dt, x0, inputs)
 
 
 def limit_contrast(
@@ -64,25 +64,23 @@ def limit_contrast(
         return (other.values("drift", points) - at.values("drift", points))[:, None]
 
     epsilon = at.values("scale")[-1, 0]
-    return float(-(epsilon**2) * _energy(at, gaps, n, dt, x0, False, inputs)[0, 0] / 2)
+    return float(-(epsilon**2) * _energy(at, gaps, n, dt, x0, inputs)[0, 0] / 2)
 
 
-def _energy(
-    at: Coefficients, signals: Signals, n: int, dt: float, x0: Floats | None, on_grid: bool, given: Any
-) -> Floats:
+def _energy(at: Coefficients, signals: Signals, n: int, dt: float, x0: Floats | None, given: Any) -> Floats:
     """The products of signals added to the drift, once each noise is whitened."""
 
     def along(times: Floats, noise: int) -> Floats:
         stamps, order = np.unique(np.r_[0, times.ravel()], return_inverse=True)
-        course, inputs = _course(
+        simulator, inputs = _simulator(
             at.spec, at.theta, stamps, None, x0, _between_rows(at.spec, given, n, dt, stamps)
         )
-        require_finite(at.spec, path := np.vstack([course.starts, course.noiseless()]), stamps)
+        require_finite(at.spec, path := np.vstack([simulator.starts, simulator.noiseless()]), stamps)
         return signals(np.hstack([path, inputs]))[noise][:, order[1:]].reshape(-1, *times.shape)
 
     terms = []
     for j, (hurst, scale) in enumerate(zip(at.hursts(), at.scales(), strict=True)):
-        if on_grid or hurst > 0.5:
+        if hurst > 0.5:
             _require_modest(n)
             white = Toeplitz(np.array([n]), hurst).whiten(along((np.arange(n) + 0.5) * dt, j))
             energy = white @ white.T * dt ** (2 - 2 * hurst)
@@ -122,13 +120,13 @@ def _expected(
     spec: Spec, theta: Floats, n: int, dt: float, x0: Floats | None, method: str, given: Any
 ) -> Floats:
     times = np.linspace(0, n * dt, n + 1)
-    course, inputs = _course(spec, theta, times, dt, x0, given)
+    simulator, inputs = _simulator(spec, theta, times, dt, x0, given)
     pairs = min(max(_SIMULATED // (2 * n), min(_SIMULATED * 4 // n, 8)), 500)  # none, if one path is plenty
-    paths = course.sample(np.random.default_rng(0), 2 * pairs or 1, antithetic=pairs > 0)
+    paths = simulator.sample(np.random.default_rng(0), 2 * pairs or 1, antithetic=pairs > 0)
     paths = paths[np.isfinite(paths[:, -1]).all(axis=1)]
     if len(paths) == 0:
         raise ModelError("Every simulated path explodes or leaves the model's domain. Check x0 and `at`.")
-    values = np.insert(paths, 0, course.starts[0], axis=1).reshape(-1, len(spec.states))
+    values = np.insert(paths, 0, simulator.starts[0], axis=1).reshape(-1, len(spec.states))
     edges, levels = np.arange(len(paths) + 1) * (n + 1), (False,) * len(spec.states)
     data = Dataset(values, levels, np.tile(inputs, (len(paths), 1)), edges, dt, complete=True)
     found = likelihood(spec, data, method, {}).evaluate(theta, 2)
@@ -142,9 +140,9 @@ def _require_modest(n: int) -> None:
         raise DataError(f"n is too large: a fractional model's design may have up to {_MOST_STEPS:,} steps.")
 
 
-def _course(
+def _simulator(
     spec: Spec, theta: Floats, times: Floats, step: float | None, x0: Floats | None, given: Any
-) -> tuple[Course, Floats]:
+) -> tuple[Simulator, Floats]:
     rows = design.input_rows(spec, given, times)
     return planned(spec, theta, times, step, x0, rows), rows
 

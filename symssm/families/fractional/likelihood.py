@@ -4,59 +4,53 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from symssm.data.dataset import Dataset
-from symssm.families.fractional import guesses
-from symssm.families.fractional.chords import chords
 from symssm.families.fractional.coefficients import (
     Coefficients,
     fittable_module,
     hurst_values,
+    lamperti_increments,
     places,
 )
-from symssm.families.fractional.density import Independent, Part, log_density
-from symssm.families.fractional.derivatives import Derivatives, derivatives
-from symssm.families.fractional.domain import require_domain
-from symssm.families.fractional.draws import Draws
-from symssm.families.fractional.dynamics import FractionalDynamics
+from symssm.families.fractional.density import Derivatives, Independent, Part, derivatives, log_density
 from symssm.families.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.families.fractional.residuals import Residuals
-from symssm.families.fractional.settling import Settler
 from symssm.families.fractional.steps import Steps, levels_of, steps_of
 from symssm.families.fractional.toeplitz import Toeplitz
-from symssm.inference.objective import INVALID, Estimate, Evaluation
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import INVALID, Evaluation
+from symssm.inference.restriction import Dynamics, half_log_det, response
 from symssm.likelihood import Likelihood
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
 
 T = TypeVar("T")
 
-_EXCERPT, _EXCERPTS = 512, 8  # the length and least number of the runs on which to search
-_TRIALS = 100  # values of the parameters, all of which a row must defeat to be refused
 _ROUNDING = 0.4  # of a kink, as a share of a step's usual move
+
+POINTS = 2000  # of the path, over which slopes are averaged
+ONE_SIGNED = 0.5  # the share of a slope's mean square that its mean must hold
 
 
 class FractionalLikelihood(Likelihood):
+    """Its value and derivatives. `estimator.py` adds how it is searched and corrected."""
+
     def __init__(self, spec: Spec, data: Dataset, method: str, fixed: Mapping[str, float]) -> None:
         super().__init__(spec, data, fixed)
         self.method = method
         held = np.array([fixed.get(name, np.nan) for name in spec.names])
         self.brownian = [hurst == 0.5 for hurst in hurst_values(spec, held)]
         self.levels = levels_of(spec, data, self.fixed, fittable_module(spec).NEEDS_LEVEL)
-        self.all_steps = steps_of(spec, data, self.levels, all(self.brownian))  # a pilot uses only some
+        self.all_steps = steps_of(spec, data, self.levels, all(self.brownian))  # a subsample uses only some
         self._use(self.all_steps)
-        self._widths, self._has_waves = None, "wave" in fittable_module(spec).ROWS
+        self._widths = None
         if method == "linearised" and fittable_module(spec).ROUNDED:
             moves = (self.steps.after - self.steps.before)[:, : len(spec.states)]
             self._widths = _ROUNDING * np.sqrt(np.mean(moves**2, axis=0))
-        trials = Draws(self, self.steps, fixed).varying(range(len(spec.names)))
-        require_domain(spec, data, self.steps, islice(trials, _TRIALS))
 
     def _use(self, steps: Steps) -> None:
         self.steps, self.nobs = steps, len(steps) * len(self.spec.states)
@@ -88,37 +82,6 @@ class FractionalLikelihood(Likelihood):
             return found
         return found._replace(curvature=information)
 
-    def require_enough_data(self) -> None:
-        super().require_enough_data()
-        if fittable_module(self.spec).IN_SHAPE:
-            from symssm.families.fractional.trimming import require_distance
-
-            require_distance(self, next(Draws(self, self.steps, self.fixed).varying(())))
-
-    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
-        return guesses.guesses(self, known)
-
-    def subsamples(self) -> Iterator[Likelihood]:
-        # A faint wave stands out from the peaks of chance only in all of the data.
-        if len(self.steps) > 3 * _EXCERPT * _EXCERPTS and not self._has_waves:
-            yield self.on(self.steps.excerpts(_EXCERPT, max(_EXCERPTS, len(self.steps) // (16 * _EXCERPT))))
-
-    @property
-    def confirmations(self) -> int:
-        """Drawn start values agree more readily by chance than fitted ones."""
-        return super().confirmations + 2 * bool(Settler(self, self.fixed).unsettled)
-
-    def warnings(self, theta: Floats) -> list[str]:
-        from symssm.families.fractional.warnings import warnings
-
-        return warnings(self, theta)
-
-    def estimate(self, optimum: Optimum) -> Estimate:
-        from symssm.families.fractional.correction import corrected
-
-        plain = super().estimate(optimum)
-        return corrected(self, optimum, plain) if self.method == "linearised" else plain
-
     def dynamics(self, theta: Floats) -> FractionalDynamics:
         return FractionalDynamics(self, theta)
 
@@ -146,10 +109,10 @@ class FractionalLikelihood(Likelihood):
         """The steps in Lamperti coordinates and the log volume of sigma's shape, which seldom change."""
 
         def compute() -> tuple[list[Jets], Floats]:
-            found = chords(at, self.steps.before, self.steps.after)
+            found = lamperti_increments(at, self.steps.before, self.steps.after)
             if self.steps.offsets is not None:
-                for chord, offset in zip(found, self.steps.offsets.T, strict=True):
-                    chord.rows[0] -= offset
+                for increment, offset in zip(found, self.steps.offsets.T, strict=True):
+                    increment.rows[0] -= offset
             volume = Sum([(at.at("volume", self.steps.after)[0], ONE)])
             return found, determinants_of({(0, 0): volume}, 0.0, at.size)[1]
 
@@ -201,3 +164,38 @@ def _is_positive(matrix: Floats) -> bool:
     except np.linalg.LinAlgError:
         return False
     return True
+
+
+class FractionalDynamics(Dynamics):
+    """How the mean responds to the parameters that shift it, with the model linearised along its path.
+
+    A state's mean is set by the parameter whose push on its drift is most nearly constant. A drift
+    with only one parameter has no such freedom, unless that push is exactly constant.
+    """
+
+    def __init__(self, likelihood: FractionalLikelihood, theta: Floats) -> None:
+        super().__init__(likelihood.data)
+        self.likelihood, self.size = likelihood, len(likelihood.spec.states)
+        self.points = likelihood.steps.after[:: 1 + len(likelihood.steps) // POINTS]
+        self.means = self.integrated = np.zeros(len(theta), dtype=bool)
+        at = likelihood.at(theta, 1)
+        in_noise = places(at.module, sum(at.module.IN_SCALE, at.module.IN_SHAPE))
+        for drift in at.at("drift", self.points):
+            if own := [i - 1 for i in drift.variables if i - 1 not in in_noise]:
+                pushes = drift.slopes(own)
+                shares = pushes.mean(axis=1) ** 2 / np.maximum(np.square(pushes).mean(axis=1), 1e-300)
+                if shares.max() > (ONE_SIGNED if len(own) > 1 else 1 - 1e-9):
+                    self.means[own[shares.argmax()]] = True
+
+    def drift(self, theta: Floats) -> Floats:
+        matrix = np.zeros((self.size, self.size))
+        for place, slope in self.likelihood.at(theta).slopes(self.points).items():
+            matrix[place] = slope.value.mean()
+        return matrix
+
+    def log_response(self, theta: Floats) -> float:
+        at, own = self.likelihood.at(theta, 1), np.flatnonzero(self.means).tolist()
+        forcing = np.array([drift.slopes(own).mean(axis=1) for drift in at.at("drift", self.points)])
+        moves = response(self.drift(theta), np.full(self.size, 1 / self.span), forcing)
+        volume = np.log(abs(at.values("volume", self.points)[0])).mean()  # back from Lamperti coordinates
+        return half_log_det(moves.T @ moves) + float(volume) * len(own) / self.size

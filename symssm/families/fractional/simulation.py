@@ -32,7 +32,7 @@ _AT_REST = 1e-9  # two paths this close, as a share of their size, have found th
 
 
 @dataclass(frozen=True)
-class Course:
+class Simulator:
     """A model at one theta, over given steps."""
 
     spec: Spec
@@ -42,20 +42,20 @@ class Course:
     ends: Floats  # the inputs at both ends of each step
 
     @staticmethod
-    def over(spec: Spec, theta: Floats, steps: Steps, starts: Floats) -> "Course":
-        """The course of the data's own steps."""
+    def over(spec: Spec, theta: Floats, steps: Steps, starts: Floats) -> "Simulator":
+        """Over the data's own steps."""
         size = len(spec.states)
         ends = np.stack([steps.before[:, size:], steps.after[:, size:]], axis=1)
-        return Course(spec, theta, starts, np.broadcast_to(steps.lengths, len(steps)), ends)
+        return Simulator(spec, theta, starts, np.broadcast_to(steps.lengths, len(steps)), ends)
 
-    def follow(self, kicks: Floats, together: bool = False) -> Floats:
-        """The states at each step's end, under kicks[path, step, part, noise]. NaN outside the domain."""
-        out = np.empty((len(kicks), len(self.lengths), len(self.spec.states)))
-        theta, lengths, ends, starts, kicks = (
+    def follow(self, increments: Floats, together: bool = False) -> Floats:
+        """The states at each step's end, given increments[path, step, part, noise]. NaN if lost."""
+        out = np.empty((len(increments), len(self.lengths), len(self.spec.states)))
+        theta, lengths, ends, starts, increments = (
             np.require(x, float, ["C", "W"])
-            for x in (self.theta, self.lengths, self.ends, self.starts, kicks)
+            for x in (self.theta, self.lengths, self.ends, self.starts, increments)
         )
-        steps = max(1, _BLOCK // kicks.shape[2])
+        steps = max(1, _BLOCK // increments.shape[2])
         paths, integrate = max(1, steps // max(len(lengths), 1)), cache.module(self.spec).integrate
         for path, row in itertools.product(range(0, len(out), paths), range(0, len(lengths), steps)):
             threads.stop_if_abandoned()
@@ -63,7 +63,9 @@ class Course:
             begin = starts[rows]
             if row and not (len(begin) and begin[0, 0] == begin[0, 0]):  # then a block holds one path
                 begin = np.vstack([out[path, row - 1], begin[1:]])
-            integrate(theta, lengths[rows], ends[rows], begin, kicks[some, rows], together, out[some, rows])
+            integrate(
+                theta, lengths[rows], ends[rows], begin, increments[some, rows], together, out[some, rows]
+            )
         return out
 
     def noiseless(self) -> Floats:
@@ -77,15 +79,19 @@ class Course:
         parts, rates = self._grid
         batch, found = max(1, 2**20 // (parts * len(self.lengths))), []
         for count in np.diff([*range(0, paths // (1 + antithetic), batch), paths // (1 + antithetic)]):
-            kicks = self.kicks(count, parts, rates, rng)
-            found += [self.follow(kicks), self.follow(-kicks)] if antithetic else [self.follow(kicks)]
+            increments = self.increments(count, parts, rates, rng)
+            found += (
+                [self.follow(increments), self.follow(-increments)]
+                if antithetic
+                else [self.follow(increments)]
+            )
         return np.concatenate(found)
 
-    def kicks(self, paths: int, parts: int, rates: Floats, rng: np.random.Generator) -> Floats:
-        """The noise in each part, as the kick at its middle with the same effect at these rates."""
+    def increments(self, paths: int, parts: int, rates: Floats, rng: np.random.Generator) -> Floats:
+        """The noise in each part, as the increment at its middle with the same effect at these rates."""
         count, step = len(self.lengths) * parts, self.lengths[0] / parts
         lengths = step if self._even else np.repeat(self.lengths / parts, parts)
-        kicks = np.empty((paths, count, len(rates)))
+        increments = np.empty((paths, count, len(rates)))
         for j, (hurst, rate) in enumerate(zip(hurst_values(self.spec, self.theta), rates, strict=True)):
             if hurst == 0.5:
                 noise = rng.standard_normal((paths, count)) * Independent(lengths, count, rate).spreads()
@@ -94,8 +100,8 @@ class Course:
             else:
                 noise = _uneven_noise(lengths, hurst, paths, rng)
             half = np.where(rate * lengths == 0, 1e-20, rate * lengths / 2)
-            np.multiply(noise, np.sinh(half) / half, out=kicks[..., j])
-        return kicks.reshape(paths, len(self.lengths), parts, len(rates))
+            np.multiply(noise, np.sinh(half) / half, out=increments[..., j])
+        return increments.reshape(paths, len(self.lengths), parts, len(rates))
 
     @cached_property
     def _grid(self) -> tuple[int, Floats]:
@@ -128,12 +134,12 @@ class Course:
     def _slopes(self) -> Floats:
         """The drift's Jacobian along a rough trial path, as (state, state, point)."""
         at, n = Coefficients(self.spec, self.theta), min(len(self.lengths), 1024 if self._dense else 2**16)
-        trial = Course(self.spec, self.theta, self.starts, self.lengths[:n], self.ends[:n])
+        trial = Simulator(self.spec, self.theta, self.starts, self.lengths[:n], self.ends[:n])
         points = np.hstack([self.starts[:1], self.ends[:1, 0]])
         if not at.module.AFFINE:
             parts = 1 if self._dense else -(-256 // n)
-            kicks = trial.kicks(1, parts, np.zeros(len(self.spec.noises)), np.random.default_rng(0))
-            points = np.vstack([points, np.hstack([trial.follow(kicks)[0], trial.ends[:, 1]])])
+            increments = trial.increments(1, parts, np.zeros(len(self.spec.noises)), np.random.default_rng(0))
+            points = np.vstack([points, np.hstack([trial.follow(increments)[0], trial.ends[:, 1]])])
         slopes = at.balanced_slopes(points, float(trial.lengths.mean()))
         finite = np.isfinite(slopes).all(axis=(0, 1))
         return slopes[:, :, finite] if finite.any() else np.zeros_like(slopes)
@@ -148,15 +154,15 @@ def simulate(
     inputs: Floats,
     rng: np.random.Generator,
 ) -> dict[str, Floats]:
-    course = planned(spec, theta, times, step, x0, inputs)
-    path = np.vstack([course.starts, course.sample(rng)[0]]) if len(times) > 1 else course.starts
+    simulator = planned(spec, theta, times, step, x0, inputs)
+    path = np.vstack([simulator.starts, simulator.sample(rng)[0]]) if len(times) > 1 else simulator.starts
     require_finite(spec, path, times)
     return {state.name: column for state, column in zip(spec.states, path.T, strict=True)}
 
 
 def planned(
     spec: Spec, theta: Floats, times: Floats, step: float | None, x0: Floats | None, inputs: Floats
-) -> Course:
+) -> Simulator:
     """A state starts at x0, else at its declared start, else at rest under the first inputs, else at 0."""
     if not all(0 < hurst < 1 for hurst in hurst_values(spec, theta)):
         raise ModelError("A Hurst index must lie strictly between 0 and 1.")
@@ -173,7 +179,7 @@ def planned(
             spec, theta, start, loose, inputs[0], step or float(np.ptp(times)) / len(times) or 1.0
         )
     lengths = np.diff(times) if step is None else np.full(len(times) - 1, step)
-    return Course(spec, theta, start[None], lengths, input_ends(spec, inputs[:-1], inputs[1:]))
+    return Simulator(spec, theta, start[None], lengths, input_ends(spec, inputs[:-1], inputs[1:]))
 
 
 def _at_rest(spec: Spec, theta: Floats, start: Floats, loose: Flags, inputs: Floats, step: float) -> Floats:
@@ -189,7 +195,9 @@ def _at_rest(spec: Spec, theta: Floats, start: Floats, loose: Flags, inputs: Flo
     )
     for length in step * 4.0 ** np.arange(-3, 25):
         before = points[0]
-        points = [Course(spec, theta, x[None], np.array([length]), ends).follow(still)[0, 0] for x in points]
+        points = [
+            Simulator(spec, theta, x[None], np.array([length]), ends).follow(still)[0, 0] for x in points
+        ]
         apart = abs(points[0] - [points[1], before]).max(axis=0)
         met = waiting & (apart <= _AT_REST * abs(points[0]) + 1e-30)  # the least is for an equilibrium at 0
         rest[met], waiting = points[0][met], waiting & ~met

@@ -23,14 +23,14 @@ _A5 = (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729)
 _A6 = (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656)
 _A7 = (35 / 384, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84)  # from here on, the second stage has no weight
 _ERROR = (71 / 57600, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
-_BEND = (_A7[0] - 0.5, *_A7[1:], -0.5)  # how far the trapezoid rule is off
+_TRAPEZOID = (_A7[0] - 0.5, *_A7[1:], -0.5)  # how far the trapezoid rule is off
 
 
 def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
     """The function that fills out[path, step] with the state at each step's end, or NaN once it is lost.
 
     A step goes on from the last unless it has a row of `starts` that is not NaN. The noises move by
-    kicks[path, step, part], each at the middle of its part. If asked, or if the path would otherwise
+    increments[path, step, part], each at the middle of its part. If asked, or if the path would otherwise
     leave the model's domain, they move evenly over their parts, `together` with the drift.
     """
 
@@ -40,11 +40,11 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
 
     @own
     def velocity(
-        theta: Floats, x: State, ends: Floats, at: float, time: float, kick: Floats, kicked: bool
+        theta: Floats, x: State, ends: Floats, at: float, time: float, increment: Floats, noisy: bool
     ) -> State:
-        if not kicked:
+        if not noisy:
             return _combined(x, 0.0, time, (1.0,), (by_drift(theta, x, ends, at),))
-        move = by_noise(theta, x, kick)
+        move = by_noise(theta, x, increment)
         return _combined(move, 1.0, time, (1.0,), (by_drift(theta, x, ends, at),)) if time else move
 
     @own
@@ -55,30 +55,30 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
         start: float,
         span: float,
         step: float,
-        kick: Floats,
-        kicked: bool,
+        increment: Floats,
+        noisy: bool,
     ) -> State:
-        """Follow the drift over a span of the step, and the kick with it if `kicked`."""
+        """Follow the drift over a span of the step, and the increment with it if `noisy`."""
         done, h, time = 0.0, 1.0, step * span
         for _ in range(_MOST_TRIES):
             h = min(h, 1 - done)
             at, reach = start + span * done, span * h
-            k1 = velocity(theta, x, ends, at, time, kick, kicked)
+            k1 = velocity(theta, x, ends, at, time, increment, noisy)
             k2 = velocity(
-                theta, _combined(x, 1.0, h, (0.2,), (k1,)), ends, at + 0.2 * reach, time, kick, kicked
+                theta, _combined(x, 1.0, h, (0.2,), (k1,)), ends, at + 0.2 * reach, time, increment, noisy
             )
             k3 = velocity(
-                theta, _combined(x, 1.0, h, _A3, (k1, k2)), ends, at + 0.3 * reach, time, kick, kicked
+                theta, _combined(x, 1.0, h, _A3, (k1, k2)), ends, at + 0.3 * reach, time, increment, noisy
             )
             y = _combined(x, 1.0, h, _A4, (k1, k2, k3))
-            k4 = velocity(theta, y, ends, at + 0.8 * reach, time, kick, kicked)
+            k4 = velocity(theta, y, ends, at + 0.8 * reach, time, increment, noisy)
             y = _combined(x, 1.0, h, _A5, (k1, k2, k3, k4))
-            k5 = velocity(theta, y, ends, at + 8 / 9 * reach, time, kick, kicked)
+            k5 = velocity(theta, y, ends, at + 8 / 9 * reach, time, increment, noisy)
             y = _combined(x, 1.0, h, _A6, (k1, k2, k3, k4, k5))
-            k6 = velocity(theta, y, ends, at + reach, time, kick, kicked)
+            k6 = velocity(theta, y, ends, at + reach, time, increment, noisy)
             y = _combined(x, 1.0, h, _A7, (k1, k3, k4, k5, k6))
-            k7 = velocity(theta, y, ends, at + reach, time, kick, kicked)
-            excess = _excess(x, y, (k1, k3, k4, k5, k6, k7), h, 1e-6 if kicked else 1e-8)
+            k7 = velocity(theta, y, ends, at + reach, time, increment, noisy)
+            excess = _excess(x, y, (k1, k3, k4, k5, k6, k7), h, 1e-6 if noisy else 1e-8)
             if excess <= 1:
                 if h >= 1 - done:
                     return y
@@ -89,21 +89,23 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
         return _combined(x, math.nan, 0.0, (0.0,), (x,))
 
     @own
-    def advance(theta: Floats, x: State, ends: Floats, step: float, kicks: Floats, together: bool) -> State:
-        span = 1 / len(kicks)
+    def advance(
+        theta: Floats, x: State, ends: Floats, step: float, increments: Floats, together: bool
+    ) -> State:
+        span = 1 / len(increments)
         if not together:
-            y = flow(theta, x, ends, 0.0, span / 2, step, kicks[0], False)
-            for part in range(len(kicks)):
+            y = flow(theta, x, ends, 0.0, span / 2, step, increments[0], False)
+            for part in range(len(increments)):
                 if additive:
-                    y = _combined(y, 1.0, 1.0, (1.0,), (by_noise(theta, y, kicks[part]),))
+                    y = _combined(y, 1.0, 1.0, (1.0,), (by_noise(theta, y, increments[part]),))
                 else:
-                    y = flow(theta, y, ends, 0.0, 0.0, step, kicks[part], True)
-                rest = span if part < len(kicks) - 1 else span / 2
-                y = flow(theta, y, ends, (part + 0.5) * span, rest, step, kicks[part], False)
+                    y = flow(theta, y, ends, 0.0, 0.0, step, increments[part], True)
+                rest = span if part < len(increments) - 1 else span / 2
+                y = flow(theta, y, ends, (part + 0.5) * span, rest, step, increments[part], False)
             if math.isfinite(y[0]):
                 return y
-        for part in range(len(kicks)):
-            x = flow(theta, x, ends, part * span, span, step, kicks[part], True)
+        for part in range(len(increments)):
+            x = flow(theta, x, ends, part * span, span, step, increments[part], True)
         return x
 
     @own
@@ -112,7 +114,7 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
         lengths: Floats,
         ends: Floats,
         starts: Floats,
-        kicks: Floats,
+        increments: Floats,
         together: bool,
         out: Floats,
     ) -> None:
@@ -122,7 +124,7 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
                 if row < len(starts) and not math.isnan(starts[row, 0]):
                     x = _as_state(starts[row], size)
                 if math.isfinite(x[0]):
-                    x = advance(theta, x, ends[row], lengths[row], kicks[path, row], together)
+                    x = advance(theta, x, ends[row], lengths[row], increments[path, row], together)
                 for i in range(size):
                     out[path, row, i] = x[i]
 
@@ -138,14 +140,14 @@ def between(ends: Floats, column: int, share: float) -> float:
 @helper(_nrt=False)
 def _excess(x: State, y: State, stages: tuple[State, ...], h: float, tolerance: float) -> float:
     """The error of a try from x to y, over what is allowed: a tolerance times its move."""
-    errors, bends = _combined(x, 0.0, 1.0, _ERROR, stages), _combined(x, 0.0, 1.0, _BEND, stages)
+    errors, gaps = _combined(x, 0.0, 1.0, _ERROR, stages), _combined(x, 0.0, 1.0, _TRAPEZOID, stages)
     excess = 0.0
     for i in range(len(x)):
         if not math.isfinite(errors[i] + y[i]):
             return math.inf
         pace = max(abs(stages[0][i]), abs(stages[1][i]), abs(stages[2][i]), abs(stages[5][i])) + 1e-300
         # On a long try that estimate can vanish by chance, so the trapezoid rule's gives it a floor.
-        error = max(abs(errors[i]), 0.01 * bends[i] * (bends[i] / pace))
+        error = max(abs(errors[i]), 0.01 * gaps[i] * (gaps[i] / pace))
         excess = max(excess, h * error / (tolerance * pace * max(h, 0.01) + 1e-15 * abs(x[i]) + 1e-300))
     return excess
 
