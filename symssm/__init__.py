@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from symssm.version import __version__
+
 if TYPE_CHECKING:  # for editors and type checkers
     from symssm.families.fractional.noise import fgn
     from symssm.fit import Fit
@@ -30,7 +32,6 @@ _HOMES = {
     "study": "studies.experiment",
 }
 __all__ = [*_HOMES]
-__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

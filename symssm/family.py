@@ -31,7 +31,7 @@ class Option(NamedTuple):
     """An option of one method. The command gives it a flag."""
 
     method: str
-    metavar: str
+    metavar: str  # says how the command reads it: N, N|auto, NUMBER or LIST
     help: str
 
 
@@ -159,3 +159,7 @@ def named(name: str) -> Family:
 
 def family_of(spec: Spec) -> Family:
     return named(spec.family)
+
+
+def built_in() -> list[Family]:
+    return [named(name) for name in BUILT_IN]

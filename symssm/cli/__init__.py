@@ -5,11 +5,10 @@ import gc
 
 import click
 
-from symssm import __version__
 from symssm.cli.failures import Commands
 from symssm.cli.fit import fit
-from symssm.cli.models import cache, check, generate, simulate
-from symssm.cli.study import study
+from symssm.cli.models import cache, check, generate, simulate, study
+from symssm.version import __version__
 
 
 @click.group(

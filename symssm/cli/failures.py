@@ -11,13 +11,14 @@ from typing import Any
 
 import click
 
+from symssm.cli.options import METHOD_OPTIONS
 from symssm.support.errors import DataError, ModelError
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
 KEYWORDS = (
     "dt|time|times|time_unit|values|series|date_format|timezone|decimal|missing|empty_rows|delimiter|encoding"
-    "|sheet|method|start|fixed|m0|drop|n|x0|checkpoint|seed|origin|duplicates"
-)
+    "|sheet|method|start|fixed|n|x0|checkpoint|seed|origin|duplicates"
+) + "".join(f"|{name}" for name in METHOD_OPTIONS)
 FLAGS: tuple[tuple[str, Any], ...] = (
     (r"\bmissing=\[\]", "--missing none"),
     (r"\b(missing|time)=\[([^\]]+)\]", lambda m: " ".join(f"--{m[1]} {each}" for each in m[2].split(", "))),

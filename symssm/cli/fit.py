@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import symssm
-from symssm.cli import options, outputs, values
+from symssm.cli import options, outputs
 from symssm.cli.failures import with_flags
 from symssm.plots.library import write_picture
 
@@ -15,17 +15,9 @@ from symssm.plots.library import write_picture
 @click.command()
 @options.model_file
 @click.argument("data_file", metavar="DATA")
-@click.option(
-    "--method",
-    metavar="NAME",
-    help="exact or quasi; if fractional, exact, linearised, trapezoid or girsanov.",
-)
+@options.method
 @options.repeated("--start", help="A start value. None is needed.")
 @options.repeated("--fixed", help="Hold a parameter at a value.")
-@click.option("--m0", type=values.numbers, metavar="LIST", help="For quasi: where the filter starts.")
-@click.option(
-    "--drop", type=values.count_or_auto, metavar="N|auto", help="For quasi: the first terms to leave out."
-)
 @options.data
 @click.option("--each", is_flag=True, help="With --series: one fit for each series, as a table.")
 @options.workers
@@ -34,14 +26,14 @@ from symssm.plots.library import write_picture
     type=click.Choice(["auto", "wald", "profile", "sandwich", "bootstrap"]),
     help="How confidence intervals are found. The default is auto.",
 )
-@click.option("--level", type=values.number, metavar="NUMBER", help="Their level. The default is 0.95.")
+@click.option("--level", type=options.number, metavar="NUMBER", help="Their level. The default is 0.95.")
 @options.as_json
 @outputs.file("--out", "-o", help="Save the fit as JSON. With --each, write the table.")
 @outputs.table("--states", help="Write the smoothed states and their sd as a table.")
 @outputs.table(
     "--forecast", help="Write the states and outputs after the last row, with their sd, as a table."
 )
-@click.option("--steps", type=values.count, metavar="N", help="For --forecast: how many steps ahead.")
+@click.option("--steps", type=options.count, metavar="N", help="For --forecast: how many steps ahead.")
 @click.option(
     "--inputs", "future", metavar="FILE", help="For --forecast: a table of the inputs at those steps."
 )

@@ -1,4 +1,4 @@
-"""The commands that need no data: check, generate, simulate and cache."""
+"""The commands that need no data: check, generate, simulate, study and cache."""
 
 import os
 import sys
@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 import symssm
-from symssm.cli import options, outputs, values
+from symssm.cli import options, outputs
 from symssm.cli.failures import with_flags
+from symssm.plots.library import write_picture
 from symssm.support.errors import counted
 
 
@@ -78,7 +79,7 @@ def with_inputs(model: Any, constants: Any, inputs_file: str | None, **rest: Any
             times = inputs_file
     if times is not None:
         listed = not os.path.exists(times) and times.lstrip("-.")[:1].isdigit()
-        rest["times"] = [*map(values.number, times.split(","))] if listed else read_inputs(times, ["t"])["t"]
+        rest["times"] = [*map(options.number, times.split(","))] if listed else read_inputs(times, ["t"])["t"]
     return {**rest, "inputs": inputs or None}
 
 
@@ -101,3 +102,54 @@ def cache(action: str, clear: bool) -> None:
     files = [path for part in ("models", "kernels") for path in (store.folder() / part).rglob("*")]
     size = sum(path.stat().st_size for path in files if path.is_file())
     click.echo("\n".join([f"{store.folder()}: {total}, {size / 1e6:.1f} MB", *map(str, modules)]))
+
+
+@click.command()
+@options.model_file
+@options.repeated("--truth", "--params", "--param", "-p", "truth", help="The parameters' true values.")
+@options.design
+@options.times
+@options.known_inputs
+@click.option(
+    "--replications", "-r", type=options.count, metavar="N", required=True, help="The number of paths."
+)
+@options.repeated(
+    "--estimator",
+    "--method",
+    "estimators",
+    read=options.estimators,
+    metavar="METHOD|LABEL:OPTIONS",
+    help="An estimator to compare, such as quasi or late:method=quasi,drop=100,fixed.b=0.3.",
+)
+@options.seed
+@options.workers
+@outputs.file("--checkpoint", help="Keep finished work in this file, and go on from what it holds.")
+@outputs.table("--out", "-o", help="Write every fit to this table.")
+@outputs.picture("--plot", help="Draw the histograms in this .png, .svg or .pdf file.")
+@options.as_json
+def study(
+    model_file: str,
+    truth: dict[str, float] | None,
+    workers: int | None,
+    scheduler: str | None,
+    out: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Simulate and fit a model many times, and summarise each estimator's bias, spread and coverage."""
+    from symssm.data.files import write_table
+
+    read = [model_file, settings["inputs_file"], settings["times"]]
+    outputs.require_distinct(read, [settings["checkpoint"], out, plot])
+    model = symssm.load(model_file)
+    with options.executor(workers, scheduler) as executor:
+        result = symssm.study(model, truth or {}, executor=executor, **with_inputs(model, **settings))
+    if as_json:
+        outputs.echo_json(result.to_dict())
+    else:
+        click.echo(result)
+    if out:
+        write_table(result.estimates.reset_index(), out)
+    if plot:
+        write_picture(result.plot(), plot)

@@ -1,14 +1,107 @@
-"""Arguments and options that the commands share."""
+"""The options that the commands share, and how their text is read."""
 
-from collections.abc import Callable, Iterator
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from symssm.cli.values import assignments, count, kinds, number, one_or_all, pairs, start_state, step
+from symssm.family import built_in
 
 Decorator = Callable[[Any], Any]
+METHOD_OPTIONS = {name: option for family in built_in() for name, option in family.options.items()}
+
+
+def number(text: str) -> float:
+    """A number, or a ratio such as 1/252."""
+    top, slash, bottom = text.partition("/")
+    try:
+        return float(top) / float(bottom) if slash else float(top)
+    except (ValueError, ZeroDivisionError):
+        raise click.BadParameter(f"{text!r} is not a number.") from None
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    value = number(str(text))
+    if not (0 <= value < math.inf and value.is_integer()):
+        raise click.BadParameter(f"{text!r} is not a whole number.")
+    return int(value)
+
+
+def numbers(text: str) -> float | list[float]:
+    values = [number(part) for part in text.replace(",", " ").split()]
+    return values[0] if len(values) == 1 else values
+
+
+def count_or_auto(text: str) -> int | str:
+    return text if text == "auto" else count(text)
+
+
+READERS: dict[str, Any] = {"N": count, "N|auto": count_or_auto, "NUMBER": number, "LIST": numbers}
+
+
+def step(text: str) -> float | str:
+    """A number, or a duration such as 10ms."""
+    return text if re.fullmatch(r"[\d.]+ ?[A-Za-zµ]+", text) else number(text)
+
+
+def pairs(texts: Iterable[str]) -> dict[str, str]:
+    """Texts such as a=1,b=2. A comma separates only where another name= follows."""
+    found = {}
+    for part in (part for text in texts for part in re.split(r",\s*(?=[^\W\d][\w.]*\s*=)", text)):
+        name, equals, value = (piece.strip() for piece in part.partition("="))
+        if not (name and equals and value):
+            raise click.BadParameter(f"{part!r} is not of the form NAME=VALUE.")
+        if name in found:
+            raise click.BadParameter(f"{name} is given twice.")
+        found[name] = value
+    return found
+
+
+def assignments(texts: Iterable[str]) -> dict[str, float]:
+    return {name: number(value) for name, value in pairs(texts).items()}
+
+
+def start_state(texts: tuple[str, ...]) -> Any:
+    return assignments(texts) if "=" in texts[0] else numbers(",".join(texts))
+
+
+def one_or_all(texts: tuple[str, ...]) -> str | list[str]:
+    return texts[0] if len(texts) == 1 else list(texts)
+
+
+def kinds(texts: tuple[str, ...]) -> str | dict[str, str]:
+    return texts[0] if len(texts) == 1 and "=" not in texts[0] else pairs(texts)
+
+
+def estimators(texts: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+    """Texts such as quasi, method=quasi, or late:method=quasi,drop=100,fixed.b=0.3."""
+    found = {}
+    for text in texts:
+        label, colon, rest = text.partition(":")
+        if label in found:
+            raise click.BadParameter(f"{label} is given twice.")
+        found[label] = _fit_options(rest if colon else text if "=" in text else f"method={text}")
+    return found
+
+
+def _fit_options(text: str) -> dict[str, Any]:
+    readers = {name: READERS[option.metavar] for name, option in METHOD_OPTIONS.items()} | {
+        "restarts": click.BOOL
+    }
+    options: dict[str, Any] = {}
+    for name, value in pairs([text]).items():
+        group, dot, parameter = name.partition(".")
+        if group in ("fixed", "start") and dot:
+            options.setdefault(group, {})[parameter] = number(value)
+        elif group in ("fixed", "start"):
+            raise click.BadParameter(f"Name the parameter, as in {group}.b=0.3.")
+        else:
+            options[name] = readers.get(name, str)(value)
+    return options
 
 
 def repeated(*names: str, read: Callable[[Any], Any] = assignments, **settings: Any) -> Decorator:
@@ -57,6 +150,17 @@ design = together(
     click.option("--n", "-n", type=count, metavar="N", help="The number of steps."),
     click.option("--dt", type=number, metavar="STEP", help="The length of a step, such as 0.01 or 1/252."),
     repeated("--x0", read=start_state, help="The state at the start, by name or as a list."),
+)
+method = together(
+    click.option(
+        "--method",
+        metavar="NAME",
+        help=" ".join(f"If {family.name}: {', '.join(family.methods)}." for family in built_in()),
+    ),
+    *(
+        click.option(f"--{name}", type=READERS[metavar], metavar=metavar, help=f"For {owner}. {text}")
+        for name, (owner, metavar, text) in METHOD_OPTIONS.items()
+    ),
 )
 times = click.option(
     "--times", metavar="LIST|FILE", help="In place of --n and --dt: 0,0.5,2, or a file with a column t."

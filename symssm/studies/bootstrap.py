@@ -18,8 +18,7 @@ from symssm.inference.uncertainty import relative_errors
 from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
-from symssm.studies.running import run
-from symssm.studies.seeds import MOST_REPLICATIONS, root_seed, stream
+from symssm.studies.running import MOST_REPLICATIONS, root_seed, run, stream
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError
 

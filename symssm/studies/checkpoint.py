@@ -10,11 +10,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from symssm import __version__
 from symssm.spec.storage import from_json, to_json
 from symssm.studies.outcomes import Outcome
 from symssm.support.errors import DataError
 from symssm.support.files import naming, replacing
+from symssm.version import __version__
 
 FORMATS = "symssm study 1", "symssm study 2"  # the first records no versions
 LIBRARIES = "numpy", "scipy", "numba"  # recorded because they can move the last digits

@@ -18,8 +18,7 @@ from symssm.spec.storage import to_json
 from symssm.spec.values import bounded_theta
 from symssm.studies.checkpoint import Checkpoint
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, rehearse, split_options
-from symssm.studies.running import Batch, run
-from symssm.studies.seeds import MOST_REPLICATIONS, root_seed, stream
+from symssm.studies.running import MOST_REPLICATIONS, Batch, root_seed, run, stream
 from symssm.studies.summary import Study
 from symssm.support.errors import DataError, ModelError
 

@@ -1,8 +1,12 @@
-"""One job on many items, in batches, here or on an executor."""
+"""One job on many items, in batches, here or on an executor.
+
+Each replication has a random stream of its own, so results do not depend on where or when it runs.
+"""
 
 import contextlib
 import itertools
 import multiprocessing
+import numbers
 import os
 import signal
 import sys
@@ -12,8 +16,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from symssm.design import generator
 from symssm.support import progress
 from symssm.support.errors import DataError
 
@@ -21,6 +27,7 @@ BATCH_SECONDS = 0.5  # long beside the cost of sending a batch, and little to lo
 POOL_SECONDS = 3.0  # work that ends sooner does not repay starting processes
 IDLE_SECONDS = 30  # local workers wait this long for another study
 REMINDER_SECONDS = 60  # between notices that a cluster has no workers
+MOST_REPLICATIONS = 10**7  # whose outcomes take some gigabytes
 ONE_THREAD = dict.fromkeys(("SYMSSM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Job = Callable[[Any], Any]
@@ -214,3 +221,15 @@ def _serve(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def root_seed(seed: Any) -> int:
+    """A whole number that repeats a study: the given one, or one drawn from the given source."""
+    if isinstance(seed, numbers.Integral) and int(seed) >= 0:
+        return int(seed)
+    return int(generator(seed).integers(2**53))  # any reader of JSON keeps it exactly
+
+
+def stream(seed: int, replication: int) -> np.random.Generator:
+    """SFC64 is the fastest of numpy's generators, and drawing is much of a replication's cost."""
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(replication,))))

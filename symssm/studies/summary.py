@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections import Counter
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,20 +71,33 @@ class Study:
         )
 
     def __repr__(self) -> str:
+        heading, table, failures = self._shown()
+        return "\n".join([heading, "", table.to_string(), *failures])
+
+    def _repr_html_(self) -> str:
+        from symssm.symbolic.objects import typeset
+
+        heading, table, failures = self._shown()
+        first, second, *last = (
+            f"<p>{escape(text)}</p>" for text in (typeset(self.model.spec), heading, *failures)
+        )
+        return "\n".join([first, second, table.to_html(), *last])
+
+    def _shown(self) -> tuple[str, pd.DataFrame, list[str]]:
         summary = self.summary()
         table = summary[["mean", "bias", "sd", "stderr", "predicted", "coverage", "failed"]].astype(object)
         for name in table.columns[:-1]:
             errors = summary[f"{name}_mc"] if name in ("bias", "sd", "coverage") else [0] * len(table)
-            table[name] = [_shown(value, error) for value, error in zip(summary[name], errors, strict=True)]
+            table[name] = [_rounded(value, error) for value, error in zip(summary[name], errors, strict=True)]
+        failures = [
+            f"{label}: {count} failed. {cause}"
+            for label in self.estimators
+            for cause, count in self._failures(label).most_common(3)
+        ]
         heading = (
             f"{self.replications:,} replications, seed {self.seed}. ± gives a Monte Carlo standard error."
         )
-        lines = [heading, "", table.to_string()]
-        for label in self.estimators:
-            lines += [
-                f"{label}: {count} failed. {cause}" for cause, count in self._failures(label).most_common(3)
-            ]
-        return "\n".join(lines)
+        return heading, table, failures
 
     def _failures(self, label: Any) -> Counter[str]:
         return Counter(each.message for each in self._outcomes[label] if not each.converged)
@@ -108,7 +122,7 @@ class Study:
         return spread
 
 
-def _shown(value: float, error: float) -> str:
+def _rounded(value: float, error: float) -> str:
     """A value, to the digits that its error leaves meaningful."""
     if not error > 0:
         return f"{value:.5g}"
