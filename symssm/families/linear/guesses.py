@@ -113,7 +113,7 @@ class _Guesser:
         few = sample(system, data, 1500) if len(data.values) > 3000 else data
         self.variogram = Variogram(few, system.integrated)
         self.inputs = data.inputs[np.linspace(0, len(data.inputs) - 1, 200).astype(int)]
-        self.rates = Rates(kinds.blocks, data, self.variogram) if kinds.blocks else None
+        self.rates = Rates(system, kinds.blocks, data, self.variogram) if kinds.blocks else None
         self.theta, self.found = self._inside(kinds.first), False  # draws begin at the first good one
         self._in_roots = any(block.in_roots for block in kinds.blocks)  # which sizes alone would drive to 0
         if kinds.shape.any():
@@ -126,8 +126,8 @@ class _Guesser:
         return np.random.default_rng(self.seed)
 
     def guess(self, attempt: int) -> Floats | None:
-        """Two of three take their eigenvalues from the periodogram, if the drift can oscillate."""
-        roots = self._roots(attempt, attempt % 3 != 1)
+        """If the drift can oscillate, the first and most later ones take eigenvalues from the periodogram."""
+        roots = self._roots(attempt, attempt % 3 != 1 and attempt != 2)
         if not self.kinds.shape.any():
             theta = self._drawn(attempt, roots)
             return self._settled(theta, bool(roots))[1]
@@ -154,7 +154,7 @@ class _Guesser:
         return self._settled(theta, True)[1] if self.system.is_stable(theta) else None
 
     def _roots(self, attempt: int, wanted: bool) -> list[Roots] | None:
-        if self.rates and (wanted or self._in_roots):
+        if self.rates and (wanted or (self._in_roots and self.found)):
             return self.rates.draw(self.random, not attempt)
         return None
 

@@ -33,11 +33,7 @@ class Block(NamedTuple):
     terms: Integers  # the coefficients of their polynomial that are not always 0
     fewest: int  # complex pairs
     most: int
-
-    @property
-    def in_roots(self) -> bool:
-        """Whether pairs never turn real. The parameters are then likely to be the roots themselves."""
-        return self.fewest == self.most and len(self.terms) == self.order
+    in_roots: bool  # it is always stable and its pairs never turn real, as when the parameters are the roots
 
     def roots(self, drift: Floats) -> Roots:
         found = np.linalg.eigvals(drift[self.states][:, self.states]).astype(complex)
@@ -102,12 +98,13 @@ def blocks_of(system: System, trials: Floats) -> list[Block]:
     drifts, found = drifts[np.isfinite(drifts).all(axis=(1, 2))], []
     for states in groups_of(system) if len(drifts) else ():
         roots = np.linalg.eigvals(drifts[:, states][:, :, states]).astype(complex)
-        if most := int((roots.imag > abs(roots.real)).sum(axis=1).max()):
+        if (roots.imag > abs(roots.real)).any():
             largest = roots[0] / abs(roots[0]).max()
             moving = largest[abs(largest) > math.sqrt(NEGLIGIBLE)]  # a double root at 0 has half the digits
             terms = np.flatnonzero(abs(np.poly(moving)) > NEGLIGIBLE * np.poly(-abs(moving)))[1:]
             pairs = (roots.imag > 0).sum(axis=1).clip(0, len(moving) // 2)
-            found += [Block(states, len(moving), terms, int(pairs.min()), int(pairs.max()))] * (most > 0)
+            in_roots = bool(np.ptp(pairs) == 0 and (roots.real < 0).all())
+            found.append(Block(states, len(moving), terms, int(pairs.min()), int(pairs.max()), in_roots))
     return found
 
 
@@ -131,8 +128,10 @@ def _high_passed(values: Floats) -> Floats:
 class Rates:
     """Draws eigenvalues for the blocks."""
 
-    def __init__(self, blocks: list[Block], data: Dataset, variogram: Variogram) -> None:
+    def __init__(self, system: System, blocks: list[Block], data: Dataset, variogram: Variogram) -> None:
         self.blocks, self.data, self.variogram = blocks, data, variogram
+        reached = system.module.MOVES[:, np.concatenate([block.states for block in blocks])].any(axis=1)
+        self.outputs = system.module.SEES[:, : system.size][:, reached].any(axis=1)  # that can oscillate
         # Series are laid end to end: their phases are unrelated, wherever they lie in time.
         self.times = data.steps[:LONGEST].cumsum()
         self.step = usual_step(self.times)
@@ -141,7 +140,7 @@ class Rates:
     def optima(self) -> list[Resonance]:
         """The most striking first. A slow state leaks into all frequencies, and so is also filtered out."""
         found, most = list[Resonance](), CANDIDATES - 2
-        for column in self.data.values[:LONGEST].T:
+        for column in self.data.values[:LONGEST, self.outputs].T:
             seen = np.flatnonzero(column == column)
             if len(seen) < 8:
                 continue
