@@ -3,11 +3,17 @@
     dr = kappa*(theta - r)*dt + sigma*sqrt(r)*dW
     half_life = log(2)/kappa
 
-Derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in parameter i
-(from 1), and [i, j] with j <= i its second derivative.
+`loglik`, `score` and `hessian` take parameters, in the order of PARAMETERS or by name, and data. They
+run on the kernels below them, as `Model.fit` does.
+
+In those kernels, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
+parameter i (from 1), and [i, j] with j <= i its second derivative.
 """
 
+import functools
 import math
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +22,35 @@ from symssm.families.fractional.splitting import splitting
 
 PARAMETERS = ('kappa', 'theta', 'sigma')
 DERIVED = ('half_life',)
+_SOURCE = Path(__file__).read_bytes()
+
+
+def loglik(theta, data, **options):
+    """The log-likelihood; -inf if theta is invalid. The data and the options are those of `Model.fit`."""
+    return likelihood(data, **options).loglik(theta)
+
+
+def score(theta, data, **options):
+    """The gradient of `loglik` in the parameters that are not fixed."""
+    return likelihood(data, **options).score(theta)
+
+
+def hessian(theta, data, **options):
+    """The matrix of second derivatives of `loglik`."""
+    return likelihood(data, **options).hessian(theta)
+
+
+def likelihood(data, **options):
+    """The same three as methods of theta alone, which read the data only once."""
+    return _model().likelihood(data, **options)
+
+
+@functools.cache
+def _model():
+    # Imported by name, since machine code is made anew whenever a file that this one imports changes.
+    spec = import_module("symssm.cache").written(MODEL, _SOURCE)
+    return import_module("symssm.model").Model.from_spec(spec)
+
 
 # Write the noise as shape(X) times a constant scale for each of its columns. In the Lamperti
 # coordinates U, whose Jacobian in X is inverse(shape), the model is dU = g dt + scale dB.
@@ -162,11 +197,11 @@ def by_drift(theta, state, ends, share):
 
 
 @helper(_nrt=False)
-def by_noise(theta, state, kick):
-    """The move of the states if sigma kept its value while the noises moved by `kick`."""
+def by_noise(theta, state, increment):
+    """The move of the states if sigma kept its value while the noises moved by `increment`."""
     sigma = theta[2]
     r = state[0]
-    _d0 = kick[0]*math.sqrt(r)*sigma
+    _d0 = increment[0]*math.sqrt(r)*sigma
     return (float(_d0),)
 
 
@@ -174,6 +209,23 @@ _follow = splitting(by_drift, by_noise, len(STATES), additive=False)
 
 
 @kernel(_nrt=False)
-def integrate(theta, lengths, ends, starts, kicks, together, out):
+def integrate(theta, lengths, ends, starts, increments, together, out):
     """Paths of the states under given noise."""
-    _follow(theta, lengths, ends, starts, kicks, together, out)
+    _follow(theta, lengths, ends, starts, increments, together, out)
+
+
+# The model itself, which says how data are read.
+MODEL = {'family': 'fractional',
+         'states': [{'name': 'r', 'drift': 'kappa*(theta - r)', 'noise': [['dW', 'sigma*sqrt(r)']]}],
+         'outputs': [{'name': 'r', 'mean': 'r', 'noise': []}],
+         'parameters': [{'name': 'kappa', 'min': 0.0},
+                        {'name': 'theta', 'min': 0.0},
+                        {'name': 'sigma', 'min': 0.0}],
+         'starts': [],
+         'definitions': [['half_life', 'log(2)/kappa']],
+         'inputs': [],
+         'hold': 'step',
+         'hurst': [['dW', '0.5']],
+         'epsilon': '1',
+         'ito': True,
+         'implicit': False}

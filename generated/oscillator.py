@@ -6,25 +6,53 @@
     y1 ~ Normal(x1, r1)
     y2 ~ Normal(x3, r2)
 
-Derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in parameter i
-(from 1), and [i, j] with j <= i its second derivative.
+`loglik`, `score` and `hessian` take parameters, in the order of PARAMETERS or by name, and data. They
+run on the kernels below them, as `Model.fit` does.
+
+In those kernels, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
+parameter i (from 1), and [i, j] with j <= i its second derivative.
 """
 
-import math
+import functools
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
-from symssm.compiled.cholesky import cholesky
-from symssm.compiled.jets import differ, jets, outer, through, value
-from symssm.compiled.kernel import helper, kernel
-from symssm.compiled.lanes import everywhere, gather, lanes
-from symssm.compiled.packs import release, series, zero, zeros
-from symssm.families.linear.cascade import cascade
-from symssm.families.linear.marks import DIFFUSE, FADES, FAINTEST, FIRST, PIN, SEEN
-from symssm.families.linear.transitions import piece
+from symssm.compiled.kernel import kernel
 
 PARAMETERS = ('w', 'g', 'a', 'b1', 'b2', 'r1', 'r2', 'k')
 DERIVED = ()
+_SOURCE = Path(__file__).read_bytes()
+
+
+def loglik(theta, data, **options):
+    """The log-likelihood; -inf if theta is invalid. The data and the options are those of `Model.fit`."""
+    return likelihood(data, **options).loglik(theta)
+
+
+def score(theta, data, **options):
+    """The gradient of `loglik` in the parameters that are not fixed."""
+    return likelihood(data, **options).score(theta)
+
+
+def hessian(theta, data, **options):
+    """The matrix of second derivatives of `loglik`."""
+    return likelihood(data, **options).hessian(theta)
+
+
+def likelihood(data, **options):
+    """The same three as methods of theta alone, which read the data only once."""
+    return _model().likelihood(data, **options)
+
+
+@functools.cache
+def _model():
+    # Imported by name, since machine code is made anew whenever a file that this one imports changes.
+    spec = import_module("symssm.cache").written(MODEL, _SOURCE)
+    return import_module("symssm.model").Model.from_spec(spec)
+
+
 ROLES = ('scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale', 'scale')  # how each start value is found
 POSITIVE = ()  # each stands alone under a root
 P = 8
@@ -33,12 +61,12 @@ OUTPUTS = 2  # y1, y2
 CHANNELS = 0
 CHANNEL_NAMES = []  # functions of the inputs
 TIMED = ()  # whether each holds t, and so is never held between rows
+EVOLVES = []  # which columns of a step's transition reach each channel
 NUMERICAL = ()  # the channels whose effect on the states needs quadrature
 LINEAR_HOLD = False
 WIDTH = 4  # the states, the constant 1, the channels, and under a linear hold their slopes
-JOINT = STATES + OUTPUTS
 ERRORS_VARY = False  # whether an input sets a measurement's sd
-STEADY = True  # whether the filter can settle
+STEADY = True  # whether the filter can have a steady state
 
 NONZERO = (
     [[0, 1, 0, 0], [1, 1, 1, 0], [0, 0, 1, 0], [0, 0, 0, 0]],  # which entries of the drift are not zero
@@ -50,8 +78,7 @@ MOVES = np.array([[1, 1, 1, 0], [1, 1, 1, 0], [0, 0, 1, 0]], dtype=np.bool_)
 SEES = np.array([[1, 0, 0, 0], [0, 0, 1, 0]])
 # The state that an output integrates, or -1. It restarts from 0 whenever it is seen.
 INTEGRATES = np.array([-1, -1])
-INTEGRATED = np.isin(np.arange(STATES), INTEGRATES)
-HIDDEN = max(1, STATES - int(INTEGRATED.sum()))
+HIDDEN = 3  # the other states, or 1
 
 
 @kernel(compact=True)
@@ -140,478 +167,26 @@ def error_values(theta, inputs, errors):
     return out
 
 
-@kernel
-def walk(states, first, count, steps, laws, channels, pushes, rng):
-    """Draws the states on `count` rows, given one step and its transition, or one for each row."""
-    root, drive, noise = np.zeros((STATES, STATES)), np.ones(WIDTH), np.empty(STATES)
-    for row in range(first, first + count):
-        law = min(row - first, len(laws) - 1)
-        if law == row - first:
-            cholesky(laws[law, 1], root)
-        for i in range(STATES):
-            drive[i], noise[i] = states[i, row - 1], rng.standard_normal()
-        for i in range(STATES):
-            move = 0.0
-            for j in range(i + 1):
-                move += root[i, j] * noise[j]
-            for j in range(WIDTH):
-                if MOVES[i, j]:
-                    move += laws[law, 0, i, j] * drive[j]
-            states[i, row] = drive[i] + move
-
-
-# From here on every model has the same text. The constants above specialise it when it is compiled.
-
-
-@helper(forceinline=True)
-def _advance(columns, change, work):
-    """Carries the columns of a square matrix over a piece of a step."""
-    for j in range(STATES):
-        for i in range(STATES):
-            work[i, 0] = columns[i, j]
-        for i in range(STATES):
-            for l in range(STATES):
-                if MOVES[i, l]:
-                    columns[i, j] += change[i, l] * work[l, 0]
-
-
-@helper(forceinline=True)
-def _copy(source, target):
-    for i in range(STATES):
-        for j in range(STATES):
-            target[i, j] = source[i, j]
-
-
-@helper(forceinline=True)
-def _is_live(flat, column):
-    live = False
-    for i in range(STATES):
-        live |= not INTEGRATED[i] and value(flat[i, column]) != 0
-    return live
-
-
-@helper
-def _rebase(flat, live, turn):
-    """Brings the `live` diffuse directions to echelon form, and leaves that change of basis in `turn`.
-
-    Only their span matters. Left alone until a late observation, they would merge or underflow.
-    """
-    takers = np.full(STATES, -1)  # the direction whose pivot each state is
-    for j in range(STATES):
-        for k in range(STATES):
-            turn[j, k] = j == k
-    for j in range(STATES):
-        if not live[j]:
-            continue
-        pivot = j
-        while takers[pivot] >= 0:
-            pivot = takers[pivot]
-        for i in range(STATES):
-            if not INTEGRATED[i] and abs(value(flat[i, j])) > abs(value(flat[pivot, j])):
-                pivot = i
-        if abs(value(flat[pivot, j])) < FAINTEST:
-            flat[pivot, j] = through(zero(flat), FAINTEST, 0.0, 0.0)
-        takers[pivot], w = j, 1 / value(flat[pivot, j])
-        weight = through(flat[pivot, j], w, -w * w, 2 * w * w * w)
-        for i in range(STATES):
-            flat[i, j] = through(weight, 1.0, 0.0, 0.0) if i == pivot else weight * flat[i, j]
-            turn[i, j] *= w
-        for k in range(STATES):
-            if k != j and live[k]:
-                lead = flat[pivot, k]
-                for i in range(STATES):
-                    flat[i, k] -= lead * flat[i, j]
-                    turn[i, k] -= value(lead) * turn[i, j]
-
-
-@helper(forceinline=True)
-def _record(out, matrix, rows):
-    for i in range(rows):
-        for j in range(STATES):
-            out[i, j] = value(matrix[i, j])
-
-
-def _filter(name, order, diffuse, recording=False):
-    """The Kalman filter for any steps, gaps and inputs, on jets of one order.
-
-    While rows are alike, the covariance rests once its change, kept up to the end, is below the `precision`.
-    A `recording` one also fills in sums[2], a symssm.families.linear.tape.Tape.
-    A `centred` model has constant terms where its equations have none.
-    It takes the rows from span[0] up to span[1], and returns the next span[2]: the tape's last diffuse slot.
-    """
-
-    def run(theta, rows, table, unit, levels, start, centred, measure, pushes, state, span, sums, precision):
-        values, marks, steps, phases, inputs, lagged = rows
-        design, errors = jets(measure[0], P, order), jets(measure[1], P, order)
-        entries = jets(table, P, order)
-        start_mean, start_cov = jets(start[0], P, order), jets(start[1], P, order)
-        carried, total = jets(state[0], P, order), jets(sums[0], P, order)
-        begin, end, slot = max(span[0], 0), span[1], span[2]
-        information, terms = jets(sums[1], P, 2), len(table) // (2 * WIDTH) - levels
-
-        # The joint law of the states and then the outputs, last to first. Only cov[i, j <= i] is kept.
-        mean, cov = zeros(JOINT, 1, design), zeros(JOINT, JOINT, design)
-        flat = zeros(JOINT, STATES, design)  # directions in which the law is still diffuse
-        change, noise = zeros(STATES, WIDTH, design), zeros(STATES, STATES, design)
-        drive = zeros(WIDTH, 1, design)  # the mean, then 1, the channels and their slopes
-        work, gain = zeros(JOINT, STATES, design), zeros(JOINT, 1, design)
-        nothing, length, first, scale = zero(design), 0.0, 0, 1.0
-        # The last variances of the states, the product of the outputs', and the rows since any of them changed.
-        earlier, calm = zeros(JOINT, 1, design), 0
-        if order:
-            echoes, past = sums[2], state[2]
-        if recording:
-            given, means, covs, moves, seen, flats, pivots, turns = sums[2]
-            moved = zeros(STATES, STATES, design)
-        if diffuse:
-            start_flat, carried_flat = jets(start[2], P, order), jets(state[1], P, order)
-            live, turn = np.zeros(STATES, np.bool_), np.empty((STATES, STATES))
-            _copy(carried_flat, flat)
-        for i in range(STATES):
-            mean[i, 0] = carried[i, STATES]
-            for j in range(i + 1):
-                cov[i, j] = carried[i, j]
-
-        for row in range(begin, end):
-            unpinned = diffuse and phases[row] & DIFFUSE != 0
-            alike = not (ERRORS_VARY or recording) and phases[row] == 0 and steps[row] == steps[max(row - 1, 0)]
-            for output in range(OUTPUTS):
-                alike = alike and marks[row, output] == SEEN
-            calm = calm + 1 if alike else 0
-            # Several calm rows are needed, since an oscillating change passes through 0.
-            moving, share, volume = calm < 4, precision / (len(values) - row), through(nothing, 1.0, 0.0, 0.0)
-            if recording:
-                slot += unpinned
-                for i in range(STATES):
-                    for j in range(STATES):
-                        moved[i, j] = through(nothing, 1.0 * (i == j), 0.0, 0.0)
-
-            if phases[row] & FIRST:
-                for i in range(STATES):
-                    x = start_mean[i, 0]
-                    mean[i, 0] = x
-                    for j in range(STATES):
-                        cov[i, j] = start_cov[i, j]
-                if diffuse:
-                    _copy(start_flat, flat)
-            if diffuse and unpinned:
-                for j in range(STATES):
-                    live[j] = _is_live(flat, j)
-
-            # Predict, over the pieces that make up the step.
-            remaining = steps[row]
-            while remaining > 0:
-                level, wanted = (0, length) if remaining == length else piece(remaining, unit, levels)
-                remaining -= wanted
-                if wanted != length:
-                    length, first = wanted, 0 if level < 0 else 2 * WIDTH * (terms + level)
-                    fraction, count = (length / unit, terms) if level < 0 else (1.0, 1)
-                    for i in range(STATES):
-                        for j in range(WIDTH):
-                            if MOVES[i, j] or (j == STATES and centred):
-                                change[i, j] = series(entries, first + i, j, 2 * WIDTH, count, fraction)
-                        for j in range(i + 1):
-                            noise[i, j] = series(entries, first + WIDTH + i, j, 2 * WIDTH, count, fraction)
-                for i in range(STATES):
-                    drive[i, 0] = mean[i, 0]
-                for i in range(STATES):
-                    x = change[i, STATES] if MOVES[i, STATES] else nothing
-                    for l in range(WIDTH):
-                        if MOVES[i, l] and l != STATES:
-                            x += change[i, l] * drive[l, 0]
-                    mean[i, 0] += x
-                    if centred and not MOVES[i, STATES]:
-                        mean[i, 0] += change[i, STATES]
-                for i in range(STATES if moving else 0):
-                    for j in range(STATES):
-                        x = cov[max(i, j), min(i, j)]
-                        for l in range(STATES):
-                            if MOVES[i, l]:
-                                x += change[i, l] * cov[max(l, j), min(l, j)]
-                        work[i, j] = x
-                for i in range(STATES if moving else 0):
-                    for j in range(i + 1):
-                        x = work[i, j] + noise[i, j]
-                        for l in range(STATES):
-                            if MOVES[j, l]:
-                                x += change[j, l] * work[i, l]
-                        cov[i, j] = x
-                if diffuse and unpinned:
-                    _advance(flat, change, work)
-                if recording:
-                    _advance(moved, change, work)
-            if diffuse and unpinned:
-                _copy(flat, carried_flat)  # which leaves `flat` free to stay in registers
-                if recording:
-                    _rebase(carried_flat, live, turns[slot])
-                else:
-                    _rebase(carried_flat, live, turn)
-                _copy(carried_flat, flat)
-
-            for i in range(STATES if alike and moving else 0):
-                calm *= abs(value(cov[i, i]) - value(earlier[i, 0])) <= share * value(cov[i, i])
-                earlier[i, 0] = cov[i, i]
-
-            # Extend the law to the outputs.
-            for at in range(STATES, JOINT):
-                output = JOINT - 1 - at
-                if marks[row, output] == SEEN or marks[row, output] == PIN:
-                    x = design[output, STATES] if SEES[output, STATES] else nothing
-                    for l in range(STATES):
-                        if SEES[output, l]:
-                            x += mean[l, 0] if SEES[output, l] == 1 else design[output, l] * mean[l, 0]
-                    mean[at, 0] = x
-                    if centred and not SEES[output, STATES]:
-                        mean[at, 0] += design[output, STATES]
-                    for j in range(at + 1 if moving else 0):
-                        x = errors[output, JOINT - 1 - j] if j >= STATES else nothing
-                        for l in range(STATES):
-                            if SEES[output, l]:
-                                y = cov[max(l, j), min(l, j)]
-                                x += y if SEES[output, l] == 1 else design[output, l] * y
-                        cov[at, j] = x
-                    if diffuse and unpinned:
-                        for j in range(STATES):
-                            flat[at, j] = nothing
-                            for l in range(STATES):
-                                flat[at, j] += design[output, l] * flat[l, j]
-
-            # Condition on each output in turn.
-            for output in range(OUTPUTS):
-                at, mark = JOINT - 1 - output, marks[row, output]
-                error = through(nothing, values[row, output], 0.0, 0.0) - mean[at, 0]
-                variance = cov[at, at]
-                if recording:
-                    seen[row, output, JOINT] = value(error)
-                    for j in range(at + 1):
-                        seen[row, output, j] = value(cov[at, j])
-                if mark == SEEN:
-                    w = 1 / value(variance)
-                    weight = through(variance, w, -w * w, 2 * w * w * w)
-                    pull = weight * error
-                    if not recording:
-                        logarithm = 0.0
-                        if 1e-150 < scale * w < 1e150:  # one logarithm serves many rows
-                            scale *= w
-                        else:
-                            logarithm, scale = math.log(scale) + math.log(w), 1.0
-                        total[0, 0] -= 0.5 * (through(variance, -logarithm, w, -w * w) + pull * error)
-                    if order == 1:
-                        information[0, 0] += outer(error, w) + outer(variance, w * w / 2)
-                    if order:
-                        z = value(error) * math.sqrt(w)
-                        for e in range(len(FADES)):
-                            echoes[output, e] += z * past[output, e]
-                            past[output, e] = z + FADES[e] * past[output, e]
-                    for i in range(at):
-                        mean[i, 0] += pull * cov[at, i]
-                    if moving:
-                        for i in range(at):
-                            x = weight * cov[at, i]
-                            for j in range(i + 1):
-                                cov[i, j] -= x * cov[at, j]
-                        if alike:
-                            volume = w * variance * volume
-                elif diffuse and mark == PIN:  # it fixes a diffuse direction, and adds nothing to the likelihood
-                    pivot = 0
-                    for j in range(STATES):
-                        if abs(value(flat[at, j])) > abs(value(flat[at, pivot])):
-                            pivot = j
-                    if recording:
-                        pivots[slot, output] = pivot
-                        _record(flats[slot, output], flat, at + 1)
-                    w = 1 / value(flat[at, pivot])
-                    weight = through(flat[at, pivot], w, -w * w, 2 * w * w * w)
-                    for i in range(at):
-                        gain[i, 0] = x = weight * flat[i, pivot]
-                        mean[i, 0] += x * error
-                        y = x * variance - cov[at, i]
-                        for j in range(i + 1):
-                            cov[i, j] += y * gain[j, 0] - x * cov[at, j]
-                        for j in range(STATES):
-                            y = flat[i, j] - x * flat[at, j]
-                            cancels = recording and abs(value(y)) < 1e-11 * abs(value(flat[i, j]))
-                            flat[i, j] = nothing if j == pivot or cancels else y
-            if alike and moving:
-                calm *= not differ(volume, earlier[STATES, 0], share)
-                earlier[STATES, 0] = volume
-            if recording:
-                for i in range(STATES):
-                    means[row, i] = value(mean[i, 0])
-                    for j in range(STATES):
-                        covs[row, i, j] = value(cov[max(i, j), min(i, j)])
-                        if not phases[row] & FIRST:
-                            moves[min(row, len(moves) - 1), i, j] = value(moved[i, j])
-                if unpinned:
-                    _record(flats[slot, OUTPUTS], flat, STATES)
-
-        total[0, 0] += through(nothing, 0.5 * math.log(scale), 0.0, 0.0)
-        for i in range(STATES):
-            carried[i, STATES] = mean[i, 0]
-            for j in range(STATES):
-                carried[i, j] = cov[max(i, j), min(i, j)]
-        if diffuse:
-            _copy(flat, carried_flat)
-        release()
-        return slot
-
-    return kernel(run, name=name)
-
-
-# Each is compiled when it is first called. The second of each pair serves a diffuse start.
-loglik = _filter("loglik", 0, False), _filter("diffuse_loglik", 0, True)
-score = _filter("score", 1, False), _filter("diffuse_score", 1, True)
-hessian = _filter("hessian", 2, False), _filter("diffuse_hessian", 2, True)
-record = _filter("record", 0, True, recording=True)
-
-
-# A settled filter has constant coefficients. Its errors and their derivatives are then weighted sums
-# of a few signals: the data's feeds, in row 0, and their states in copies of an all-pass filter.
-FEEDS = OUTPUTS + 2 * CHANNELS  # the outputs, then the channels on this row and on the one before
-COPIES = 3  # span an error and its first two derivatives
-DEEP_COPIES = 7  # span those at nearby parameters too
-DEPTH = COPIES * HIDDEN
-DEEP = DEEP_COPIES * HIDDEN
-
-
-@helper(inline="always")
-def _read(signals, record, row, apart, last, follows):
-    """Reads each lane's feeds, less their centre. `last` keeps the outputs, for a row that `follows`."""
-    values, channels, levels, centre = record
-    for j in range(OUTPUTS):
-        x = now = gather(values, row, j, apart)
-        if INTEGRATES[j] >= 0 and levels[j]:
-            x -= last[j, 0] if follows else gather(values, row - 1, j, apart)
-            last[j, 0] = now
-        signals[0, j] = x - everywhere(centre[j])
-    for c in range(2 * CHANNELS):
-        x = gather(channels, row - c // CHANNELS, c % CHANNELS, apart)
-        signals[0, OUTPUTS + c] = x - everywhere(centre[OUTPUTS + c])
-
-
-@helper(inline="always")
-def _resume(signals, last, record, first, apart, carried, depth):
-    for j in range(OUTPUTS):
-        last[j, 0] = gather(record[0], first - 1, j, apart)
-    for a in range(depth):
-        for feed in range(FEEDS):
-            signals[1 + a, feed] = carried[a, feed]
-
-
-@helper(inline="always")
-def _leave(signals, carried, depth):
-    for a in range(depth):
-        for feed in range(FEEDS):
-            carried[a, feed] = signals[1 + a, feed]
-    release()
-
-
-def _prime(name, depth):
-    """Feeds `count` rows in each lane to the all-pass filters, forwards or backwards."""
-    height = 1 + depth
-
-    def run(record, first, apart, count, direction, turns, state):
-        carried = lanes(state)
-        signals, last = zeros(height, FEEDS, carried), zeros(OUTPUTS, 1, carried)
-        for step in range(count):
-            _read(signals, record, first + direction * step, apart, last, False)
-            for feed in range(FEEDS):
-                cascade(signals, feed, turns, HIDDEN, depth)
-        _leave(signals, carried, depth)
-
-    return kernel(run, name=name)
-
-
-prime = {COPIES: _prime("prime", DEPTH), DEEP_COPIES: _prime("deep_prime", DEEP)}
-
-DEEP_SIGNALS = 1 + DEEP
-MOMENTS = (DEEP_SIGNALS * FEEDS + 1) * FEEDS
-
-
-@kernel
-def moments(record, first, apart, count, turns, state, sums):
-    """The sums over a run of each deep signal times each feed, and then of each feed."""
-    carried, out = lanes(state), lanes(sums)
-    signals, last = zeros(DEEP_SIGNALS, FEEDS, carried), zeros(OUTPUTS, 1, carried)
-    total = zeros(MOMENTS, 1, carried)
-    _resume(signals, last, record, first, apart, carried, DEEP)
-    for row in range(first, first + count):
-        _read(signals, record, row, apart, last, True)
-        for feed in range(FEEDS):
-            total[MOMENTS - FEEDS + feed, 0] += signals[0, feed]
-            for a in range(DEEP_SIGNALS):
-                for other in range(FEEDS):
-                    total[(a * FEEDS + feed) * FEEDS + other, 0] += signals[a, feed] * signals[0, other]
-            cascade(signals, feed, turns, HIDDEN, DEEP)
-    for i in range(MOMENTS):
-        out[i, 0] = total[i, 0]
-    _leave(signals, carried, DEEP)
-
-
-# The sums are each error times 1, each signal and each error; then the slopes' products; then the echoes.
-SIGNALS = 1 + DEPTH
-PRODUCTS = 1 + SIGNALS * FEEDS + OUTPUTS
-SLOPES = OUTPUTS * PRODUCTS
-ECHOES = len(FADES)
-JET = 1 + P
-BLOCK = max(1, math.ceil(P / (1 + P // 11)))  # slopes that are summed together, in registers
-SUMS = SLOPES + P * P + OUTPUTS * ECHOES
-
-
-def _errors(name, depth, weighed, slopes=False):
-    """The sums over a run of errors that weigh `weighed` states of each feed, and with `slopes` of theirs.
-
-    The weights are by output, signal and derivative: see Settled.weights. signals[0, a] runs on over the rows.
-    """
-
-    def run(record, first, apart, count, turns, state, sums, weights):
-        carried, out = lanes(state), lanes(sums)
-        signals, error = zeros(SIGNALS, FEEDS, carried), zeros(OUTPUTS, 1, carried)
-        slope, some, total = zeros(JET, 1, carried), zeros(BLOCK, 1, carried), zeros(SUMS, 1, carried)
-        past, last = zeros(OUTPUTS, ECHOES, carried), zeros(OUTPUTS, 1, carried)
-        _resume(signals, last, record, first, apart, carried, depth)
-        bias = zeros(OUTPUTS, JET, carried)
-        for j in range(OUTPUTS):
-            for p in range(JET if slopes else 1):
-                for feed in range(FEEDS + 1):
-                    bias[j, p] += everywhere(weights[j, feed, p] * record[3][feed])
-        for row in range(first, first + count):
-            _read(signals, record, row, apart, last, True)
-            for j in range(OUTPUTS):
-                x = signals[0, j] + bias[j, 0]
-                for a in range(OUTPUTS, (1 + weighed) * FEEDS):  # an error holds its own output, and no other
-                    x += weights[j, 1 + FEEDS + a, 0] * signals[0, a]
-                error[j, 0] = x
-                for i in range(j + 1):
-                    total[(j + 1) * PRODUCTS - OUTPUTS + i, 0] += x * error[i, 0]
-                if depth == DEPTH:
-                    for e in range(ECHOES):
-                        total[SUMS - (OUTPUTS - j) * ECHOES + e, 0] += x * past[j, e]
-                        past[j, e] = x + FADES[e] * past[j, e] if FADES[e] else x
-                if slopes:
-                    total[j * PRODUCTS, 0] += x
-                    for a in range(OUTPUTS, SIGNALS * FEEDS):
-                        total[j * PRODUCTS + 1 + a, 0] += x * signals[0, a]
-                    for block in range(0, P, BLOCK):
-                        for p in range(BLOCK):
-                            some[p, 0] = bias[j, min(1 + block + p, P)]
-                        for a in range(OUTPUTS, (1 + 2 * HIDDEN) * FEEDS):
-                            for p in range(BLOCK):
-                                some[p, 0] += weights[j, 1 + FEEDS + a, min(1 + block + p, P)] * signals[0, a]
-                        for p in range(BLOCK):
-                            slope[min(block + p, P), 0] = some[p, 0]
-                    for p in range(P):
-                        for q in range(p + 1):
-                            total[SLOPES + p * P + q, 0] += slope[p, 0] * slope[q, 0]
-            for feed in range(FEEDS):
-                cascade(signals, feed, turns, HIDDEN, depth)
-        for i in range(SUMS):
-            out[i, 0] = total[i, 0]
-        _leave(signals, carried, depth)
-
-    return kernel(run, name=name)
-
-
-settled_loglik = _errors("settled_loglik", HIDDEN, HIDDEN)
-settled_hessian = _errors("settled_hessian", DEPTH, HIDDEN, slopes=True)
-echoes = _errors("echoes", DEPTH, DEPTH)
+# The model itself, which says how data are read.
+MODEL = {'family': 'linear',
+         'states': [{'name': 'x1', 'drift': 'x2', 'noise': []},
+                    {'name': 'x2', 'drift': '-w^2*x1 - g*x2 + k*x3', 'noise': [['dW1', 'b1']]},
+                    {'name': 'x3', 'drift': '-a*x3', 'noise': [['dW2', 'b2']]}],
+         'outputs': [{'name': 'y1', 'mean': 'x1', 'noise': [['e1', 'r1']]},
+                     {'name': 'y2', 'mean': 'x3', 'noise': [['e2', 'r2']]}],
+         'parameters': [{'name': 'w', 'min': 0.0},
+                        {'name': 'g', 'min': 0.0},
+                        {'name': 'a', 'min': 0.0},
+                        {'name': 'b1', 'min': 0.0},
+                        {'name': 'b2', 'min': 0.0},
+                        {'name': 'r1', 'min': 0.0},
+                        {'name': 'r2', 'min': 0.0},
+                        {'name': 'k'}],
+         'starts': [],
+         'definitions': [],
+         'inputs': [],
+         'hold': 'step',
+         'hurst': [],
+         'epsilon': '1',
+         'ito': True,
+         'implicit': False}

@@ -26,7 +26,7 @@ from symssm.support.errors import ModelError
 if TYPE_CHECKING:
     from symssm.checks.report import Report
     from symssm.families.linear.bucy import KalmanBucyFilter
-    from symssm.families.linear.matrices import Discrete
+    from symssm.families.linear.system import Discrete
     from symssm.fit import Fit
     from symssm.likelihood import Likelihood
     from symssm.symbolic.objects import Symbolic
@@ -233,15 +233,16 @@ class LinearModel(Model, family="linear"):
 
     def discretize(self, params: Values, dt: float) -> Discrete:
         """The exact discrete-time matrices for a step, for a filter of your own."""
-        from symssm.families.linear.matrices import discretize
+        from symssm.families.linear.system import discretize
 
         return discretize(self.spec, self._theta(params, "params"), design.grid(1, dt)[1])
 
     def kalman_bucy(self, params: Values) -> KalmanBucyFilter:
         """The continuous-time filter: `gamma`, `gain`, `alpha`, `riccati(times)` and `filter(data)`."""
         from symssm.families.linear.bucy import KalmanBucyFilter
+        from symssm.results.states import States
 
-        return KalmanBucyFilter(self.spec, self._theta(params, "params"))
+        return KalmanBucyFilter(self.spec, self._theta(params, "params"), States)
 
 
 class FractionalModel(Model, family="fractional"):

@@ -5,8 +5,7 @@ import numpy as np
 import sympy
 
 from symssm import structure
-from symssm.families.linear.algebra import linear_system
-from symssm.families.linear.channels import TIME
+from symssm.families.linear.algebra import TIME, linear_system
 
 mp = mpmath.mp.clone()
 mp.dps = 60

@@ -8,7 +8,7 @@ from common import held, model
 from scipy.integrate import solve_ivp
 
 from symssm.families.fractional import simulation
-from symssm.families.linear import general, pins, plan, smoother
+from symssm.families.linear import general, plan, smoother
 
 SEASONAL = (
     "dX = (-a*X + m*t + A*sin(0.7*t) + (t/9)^2*cos(0.7*t))*dt + b*dW; y ~ Normal(X, s); X(0) ~ Normal(0, 1)"
@@ -190,7 +190,7 @@ def test_a_pass_cut_into_single_rows(seed, monkeypatch):
     frame.loc[rng.random(25) < 0.4, list(ours.outputs)] = np.nan
     whole = ours.likelihood(frame)
     expected = whole.loglik(at), whole.hessian(at)
-    for module in general, pins:
+    for module in general, plan:
         monkeypatch.setattr(module, "MOST_WORK", 0)
     cut = ours.likelihood(frame)
     assert cut.loglik(at) == pytest.approx(expected[0], rel=1e-13)

@@ -6,7 +6,7 @@ from scipy import linalg
 
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import loop, traced
-from symssm.families.linear import doubling
+from symssm.families.linear import transitions
 
 
 @pytest.fixture(params=[(0, 2), (1, 2), (2, 2), (1, 9), (2, 9)], ids="order {0[0]} in {0[1]}".format)
@@ -151,8 +151,8 @@ def test_a_bundle_carries_matrices_to_another_function(jets):
 def test_doubling_solves_the_lyapunov_and_riccati_equations(jets):
     @traced
     def solutions(move, noise, precision):
-        _, stationary, decays = doubling.limit(move - move.identity(), noise, [0, 1, 2])
-        steady, settles = doubling.riccati(move, precision, noise)
+        _, stationary, decays = transitions.limit(move - move.identity(), noise, [0, 1, 2])
+        steady, settles = transitions.riccati(move, precision, noise)
         return [stationary, steady, decays, settles]
 
     def plain(move, noise, precision):

@@ -1,21 +1,21 @@
-"""The continuous-time filter of a model with integrated outputs, settled or from a given covariance."""
+"""The Kalman-Bucy filter of a model with integrated outputs: its steady state, as jets, and its path."""
 
 import math
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import expm
 
 from symssm.compiled.kernel import kernel
+from symssm.compiled.matrix import Matrix
+from symssm.compiled.tracing import traced
 from symssm.data.prepare import prepare
-from symssm.families.linear.basis import Unsettled
-from symssm.families.linear.continuous import has_paper_form, kalman_bucy
-from symssm.families.linear.quasi import first_mean
-from symssm.families.linear.system import System, system_of
-from symssm.families.linear.transitions import tabulate
-from symssm.results.states import States
+from symssm.families.linear.basis import NoSteadyState
+from symssm.families.linear.system import Coefficients, System, system_of
+from symssm.families.linear.transitions import radius, riccati, tabulate
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
@@ -23,12 +23,78 @@ from symssm.support.errors import DataError, ModelError
 FORGOTTEN = 20.0  # slowest time constants, after which the covariance has settled to 1e-17
 
 
+class Part(NamedTuple):
+    jets: Floats
+
+    @property
+    def value(self) -> Floats:
+        return self.jets[:, :, 0, 0]
+
+    @property
+    def slopes(self) -> Floats:
+        """The first derivatives, with the parameter first."""
+        return self.jets[:, :, 0, 1:].transpose(2, 0, 1)
+
+
+class KalmanBucy(NamedTuple):
+    """dm = (drift m + forcing) dt + gain (dY - (design m + offset) dt), for the hidden states."""
+
+    drift: Part  # -a
+    forcing: Part
+    design: Part  # c
+    offset: Part
+    noise: Part  # Sigma
+    cov: Part  # gamma
+    gain: Part
+    closed: Part  # -alpha
+
+
+def has_paper_form(system: System) -> bool:
+    """Whether there are hidden states, no inputs, and outputs that are all integrated."""
+    return bool(system.integrates.min() >= 0 and system.hidden.any()) and not system.spec.inputs
+
+
+def kalman_bucy(system: System, found: Coefficients) -> KalmanBucy:
+    """Raises NoSteadyState if there is none."""
+    *parts, settles = _steady_state(found.drift, found.diffusion, outputs=tuple(system.integrates.tolist()))
+    if not settles.item():
+        raise NoSteadyState
+    return KalmanBucy(*map(Part, parts))
+
+
+@traced
+def _steady_state(drift: Matrix, diffusion: Matrix, outputs: tuple[int, ...]) -> list[Matrix]:
+    hidden = [state for state in range(len(drift) - 1) if state not in outputs]
+    forcing, offset = drift[hidden, -1:], drift[list(outputs), -1:]
+    drift, design = drift[np.ix_(hidden, hidden)], drift[np.ix_(outputs, hidden)]
+    noise, shared = diffusion[np.ix_(outputs, outputs)], diffusion[np.ix_(hidden, outputs)]
+    precision = noise.inverse()[0]
+    regression = shared @ precision
+    cov, settles = _continuous_riccati(
+        drift - regression @ design,
+        design.T @ precision @ design,
+        diffusion[np.ix_(hidden, hidden)] - regression @ shared.T,
+    )
+    gain = cov @ design.T @ precision + regression
+    return [drift, forcing, design, offset, noise, cov, gain, drift - gain @ design, settles]
+
+
+def _continuous_riccati(drift: Matrix, precision: Matrix, noise: Matrix) -> list[Matrix]:
+    """The maximal solution of drift P + P drift' - P precision P + noise = 0, by a Cayley transform."""
+    rate, one = 2 * (radius(drift) + noise.dot(precision).magnitude(0.5)), drift.identity()
+    shifted = drift - rate * one
+    inverse = shifted.T.inverse()[0]
+    factor = 2 * rate * (shifted + noise @ inverse @ precision).inverse()[0]
+    return riccati(factor + one, inverse @ precision @ factor, factor @ noise @ inverse)
+
+
 class KalmanBucyFilter:
     """dm = -a m dt + gain (dY - c m dt), with the settled covariance `gamma` and `alpha` = a + gain c."""
 
-    def __init__(self, spec: Spec, theta: Floats) -> None:
-        system = system_of(spec, {})
-        self._spec, self._law = spec, _settled(system, theta)
+    def __init__(self, spec: Spec, theta: Floats, labelled: Callable[..., Any]) -> None:
+        """`labelled` makes a result of means, covariances, their index and the states' names."""
+        system, self._labelled = system_of(spec, {}), labelled
+        self._spec, self._law = spec, _values(system, theta)
         self._names = [state.name for state, hidden in zip(spec.states, system.hidden, strict=True) if hidden]
         self._precision = np.linalg.inv(self._law.noise)
         self._memory = FORGOTTEN / -np.linalg.eigvals(self._law.closed).real.max()
@@ -53,7 +119,7 @@ class KalmanBucyFilter:
         covs[early] += decay.mT @ excess @ np.linalg.solve(np.eye(size) + gathered @ excess, decay)
         return covs
 
-    def filter(self, data: Any, m0: Any = 0.0, gamma0: Any = None, **data_options: Any) -> States:
+    def filter(self, data: Any, m0: Any = 0.0, gamma0: Any = None, **data_options: Any) -> Any:
         """m <- exp(-alpha h) (m + gain dY) on evenly spaced data. With gamma0 the gain follows `riccati`."""
         data, law, size = prepare(self._spec, data, **data_options), self._law, len(self._names)
         if not (data.step and data.complete):
@@ -69,13 +135,13 @@ class KalmanBucyFilter:
         means = np.tile(first_mean(m0, size).T, (len(ages), 1))
         _recurse(means, ages, decays, np.ascontiguousarray(pushes + step * law.forcing.T))
         rows = data.own_rows
-        return States(means[rows], covs[stages[rows]], data.index()[rows], self._names)
+        return self._labelled(means[rows], covs[stages[rows]], data.index()[rows], self._names)
 
     def __repr__(self) -> str:
         return repr(pd.concat({"gamma": self.gamma, "gain": self.gain, "alpha": self.alpha}, axis=1))
 
 
-def _settled(system: System, theta: Floats) -> SimpleNamespace:
+def _values(system: System, theta: Floats) -> SimpleNamespace:
     if not has_paper_form(system):
         raise ModelError(
             "The Kalman-Bucy filter needs hidden states, no inputs, and outputs that are all integrated, "
@@ -83,12 +149,22 @@ def _settled(system: System, theta: Floats) -> SimpleNamespace:
         )
     try:
         law = kalman_bucy(system, system.coefficients(theta, 0))
-    except Unsettled:
+    except NoSteadyState:
         raise ModelError(
             "There is no settled Kalman-Bucy filter at these parameters: it needs noise in every output, and "
             "states that are stable or seen. Use fit.filter()."
         ) from None
     return SimpleNamespace(**{name: matrix.value for name, matrix in law._asdict().items()})
+
+
+def first_mean(m0: Any, size: int) -> Floats:
+    try:
+        mean = np.broadcast_to(np.asarray(m0, dtype=float).ravel(), size)
+    except (TypeError, ValueError):
+        mean = np.full(1, np.nan)
+    if not np.isfinite(mean).all():
+        raise ModelError(f"m0 must be a number, or one for each of the {size} hidden states, not {m0!r}.")
+    return mean[:, None]
 
 
 def _covariance(given: Any, size: int) -> Floats:

@@ -7,21 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from symssm.data.dataset import Dataset
-from symssm.families.linear.basis import Unsettled
+from symssm.families.linear.basis import NoSteadyState
 from symssm.families.linear.centring import centring
 from symssm.families.linear.dynamics import dynamics
-from symssm.families.linear.error_filter import ErrorFilter
-from symssm.families.linear.general import GeneralFilter
+from symssm.families.linear.general import GeneralFilter, blank_totals, evaluation, misfit
 from symssm.families.linear.guesses import guesses, neighbours
-from symssm.families.linear.moment_filter import MomentFilter
 from symssm.families.linear.opening import Opening
 from symssm.families.linear.plan import Plan, Run, Stretch
 from symssm.families.linear.rates import alias_handicap
-from symssm.families.linear.runs import Runs
-from symssm.families.linear.steady import steady_state
+from symssm.families.linear.runs import InnovationFilter, MomentFilter, Runs
+from symssm.families.linear.steady_state import steady_state
 from symssm.families.linear.subsamples import sample, subsamples
 from symssm.families.linear.system import Coefficients, System
-from symssm.families.linear.totals import blank_totals, evaluation, misfit
 from symssm.families.linear.transitions import Table
 from symssm.inference.objective import INVALID, Evaluation
 from symssm.inference.restriction import Dynamics
@@ -54,25 +51,24 @@ class ExactLikelihood(Likelihood):
         if table is None or start is None:
             return INVALID
         module, jet = system.module, found.drift.shape[2:]
-        kernel = (module.loglik, module.score, module.hessian)[order][plan.diffuse]
         general = GeneralFilter(plan, theta, found, table, start)
         state = general.state
-        totals, settled = blank_totals(module, jet), self._settled(found, table, order)
+        totals, steady = blank_totals(module, jet), self._steady_filter(found, table, order)
         for part in plan.parts:
             if isinstance(part, Run):
-                if settled and settled.basis.margin * part.count > SLOWEST:
+                if steady and steady.basis.margin * part.count > SLOWEST:
                     entries = state.reshape(-1, *jet)
-                    entries[system.law] = settled.across(part, entries.take(system.law, axis=0), totals)
+                    entries[system.law] = steady.across(part, entries.take(system.law, axis=0), totals)
                     continue
                 part = plan.stretch(part.first, part.first + part.count)
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter
                 state[:, :-1], state[:, -1:] = start[1], start[0]
                 continue
-            general.across(kernel, part, system.flat if plan.diffuse else None, totals, self.precision)
+            general.across(part, totals, self.precision)
 
         def gain() -> float:
             return max(
-                misfit(totals[2], max(self.nobs, 1) / module.OUTPUTS), settled.misfit() if settled else 0
+                misfit(totals[2], max(self.nobs, 1) / module.OUTPUTS), steady.misfit() if steady else 0
             )
 
         return evaluation(totals, self.nobs, order, gain)
@@ -125,31 +121,27 @@ class ExactLikelihood(Likelihood):
     def _on(self, data: Dataset) -> Likelihood:
         return ExactLikelihood(self.system, data).restricted_as(self)
 
-    def _settled(self, found: Coefficients, table: Table, order: int) -> ErrorFilter | MomentFilter | None:
+    def _steady_filter(
+        self, found: Coefficients, table: Table, order: int
+    ) -> InnovationFilter | MomentFilter | None:
         if self.runs.all:
             step = table.at(self.plan.usual)
-            if recursion := steady_state(step, found.design, found.errors, self.system.keep, self._feeds):
-                with contextlib.suppress(Unsettled):
+            if recursion := steady_state(
+                step, found.design, found.errors, self.system.keep, self._regressors
+            ):
+                with contextlib.suppress(NoSteadyState):
                     return self.runs.filter(recursion, order)
         return None
 
     @cached_property
-    def _feeds(self) -> Floats:
+    def _regressors(self) -> Floats:
         """See `steady_state`."""
-        module = self.system.module
-        feeds, channels = np.eye(module.FEEDS + 1), module.CHANNELS
-        outputs, now, before = (
-            feeds[: module.OUTPUTS],
-            feeds[module.OUTPUTS :][:channels],
-            feeds[-1 - channels : -1],
-        )
-        held = (
-            np.where(np.array(module.TIMED)[:, None], before, now)
-            if channels and any(self.data.increments)
-            else before
-        )
+        module, lagged = self.system.module, any(self.data.increments)
+        regressors = np.eye(module.OUTPUTS + 2 * module.CHANNELS + 1)
+        outputs, now, before, _ = np.split(regressors, module.OUTPUTS + module.CHANNELS * np.arange(3))
+        held = np.where(lagged & ~np.array(module.TIMED, dtype=bool)[:, None], now, before)
         slopes = [(now - held) / self.plan.usual] if module.LINEAR_HOLD else []
-        return np.concatenate([outputs, feeds[-1:], held, *slopes, feeds[-1:], now])
+        return np.concatenate([outputs, regressors[-1:], held, *slopes, regressors[-1:], now])
 
     def neighbours(self, theta: Floats) -> Iterator[Floats]:
         return neighbours(self, self.system, theta)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from symssm.family import Family, Option, Values
 from symssm.spec import limits
 from symssm.support.errors import ModelError, suggestion
@@ -29,8 +27,8 @@ class LinearFamily(Family):
     def likelihood(
         self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
     ) -> Likelihood:
-        from symssm.data.start_time import reaching_back
-        from symssm.families.linear.levels import with_levels
+        from symssm.data.times import reaching_back
+        from symssm.families.linear.centring import with_levels
         from symssm.families.linear.quasi import QuasiLikelihood
         from symssm.families.linear.starts import LinearLikelihood
         from symssm.families.linear.system import system_of
@@ -92,15 +90,7 @@ class LinearFamily(Family):
         return _states().needed_inputs(likelihood, theta)
 
     def given_starts(self, likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
-        """The diffuse states keep their smoothed values, if they do more than shift themselves."""
-        system, firsts = _states().plan_of(likelihood).system, likelihood.data.edges[:-1]
-        diffuse = system.kinds == "diffuse"
-        states = np.tile(np.where(diffuse, 0.0, np.nan), (len(firsts), 1))
-        if system.module.MOVES[:, : system.size][:, diffuse].any():
-            states[:, diffuse] = np.nan_to_num(
-                self.laws(likelihood, theta, None, True).means[firsts][:, diffuse]
-            )
-        return list(zip(firsts.tolist(), states, strict=True))
+        return _states().given_starts(likelihood, theta)
 
     def signal(self, likelihood: Any, theta: Floats, output: int, accumulates: bool | None) -> Any:
         from symssm.families.linear.spectra import Signal

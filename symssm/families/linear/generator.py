@@ -1,12 +1,11 @@
-"""The generated module of a linear model: its coefficients, and the structure that its loops follow."""
+"""The generated module of a linear model: its coefficients, and the structure that shapes its filters."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import sympy
 
-from symssm.families.linear.algebra import LinearSystem, linear_system
-from symssm.families.linear.channels import Channels, channels_of
+from symssm.families.linear.algebra import Channels, LinearSystem, channels_of, linear_system
 from symssm.spec.description import Spec
 from symssm.symbolic.printing import Assignment, Printer, differentiable
 from symssm.symbolic.render import render
@@ -35,6 +34,7 @@ def source(spec: Spec) -> str:
     spreads = sympy.Tuple(system.drift, system.design, diffusion, errors, start_cov, *channels)
     everything = sympy.Tuple(*constant.values(), *varying.values())
     roots = _radicands(system)
+    integrates = [_integrated_state(system, output) for output in range(design.rows)]
     labels = _labels(spec, len(channels))
     return render(
         "linear.py.j2",
@@ -42,7 +42,6 @@ def source(spec: Spec) -> str:
         states=[state.name for state in spec.states],
         outputs=[output.name for output in spec.outputs],
         channels=[str(channel) for channel in channels],
-        varies=bool(channels) or by_row.is_zero_matrix is not True,
         width=drift.rows,
         linear_hold=spec.hold == "linear",
         nonzero=[_nonzero(matrix, drift.rows).astype(int).tolist() for matrix in (drift, diffusion)],
@@ -52,7 +51,8 @@ def source(spec: Spec) -> str:
         numerical=tuple(parts.numerical),
         errors_vary=by_row.is_zero_matrix is not True,
         sees=[[0 if entry == 0 else 1 if entry == 1 else 2 for entry in row] for row in design.tolist()],
-        integrates=[_integrated_state(system, output) for output in range(design.rows)],
+        integrates=integrates,
+        hidden=max(1, system.drift.rows - sum(state >= 0 for state in integrates)),
         steady=by_row.is_zero_matrix is True
         and not (parts.numerical or sympy.Tuple(*channels).has(*parameters)),
         roles=tuple(_role(parameter, spreads, channels, everything) for parameter in parameters),

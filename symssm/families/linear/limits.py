@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-from symssm.families.linear.basis import Unsettled
-from symssm.families.linear.continuous import KalmanBucy, kalman_bucy
+from symssm.families.linear.basis import NoSteadyState
+from symssm.families.linear.bucy import KalmanBucy, kalman_bucy
 from symssm.families.linear.quasi import require_paper_form
 from symssm.families.linear.system import System, system_of
 from symssm.spec.description import Spec
@@ -19,7 +19,7 @@ _PARTS = ("drift", "forcing", "design", "offset", "gain")
 
 def quasi_information(system: System, theta: Floats, n: int, dt: float) -> Floats:
     """n Gamma1 for the parameters of sigma, beside n dt Gamma2 for the others."""
-    law = _settled(system, theta, 1)
+    law = _steady_state(system, theta, 1)
     first = _in_noise(law)
     return n * _gamma1(law) + n * dt * _gamma2(law) * np.outer(~first, ~first)
 
@@ -29,12 +29,12 @@ class Contrasts:
 
     def __init__(self, spec: Spec, truth: Floats) -> None:
         self.system, self.truth = system_of(spec, {}), truth
-        self.law = _settled(self.system, truth, 1)
+        self.law = _steady_state(self.system, truth, 1)
 
     def __call__(self, theta: Floats) -> tuple[float, float]:
         true, first = self.law, _in_noise(self.law)
         noise = _output_noise(self.system, np.where(first, theta, self.truth))
-        rival = _settled(self.system, np.where(first, self.truth, theta), 0)
+        rival = _steady_state(self.system, np.where(first, self.truth, theta), 0)
         changes = [getattr(rival, name).value - getattr(true, name).value for name in _PARTS]
         second = -_energy(true, rival, *(change[None] for change in changes))[0, 0] / 2
         return _noise_contrast(noise, true.noise.value), float(second)
@@ -43,7 +43,7 @@ class Contrasts:
 def quasi_bias(spec: Spec, theta: Floats, free: Flags, dt: float) -> Floats:
     """Where the two stages settle on a long record with this step, less theta."""
     system = system_of(spec, {})
-    law, steps = _settled(system, theta, 1), _Steps(system, theta, dt)
+    law, steps = _steady_state(system, theta, 1), _Steps(system, theta, dt)
     first = _in_noise(law)
     found = _peak(
         spec,
@@ -53,16 +53,16 @@ def quasi_bias(spec: Spec, theta: Floats, free: Flags, dt: float) -> Floats:
         _gamma1(law),
     )
     second = _peak(
-        spec, lambda at: steps.second_stage(_settled(system, at, 0)), found, free & ~first, _gamma2(law)
+        spec, lambda at: steps.second_stage(_steady_state(system, at, 0)), found, free & ~first, _gamma2(law)
     )
     return second - theta
 
 
-def _settled(system: System, theta: Floats, order: int) -> KalmanBucy:
+def _steady_state(system: System, theta: Floats, order: int) -> KalmanBucy:
     require_paper_form(system)
     try:
         return kalman_bucy(system, system.coefficients(theta, order))
-    except Unsettled:
+    except NoSteadyState:
         raise ModelError(
             "At these parameters the filter of method='quasi' does not settle: every output needs noise "
             "of its own, and every mode that does not decay must be seen."

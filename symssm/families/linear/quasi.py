@@ -1,4 +1,4 @@
-"""The two-stage quasi-likelihood estimator, built on the settled Kalman-Bucy filter."""
+"""The two-stage quasi-likelihood estimator, built on the steady-state Kalman-Bucy filter."""
 
 import math
 import numbers
@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from symssm.compiled.kernel import kernel
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import traced
-from symssm.families.linear.basis import Basis, Unsettled
-from symssm.families.linear.continuous import has_paper_form, kalman_bucy
+from symssm.families.linear.basis import Basis, NoSteadyState
+from symssm.families.linear.bucy import first_mean, has_paper_form, kalman_bucy
 from symssm.families.linear.exact import ExactLikelihood
-from symssm.families.linear.noise_stage import NoiseLikelihood
+from symssm.families.linear.general import Totals, blank_totals, evaluation, variance_information
 from symssm.families.linear.plan import Plan
 from symssm.families.linear.runs import Runs
-from symssm.families.linear.steady import Recursion
+from symssm.families.linear.steady_state import Recursion
 from symssm.families.linear.system import Coefficients, System
-from symssm.families.linear.totals import blank_totals, evaluation
 from symssm.families.linear.transitions import tabulate
 from symssm.inference.objective import INVALID, Evaluation
 from symssm.inference.optimum import Optimum
@@ -26,7 +26,7 @@ from symssm.inference.restriction import Dynamics
 from symssm.inference.search import maximise
 from symssm.inference.stages import Stages
 from symssm.likelihood import Likelihood
-from symssm.support.arrays import Flags, Floats
+from symssm.support.arrays import Flags, Floats, Integers, frozen
 from symssm.support.errors import DataError, ModelError
 
 FORGOTTEN = math.log(1000)  # drop="auto" waits until the start's error has shrunk a thousandfold
@@ -70,15 +70,15 @@ class QuasiLikelihood(Likelihood):
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         found = self.system.coefficients(theta, order)
         try:
-            settled = self.runs.filter(self._recursion(found), order)
-        except Unsettled:
+            steady = self.runs.filter(self._recursion(found), order)
+        except NoSteadyState:
             return INVALID
         totals, jet = self.dropped.totals(found), found.drift.shape[2:]
         first = np.zeros((len(self.m0), len(self.m0) + 1, *jet))
         first[:, -1:, 0, 0] = self.m0
         for head, rest in self.pairs:
-            law = settled.across(head, first, blank_totals(self.system.module, jet)) if head else first
-            settled.across(rest, law, totals)
+            law = steady.across(head, first, blank_totals(self.system.module, jet)) if head else first
+            steady.across(rest, law, totals)
         return evaluation(totals, self.nobs, order)  # with no misfit, since a wrong m0 would count as one
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
@@ -129,7 +129,7 @@ class QuasiLikelihood(Likelihood):
     def _recursion(self, found: Coefficients) -> Recursion:
         law = kalman_bucy(self.system, found)
         if (table := tabulate(law.closed.jets, 0 * law.closed.jets, self.step)) is None:
-            raise Unsettled
+            raise NoSteadyState
         parts = law.gain, law.forcing, law.design, law.offset, law.noise
         return Recursion(
             *_sampled(table.at(self.step)[0], *(part.jets for part in parts), np.array(self.step))
@@ -164,11 +164,62 @@ def _sampled(
     return [decay, decay @ pushes, step * design, direct, step * noise, 0 * decay]
 
 
-def first_mean(m0: Any, size: int) -> Floats:
-    try:
-        mean = np.broadcast_to(np.asarray(m0, dtype=float).ravel(), size)
-    except (TypeError, ValueError):
-        mean = np.full(1, np.nan)
-    if not np.isfinite(mean).all():
-        raise ModelError(f"m0 must be a number, or one for each of the {size} hidden states, not {m0!r}.")
-    return mean[:, None]
+class NoiseLikelihood(Likelihood):
+    """H1 with its constant: the likelihood of the increments if they were noise alone."""
+
+    method = "quasi"
+
+    def __init__(self, exact: ExactLikelihood, rows: int | None = None) -> None:
+        """Takes each series' first `rows` increments, or all of them."""
+        super().__init__(exact.spec, exact.data, exact.fixed)
+        self.exact, levels, data = exact, exact.plan.levels, exact.data
+        self.squares, self.count = _squares(
+            frozen(data.values), levels, data.edges, len(data.values) if rows is None else rows
+        )
+        self.nobs = self.count * len(levels)
+
+    def totals(self, found: Coefficients) -> Totals:
+        system = self.exact.system
+        totals, sizes = (
+            blank_totals(system.module, found.drift.shape[2:]),
+            np.array([self.exact.plan.usual, self.count]),
+        )
+        if self.count:
+            outputs = tuple(system.integrates.tolist())
+            totals[0][:], relative = _noise_alone(found.diffusion, self.squares, sizes, outputs=outputs)
+            if relative.shape[3] > 1:
+                totals[1][0, 0, 1:, 1:] = self.count * variance_information(relative)
+        return totals
+
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        return evaluation(self.totals(self.exact.system.coefficients(theta, order)), self.nobs, order)
+
+    def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
+        return self.exact.guesses(known)
+
+
+@traced
+def _noise_alone(diffusion: Matrix, squares: Matrix, sizes: Matrix, outputs: tuple[int, ...]) -> list[Matrix]:
+    """`sizes` holds the step and the count."""
+    variance = sizes[0] * diffusion[np.ix_(outputs, outputs)]
+    precision, logdet = variance.inverse()
+    return [-0.5 * (squares.dot(precision) + sizes[1] * logdet), precision.value @ variance]
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _squares(values: Floats, levels: Flags, edges: Integers, rows: int) -> tuple[Floats, int]:
+    """The sum of the outer products of each series' first increments, and their number."""
+    size, count = len(levels), 0
+    squares = np.zeros((size, size))
+    for series in range(len(edges) - 1):
+        part = values[edges[series] : min(edges[series + 1], edges[series] + 1 + rows)].reshape(-1)
+        count += len(part) // size - 1
+        for i in range(size):
+            for j in range(size):
+                x, y, x_before, y_before, total = part[size + i :], part[size + j :], part[i:], part[j:], 0.0
+                for row in range(np.uint64(len(part) // size - 1)):  # unsigned, so that it vectorises
+                    at = row * np.uint64(size)
+                    change = x[at] - (x_before[at] if levels[i] else 0.0)
+                    total += change * (y[at] - (y_before[at] if levels[j] else 0.0))
+                squares[i, j] += total
+    return squares, count

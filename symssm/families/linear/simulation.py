@@ -1,10 +1,15 @@
 """Exact draws from a linear model."""
 
+import functools
+from types import ModuleType
+from typing import Any
+
 import numpy as np
 
-from symssm.compiled.cholesky import cholesky
+from symssm.compiled.functions import cholesky
 from symssm.compiled.kernel import kernel
 from symssm.families.linear.forcing import Forcing
+from symssm.families.linear.kalman import specialised
 from symssm.families.linear.system import Coefficients, System, system_of
 from symssm.spec.description import Spec
 from symssm.support import progress
@@ -50,7 +55,7 @@ def simulate(
         laws = table.at(step)[None, ..., 0, 0] if step else table.over(steps)
         if forcing:
             pushes = forcing.pushes(inputs[first - 1 : first + count], np.broadcast_to(steps, count))
-        system.module.walk(states, first, count, steps, laws, channels, pushes, rng)
+        _walk(system.module)(states, first, count, steps, laws, channels, pushes, rng)
     paths = dict(zip((state.name for state in spec.states), states, strict=True))
     measured = [j for j, output in enumerate(spec.outputs) if output.name not in paths]
     if measured:
@@ -76,6 +81,46 @@ def first_state(system: System, found: Coefficients, drawn: Floats, x0: Floats, 
         rest, before = (system.equilibrium(found, each, channels) for each in (first, drawn))
         first = np.select([given, diffuse, system.stationary], [x0, rest, drawn + (rest - before)], drawn)
     return first
+
+
+@functools.cache
+def _walk(model: ModuleType) -> Any:
+    """Draws the states on `count` rows, given one step and its transition, or one for each row."""
+    size, width, inputs, moves = model.STATES, model.WIDTH, model.CHANNELS, model.MOVES
+    sloped, pushed = model.LINEAR_HOLD, bool(model.NUMERICAL)
+
+    def walk(
+        states: Floats,
+        first: int,
+        count: int,
+        steps: Floats,
+        laws: Floats,
+        channels: Floats,
+        pushes: Floats,
+        rng: Any,
+    ) -> None:
+        root, drive, noise = np.zeros((size, size)), np.ones(width), np.empty(size)
+        for row in range(first, first + count):
+            law = min(row - first, len(laws) - 1)
+            if law == row - first:
+                cholesky(laws[law, 1], root)
+            for i in range(size):
+                drive[i], noise[i] = states[i, row - 1], rng.standard_normal()
+            for c in range(inputs):
+                drive[size + 1 + c] = channels[row - 1, c]
+                if sloped:
+                    change = channels[row, c] - channels[row - 1, c]
+                    drive[size + 1 + inputs + c] = change / steps[law] if steps[law] else 0.0
+            for i in range(size):
+                move = pushes[row - first, i, 0, 0] if pushed else 0.0
+                for j in range(i + 1):
+                    move += root[i, j] * noise[j]
+                for j in range(width):
+                    if moves[i, j]:
+                        move += laws[law, 0, i, j] * drive[j]
+                states[i, row] = drive[i] + move
+
+    return specialised(walk)
 
 
 def _errors(system: System, theta: Floats, inputs: Floats, rng: np.random.Generator) -> Floats:

@@ -1,5 +1,6 @@
 """The backward pass that turns the filter's laws into laws given all of the data.
 
+It is the fixed-interval smoother of de Jong (1989), with Koopman and Durbin's exact diffuse start.
 On each row the filter has x = mean + A d + e, with e normal of covariance P, and d diffuse. The later
 rows give E e = P r, Var e = P - P N P and Cov(d, e) = -B P. No covariance is ever inverted, so
 singular ones are like any other. N, r and B change in the same way from row to row, and are stacked
@@ -13,25 +14,23 @@ from typing import Any
 import numpy as np
 
 from symssm.compiled.kernel import helper, kernel
-from symssm.compiled.stack import stack
-from symssm.families.linear.marks import DIFFUSE, FIRST, PIN, SEEN, SKIP
+from symssm.compiled.packs import stack
+from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, SEEN, SKIP, inlined
 from symssm.support.arrays import Floats, Integers
-
-inlined = helper(inline="always")  # before LLVM sees it, so that every loop has a constant length
 
 MOST_WORK = 10**8  # multiplications between two chances for an interrupt
 WIDEST = 1e100  # a diffuse direction with a larger variance counts as undetermined
 
 
-def smooth_back(tape: Any, stretch: Any, design: Floats, integrates: Integers) -> None:
-    """Overwrites a tape's means and covariances."""
-    size, outputs, slot = tape.means.shape[1], len(design), len(tape.flats)
+def smooth_back(filtered: Any, stretch: Any, design: Floats, integrates: Integers) -> None:
+    """Overwrites a filter's means and covariances."""
+    size, outputs, slot = filtered.means.shape[1], len(design), len(filtered.flats)
     joint = size + outputs
     carried = np.zeros((joint + 1 + size, joint)), np.zeros((size, 1 + 2 * size))
     length, run = 1 + MOST_WORK // joint**3, _smoother(size, outputs)
-    for stop in range(len(tape.means), 0, -length):
+    for stop in range(len(filtered.means), 0, -length):
         span = max(stop - length, 0), stop, slot
-        slot = run(tuple(tape), stretch.marks, stretch.phases, design, integrates, carried, span)
+        slot = run(tuple(filtered), stretch.marks, stretch.phases, design, integrates, carried, span)
 
 
 @functools.cache
@@ -42,7 +41,7 @@ def _smoother(size: int, outputs: int) -> Any:
     cells = tall * joint
 
     def run(
-        tape: Any,
+        filtered: Any,
         marks: Integers,
         phases: Integers,
         design: Floats,
@@ -50,7 +49,7 @@ def _smoother(size: int, outputs: int) -> Any:
         carried: Any,
         span: Any,
     ) -> int:
-        _, means, covs, moves, seen, flats, pivots, turns = tape
+        _, means, covs, moves, seen, flats, pivots, turns = filtered
         # `back` can stay in registers, since the rare steps of a diffuse start work on a copy.
         back, work = stack(cells, (tall, joint)), stack(cells, (2, size, size))
         gain = stack(cells, (joint,))

@@ -6,13 +6,11 @@ import numpy as np
 import pandas as pd
 
 from symssm.compiled.tracing import traced
-from symssm.families.linear import marks
-from symssm.families.linear.doubling import repeated
-from symssm.families.linear.matrices import step_law
+from symssm.families.linear.kalman import SKIP
 from symssm.families.linear.plan import Plan
-from symssm.families.linear.rows import Rows
-from symssm.families.linear.states import laws_of
-from symssm.families.linear.tape import record
+from symssm.families.linear.states import Rows, laws_of, record
+from symssm.families.linear.system import step_law
+from symssm.families.linear.transitions import repeated
 from symssm.support.arrays import Floats, frozen
 from symssm.support.errors import DataError
 
@@ -124,13 +122,13 @@ class Signal:
         if not (system.module.CHANNELS or (loose.any() and (signal @ drift)[np.append(loose, True)].any())):
             return np.zeros(count)  # the signal's mean is constant
         rows = Rows.of(plan, theta)
-        rows.stretch.marks[:] = marks.SKIP
-        tape = record(plan, rows, theta)[1]
-        means, leap = tape.means[run], self.change + np.eye(system.size)
+        rows.stretch.marks[:] = SKIP
+        filtered = record(plan, rows, theta)[1]
+        means, leap = filtered.means[run], self.change + np.eye(system.size)
         if loose.any():
             moves = np.nan_to_num(laws_of(plan, theta, None, True).means[run][:1] - means[:1]) * loose
             while len(moves) < count:
                 moves, leap = np.vstack([moves, moves @ leap.T]), leap @ leap
             means += moves[:count]
-        known = np.column_stack([means, np.ones(count), tape.channels[run]])
+        known = np.column_stack([means, np.ones(count), filtered.channels[run]])
         return known @ system.coefficients(theta, 0).design[output, :, 0, 0]

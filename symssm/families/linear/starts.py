@@ -8,7 +8,7 @@ import numpy as np
 from symssm.data.dataset import Dataset
 from symssm.families.linear.estimated_start import EstimatedStart, with_free_start
 from symssm.families.linear.exact import ExactLikelihood
-from symssm.families.linear.start_test import LONG, deviate, stationary_verdict
+from symssm.families.linear.start_check import LONG, deviate, stationary_verdict
 from symssm.families.linear.system import System, system_of
 from symssm.inference.optimise import optimise
 from symssm.inference.optimum import Optimum
@@ -34,10 +34,10 @@ class LinearLikelihood(ExactLikelihood):
     def __init__(self, system: System, data: Dataset) -> None:
         super().__init__(system, data)
         declared = {start.state for start in self.spec.starts}
-        self.names = np.array([state.name for state in self.spec.states], dtype=object)
-        self.undeclared: Flags = np.array([name not in declared for name in self.names])
+        self.states = np.array([state.name for state in self.spec.states], dtype=object)
+        self.undeclared: Flags = np.array([name not in declared for name in self.states])
         kinds = ["declared" if kind == "normal" else kind for kind in system.kinds.tolist()]
-        self.starts = dict(zip(self.names, kinds, strict=True))
+        self.starts = dict(zip(self.states, kinds, strict=True))
         self.assumed: Flags = system.stationary & self.undeclared
 
     def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Optimum]:
@@ -78,13 +78,13 @@ class LinearLikelihood(ExactLikelihood):
         for states, z in zip((stationary, normal), deviates, strict=True):
             if z > CONTRADICTED:
                 found.append(
-                    f"The data contradict the declared start of {listed(self.names[states])}: they begin "
+                    f"The data contradict the declared start of {listed(self.states[states])}: they begin "
                     f"{z:.3g} standard deviations from it, which biases the estimates. Correct the start, or "
                     "remove its line to let the data decide."
                 )
         if self._is_panel and (biased := self._incidental & declared).any():
             found.append(
-                f"The start of {listed(self.names[biased])} is declared Diffuse, which biases the estimates "
+                f"The start of {listed(self.states[biased])} is declared Diffuse, which biases the estimates "
                 "from many short series. Remove its line to have the start's law estimated."
             )
         return found
@@ -113,7 +113,7 @@ class LinearLikelihood(ExactLikelihood):
         states = self.assumed | self._incidental & self.undeclared
         if not (self._is_panel and states.any()):
             return None
-        spec = with_free_start(self.spec, self.names[states].tolist(), self.data)
+        spec = with_free_start(self.spec, self.states[states].tolist(), self.data)
         count, each = len(spec.names), (len(spec.names) - len(self.spec.names)) / states.sum()
         too_large = count > limits.FITTED_PARAMETERS or count * len(states) > limits.FITTED_SIZE
         if too_large or len(self.data.edges) <= 2 * each:
@@ -125,7 +125,7 @@ class LinearLikelihood(ExactLikelihood):
         return None if lost and np.diff(self.data.edges).max() <= 2 * len(states) else (likelihood, optimum)
 
     def _diffuse(self, z: float | None = None) -> "LinearLikelihood":
-        system = system_of(self.spec, self.system.fixed, tuple(self.names[self.assumed]))
+        system = system_of(self.spec, self.system.fixed, tuple(self.states[self.assumed]))
         other = LinearLikelihood(system, self.data).restricted_as(self)
         if z is not None:
             other.start_notes = (f"The data begin {z:.3g} standard deviations from the stationary law.",)
@@ -150,4 +150,4 @@ class LinearLikelihood(ExactLikelihood):
         moves = module.MOVES[:, : system.size]
         incidental = (system.kinds == "diffuse") & system.hidden & moves[moves.diagonal()].any(axis=0)
         seen = {output.mean for output in self.spec.outputs if not output.noise}
-        return incidental & (not seen.issuperset(self.names[system.hidden]))
+        return incidental & (not seen.issuperset(self.states[system.hidden]))

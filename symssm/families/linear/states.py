@@ -1,20 +1,22 @@
-"""A linear model's states and errors of prediction, from the recording filter."""
+"""A linear model's states and innovations, on the rows or at other times, from the filter's output."""
 
-from dataclasses import replace
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symssm.data.times import Laws, Times
-from symssm.families.linear import marks
-from symssm.families.linear.levels import running_totals
-from symssm.families.linear.plan import Plan
-from symssm.families.linear.rows import Rows
+from symssm.families.linear.centring import running_totals
+from symssm.families.linear.general import GeneralFilter
+from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, RESTART, SEEN, SKIP
+from symssm.families.linear.plan import Plan, Stretch
 from symssm.families.linear.smoother import smooth_back
 from symssm.families.linear.system import system_of
-from symssm.families.linear.tape import record
 from symssm.spec.description import Start
 from symssm.support.arrays import Flags, Floats, Integers, frozen
+from symssm.support.errors import DataError, ModelError
 
 
 def innovations(likelihood: Any, theta: Floats) -> Floats:
@@ -47,15 +49,15 @@ def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> 
 def laws_of(plan: Plan, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
     size, (plan, twins) = plan.system.size, _with_twins(plan)
     rows = Rows.of(plan, theta)
-    rows, tape = record(plan, rows if wanted is None else rows.at(plan, theta, wanted), theta)
-    system, stretch, means, covs = plan.system, rows.stretch, tape.means, tape.covs
+    rows, filtered = record(plan, rows if wanted is None else rows.at(plan, theta, wanted), theta)
+    system, stretch, means, covs = plan.system, rows.stretch, filtered.means, filtered.covs
     found = system.coefficients(theta, 0)
     design = found.design[:, :, 0, 0]
     if smooth:
-        smooth_back(tape, stretch, design, system.integrates)
+        smooth_back(filtered, stretch, design, system.integrates)
     else:
-        diffuse = np.flatnonzero(stretch.phases & marks.DIFFUSE)
-        means[diffuse] = np.where(tape.flats[:, -1, : system.size].any(axis=2), np.nan, means[diffuse])
+        diffuse = np.flatnonzero(stretch.phases & DIFFUSE)
+        means[diffuse] = np.where(filtered.flats[:, -1, : system.size].any(axis=2), np.nan, means[diffuse])
     for output in np.flatnonzero(system.integrated).tolist():
         _restore_level(plan, rows, output, twins.get(output), means, covs)
     means = means[rows.shown, :size]
@@ -65,7 +67,7 @@ def laws_of(plan: Plan, theta: Floats, wanted: Times | None, smooth: bool) -> La
     errors = found.errors[None, :, :, 0, 0]
     if wanted is not None and system.module.ERRORS_VARY:
         errors = system.module.error_values(theta, frozen(wanted.inputs), found.errors)
-    offsets = design[:, system.size], tape.channels[rows.shown], design[:, system.size + 1 :]
+    offsets = design[:, system.size], filtered.channels[rows.shown], design[:, system.size + 1 :]
     return Laws(means, covs[rows.shown, :size, :size], design[:, :size], offsets, errors)
 
 
@@ -75,10 +77,10 @@ def plan_of(likelihood: Any) -> Plan:
 
 def _errors(likelihood: Any, theta: Floats) -> tuple[Floats, Floats]:
     plan = plan_of(likelihood)
-    rows, tape = record(plan, Rows.of(plan, theta), theta)
-    joint, outputs = plan.system.module.JOINT, np.arange(len(plan.levels))
-    variances = np.where(rows.stretch.marks == marks.SEEN, tape.seen[:, outputs, joint - 1 - outputs], np.nan)
-    return tape.seen[:, :, joint], variances
+    rows, filtered = record(plan, Rows.of(plan, theta), theta)
+    joint, outputs = plan.system.size + len(plan.levels), np.arange(len(plan.levels))
+    variances = np.where(rows.stretch.marks == SEEN, filtered.seen[:, outputs, joint - 1 - outputs], np.nan)
+    return filtered.seen[:, :, joint], variances
 
 
 def _with_twins(plan: Plan) -> tuple[Plan, dict[int, int]]:
@@ -115,7 +117,7 @@ def _restore_level(
         return
     means[:, state] += running_totals(np.nan_to_num(given), edges)
     if twin is not None:
-        missing = rows.stretch.marks[:, output] == marks.RESTART
+        missing = rows.stretch.marks[:, output] == RESTART
         lost: Flags = running_totals(1.0 * missing, edges) > (0 if declared else 1)
         means[lost, state] = means[lost, twin]
         covs[lost, state] = covs[lost, twin]
@@ -130,3 +132,145 @@ def _last_seen(levels: Floats, edges: Integers, borrow: bool) -> Floats:
     latest = np.searchsorted(seen, np.arange(len(levels)), side="right") - 1
     first = np.repeat(np.searchsorted(seen, edges[:-1]), np.diff(edges))
     return np.where((latest >= first) | borrow, np.append(levels[seen], 0)[np.maximum(latest, first)], 0)
+
+
+def given_starts(likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
+    """The diffuse states keep their smoothed values, if they do more than shift themselves."""
+    system, firsts = plan_of(likelihood).system, likelihood.data.edges[:-1]
+    diffuse = system.kinds == "diffuse"
+    states = np.tile(np.where(diffuse, 0.0, np.nan), (len(firsts), 1))
+    if system.module.MOVES[:, : system.size][:, diffuse].any():
+        states[:, diffuse] = np.nan_to_num(laws(likelihood, theta, None, True).means[firsts][:, diffuse])
+    return list(zip(firsts.tolist(), states, strict=True))
+
+
+@dataclass(frozen=True)
+class Rows:
+    stretch: Stretch
+    channels: Floats
+    values: Floats  # as the plan gives them
+    edges: Integers
+    shown: Integers | slice  # the rows that were asked for
+
+    @staticmethod
+    def of(plan: Plan, theta: Floats) -> Rows:
+        data = plan.data
+        stretch = plan.stretch(0, len(data.values))
+        return Rows(stretch, _channels(plan, theta, data.inputs), plan.values, data.edges, slice(None))
+
+    def at(self, plan: Plan, theta: Floats, wanted: Times) -> Rows:
+        """With a blank row wherever a wanted time has none. It changes nothing in the law of the data."""
+        data, old = plan.data, self.stretch
+        new = wanted.rows < 0
+        after, series, times = wanted.after[new], wanted.series[new], wanted.times[new]
+        early, late = after == data.edges[series], after == data.edges[series + 1]
+        if early.any():
+            _require_no_start(plan)
+        before, following = after - 1 + early, after - late
+        offsets = times - data.times[before]
+        with np.errstate(all="ignore"):
+            shares = np.where(early | late, 0, offsets / (data.times[following] - data.times[before]))
+        offsets = np.where(early | late, offsets, shares * old.steps[following])
+
+        opens = np.r_[True, (np.diff(after) != 0) | (np.diff(series) != 0)][: len(after)]
+        closes = np.roll(opens, -1) & ~late
+        steps = np.where(opens, offsets * ~early, np.diff(offsets, prepend=0))
+        rest = old.steps.copy()
+        rest[after[closes]] -= offsets[closes]
+
+        module, held = plan.system.module, following if old.lagged else before
+        channels, inputs = self.channels[held], data.inputs[held]
+        if module.LINEAR_HOLD:
+            channels += shares[:, None] * (self.channels[following] - channels)
+            inputs += shares[:, None] * (data.inputs[following] - inputs)
+        inputs[late] = wanted.inputs[new][late]
+        inputs[:, np.array(plan.system.spec.inputs, dtype=str) == "t"] = times[:, None]
+        fresh = (late[:, None] | np.array(module.TIMED, dtype=bool)) & plan.system.acting
+        channels = np.where(fresh, _channels(plan, theta, inputs), channels)
+
+        edges = data.edges + np.searchsorted(series, np.arange(len(data.edges)))
+        shown = wanted.rows + np.searchsorted(after, wanted.rows, side="right")
+        shown[new] = after + np.arange(len(after))
+        stretch = old._replace(
+            values=np.insert(old.values, after, np.nan, axis=0),
+            marks=np.insert(old.marks, after, SKIP, axis=0),
+            steps=np.insert(rest, after, steps),
+            inputs=np.insert(old.inputs, after + 1, inputs, axis=0),
+        )
+        values = np.insert(self.values, after, np.nan, axis=0)
+        return Rows(stretch, np.insert(self.channels, after, channels, axis=0), values, edges, shown)
+
+    def opened(self, plan: Plan) -> tuple[Rows, Floats]:
+        """Makes an integrated output's first level a pin, so that earlier levels follow from it.
+
+        Also returns the directions in which the start is then diffuse.
+        """
+        system, (values, kinds, *_) = plan.system, self.stretch
+        flat = system.flat.copy()
+        for output in np.flatnonzero(plan.levels & ~system.declared):
+            first = np.flatnonzero(kinds[:, output] == RESTART)
+            values[first, output], kinds[first, output] = 0.0, PIN
+            flat[system.integrates[output], system.integrates[output]] = 1
+        phases = np.zeros(len(values), dtype=np.int8)
+        if flat.any():
+            pins = np.flatnonzero(kinds == PIN) // kinds.shape[1]
+            counts = np.searchsorted(pins, self.edges)
+            stops, whole = self.edges[1:].copy(), np.diff(counts) == flat.sum()
+            stops[whole] = pins[counts[1:][whole] - 1] + 1
+            lengths = np.column_stack([stops - self.edges[:-1], self.edges[1:] - stops]).ravel()
+            phases = np.repeat(np.tile(np.array([DIFFUSE, 0], dtype=np.int8), len(stops)), lengths)
+        phases[self.edges[:-1]] |= FIRST
+        return replace(self, stretch=self.stretch._replace(phases=phases)), flat
+
+
+def _channels(plan: Plan, theta: Floats, inputs: Floats) -> Floats:
+    module = plan.system.module
+    return module.channel_values(theta, frozen(inputs)) if module.CHANNELS else np.empty((len(inputs), 0))
+
+
+def _require_no_start(plan: Plan) -> None:
+    if "normal" in plan.system.kinds or plan.system.module.CHANNELS or any(plan.data.increments):
+        raise DataError(
+            "A time lies before the first row, where the model's start, its inputs or the sum of "
+            "increments begins. Choose later times."
+        )
+
+
+class FilterOutput(NamedTuple):
+    """The joint law has the states and then the outputs, last to first, as in the filter."""
+
+    channels: Floats  # given to the filter, since between rows they are not functions of any inputs
+    means: Floats  # of the states, given this row and those before it
+    covs: Floats
+    moves: Floats  # the transition from the row before, or one for all rows
+    seen: Floats  # by row and output: its covariances in the joint law, then its error
+    flats: Floats  # by diffuse row: the diffuse directions before each output's pin, and after the last
+    pivots: Integers  # by diffuse row and output: the direction that a pin removes
+    turns: Floats  # by diffuse row: its directions, as combinations of those that the row before left
+
+
+def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, FilterOutput]:
+    system, module = plan.system, plan.system.module
+    rows, flat = rows.opened(plan)
+    stretch, found = rows.stretch, plan.coefficients(theta, 0)
+    table, start = system.sampled(found, plan.usual, max(plan.usual, float(stretch.steps.max())))
+    if table is None or start is None:
+        raise ModelError("The model has no stationary law to start from at these parameters.")
+    count, size = len(stretch.steps), system.size
+    even, diffuse = (
+        plan.data.step and count == len(plan.data.values),
+        np.count_nonzero(stretch.phases & DIFFUSE),
+    )
+    filtered = FilterOutput(
+        rows.channels,
+        np.empty((count, size)),
+        np.empty((count, size, size)),
+        np.empty((1 if even else count, size, size)),
+        np.empty((count, module.OUTPUTS, size + module.OUTPUTS + 1)),
+        np.zeros((diffuse, module.OUTPUTS + 1, size + module.OUTPUTS, size)),
+        np.zeros((diffuse, module.OUTPUTS), dtype=np.int64),
+        np.zeros((diffuse, size, size)),
+    )
+    sums = np.zeros((1, 1, 1, 1)), np.zeros((1, 1, module.P + 1, module.P + 1)), tuple(filtered)
+    GeneralFilter(plan, theta, found, table, start).across(stretch, sums, 0.0, flat)
+    return rows, filtered

@@ -1,1 +1,0 @@
-from symssm.compiled.functions import cholesky  # noqa: F401

@@ -1,1 +1,0 @@
-from symssm.compiled.packs import stack  # noqa: F401
