@@ -177,3 +177,11 @@ def test_the_default_information_is_fishers():
     relative = np.linalg.solve(covariance(*theta), slopes)
     found = FOU.information({**truth, "mu": 0}, n, 0.1, x0=0).loc[list(truth), list(truth)]
     assert_allclose(found, np.einsum("aij,bji->ab", relative, relative) / 2, rtol=0.06)
+
+
+def test_a_drift_with_a_jump_has_its_laplace_law():
+    bang = symssm.loads('equations = "dX = -a*sign(X)*dt + s*dW"')
+    path = bang.simulate({"a": 1.5, "s": 1}, n=40_000, dt=0.05, x0=0, seed=0)["X"]
+    assert abs(path).mean() == pytest.approx(1 / (2 * 1.5), rel=0.06)
+    quiet = bang.simulate({"a": 1.5, "s": 0}, n=4, dt=0.5, x0=1)["X"]
+    assert_allclose(quiet, [1, 0.25, 0, 0, 0], atol=0.005)

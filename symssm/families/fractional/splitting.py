@@ -17,6 +17,9 @@ State = tuple[float, ...]
 
 _MOST_TRIES = 100_000  # within one piece
 _SHORTEST = 1e-12  # a share this short that still fails means that the path has left its domain
+_TINY, _STUCK = 1e-5, 500  # so many tries of so short a share mean that it slides along a jump
+_SLIDING_STEPS = 256
+_BOUNDED = 10.0  # a speed that grows by more is from a stiff or exploding drift, and not from a jump
 
 _A3, _A4 = (3 / 40, 9 / 40), (44 / 45, -56 / 15, 32 / 9)
 _A5 = (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729)
@@ -59,7 +62,7 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
         noisy: bool,
     ) -> State:
         """Follow the drift over a span of the step, and the increment with it if `noisy`."""
-        done, h, time = 0.0, 1.0, step * span
+        done, h, time, tiny = 0.0, 1.0, step * span, 0
         for _ in range(_MOST_TRIES):
             h = min(h, 1 - done)
             at, reach = start + span * done, span * h
@@ -85,6 +88,14 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
                 x, done = y, done + h
             elif h < _SHORTEST:
                 break
+            if h < _TINY and (tiny := tiny + 1) == _STUCK:
+                # No step there meets the tolerance, but Euler's method tends to Filippov's solution.
+                y, share, limit = x, (1 - done) / _SLIDING_STEPS, _BOUNDED * (_speed(k1) + _speed(k6))
+                for i in range(_SLIDING_STEPS):
+                    k1 = velocity(theta, y, ends, start + span * (done + share * i), time, increment, noisy)
+                    y = _combined(y, 1.0, share if _speed(k1) <= limit else math.nan, (1.0,), (k1,))
+                if math.isfinite(_speed(y)):
+                    return y
             h *= min(max(0.85 * excess**-0.2, 0.2), 4.0)
         return _combined(x, math.nan, 0.0, (0.0,), (x,))
 
@@ -135,6 +146,14 @@ def splitting(by_drift: Any, by_noise: Any, size: int, additive: bool) -> Any:
 def between(ends: Floats, column: int, share: float) -> float:
     """An input at a share of the way through a step."""
     return ends[0, column] + min(share, 1.0) * (ends[1, column] - ends[0, column])
+
+
+@helper(_nrt=False)
+def _speed(velocity: State) -> float:
+    total = 0.0
+    for entry in velocity:
+        total += abs(entry)
+    return total
 
 
 @helper(_nrt=False)
