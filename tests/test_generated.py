@@ -11,6 +11,7 @@ from fractional_models import FOU, FOU_TRUTH
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symssm
+from symssm.support.sources import stamp
 
 OU = symssm.load(EXAMPLES / "noisy_ou.toml")
 DATA = np.random.default_rng(0).normal(size=60).cumsum()
@@ -63,3 +64,9 @@ def test_the_example_hands_it_to_scipy(monkeypatch):
     found = runpy.run_path(str(EXAMPLES / "generated_module.py"))
     fit = found["model"].fit(found["data"])
     assert_allclose([found["found"].x, found["errors"]], [fit.params, fit.stderr], rtol=1e-3)
+
+
+def test_a_file_that_is_written_again_gets_a_new_key_in_the_same_process(tmp_path):
+    before = stamp(path := OU.generate(tmp_path))
+    path.write_bytes(path.read_bytes() + b"# edited\n")
+    assert stamp(path) != before

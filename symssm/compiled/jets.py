@@ -8,9 +8,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, register_model
+from numba.extending import register_model
 
-from symssm.compiled.kernel import cgutils
+from symssm.compiled.kernel import cgutils, intrinsic
 from symssm.compiled.packs import FUSE, INDEX, Pack, PackMatrix, PackModel, pick, spread, view
 
 Term = tuple[Any, int, Any]  # source[lane] * vector

@@ -15,6 +15,7 @@ from typing import Any
 
 import llvmlite
 import numba
+import numba.extending
 from numba.core import caching, cgutils, config, serialize, sigutils
 from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler, CompileResult
@@ -26,9 +27,10 @@ from symssm.support import progress
 from symssm.support.sources import digest, stamp
 from symssm.support.storage import Slot
 
-__all__ = ["LANES", "collector_paused", "helper", "kernel"]
+__all__ = ["LANES", "collector_paused", "helper", "intrinsic", "kernel"]
 __all__ += ["AbstractTemplate", "cgutils", "infer_global", "to_fixed_tuple"]
 
+intrinsic: Any = numba.extending.intrinsic  # its stubs do not know that callers leave out the first argument
 _settings: Any = config  # its names are made as it loads
 
 # Of the processor that numba compiles for, which under NUMBA_CPU_NAME need not be this one.

@@ -8,28 +8,24 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from symssm.compiled.kernel import LANES
+from symssm.compiled.kernel import LANES, intrinsic
 from symssm.compiled.packs import INDEX, WORD, Pack, PackMatrix, pick, spread, view
 
 _LANES = Pack(f"Lanes{LANES}", [LANES])
 
 WIDTH = 8
-_intrinsic: Any = intrinsic  # its stubs do not know that callers leave out the first argument
 
 
 _VECTOR = Pack("Vector", [WIDTH])
 
 
-def _lanes(typing: Any, array: Any) -> Any:
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
     """An array of shape (rows, columns, LANES) seen as a matrix. The array must outlive it."""
     return PackMatrix.aligned(_LANES)(array), lambda context, builder, _, arguments: view(
         context, builder, array, arguments[0]
     )
-
-
-lanes: Any = intrinsic(_lanes)
 
 
 @intrinsic
@@ -57,7 +53,7 @@ def gather(typing: Any, table: Any, row: Any, column: Any, apart: Any) -> Any:
     return _LANES(table, types.int64, types.int64, types.int64), build
 
 
-@_intrinsic
+@intrinsic
 def vectors(typing: Any, table: Any) -> Any:
     """A table in C order whose rows are whole vectors, as a matrix of them. The table must outlive it."""
 
@@ -69,7 +65,7 @@ def vectors(typing: Any, table: Any) -> Any:
     return PackMatrix.aligned(_VECTOR)(table), build
 
 
-@_intrinsic
+@intrinsic
 def filled(typing: Any, number: Any) -> Any:
     """A vector with one number throughout."""
     return _VECTOR(types.float64), lambda context, builder, _, arguments: _VECTOR.join(
@@ -77,7 +73,7 @@ def filled(typing: Any, number: Any) -> Any:
     )
 
 
-@_intrinsic
+@intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """The sum of a vector's numbers."""
 

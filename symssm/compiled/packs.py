@@ -12,9 +12,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
-from symssm.compiled.kernel import AbstractTemplate, cgutils, helper, infer_global
+from symssm.compiled.kernel import AbstractTemplate, cgutils, helper, infer_global, intrinsic
 
 DOUBLE, INDEX, WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 FUSE = ("contract",)
@@ -229,7 +229,8 @@ def series(terms: Any, row: int, column: int, apart: int, count: int, x: float) 
     return x * total
 
 
-def _stack(typing: Any, count: Any, shape: Any) -> Any:
+@intrinsic(prefer_literal=True)
+def stack(typing: Any, count: Any, shape: Any) -> Any:
     """An array of floats with room for a constant count of them. It must not outlive the kernel."""
     kind = types.Array(types.float64, len(shape), "C")
 
@@ -244,6 +245,3 @@ def _stack(typing: Any, count: Any, shape: Any) -> Any:
         return array._getvalue()
 
     return (kind(count, shape), build) if isinstance(count, types.IntegerLiteral) else None
-
-
-stack: Any = intrinsic(prefer_literal=True)(_stack)

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic
 
-from symssm.compiled.kernel import cgutils, helper, to_fixed_tuple
+from symssm.compiled.kernel import cgutils, helper, intrinsic, to_fixed_tuple
 from symssm.support.arrays import Floats
 
 State = tuple[float, ...]
@@ -171,7 +170,8 @@ def _excess(x: State, y: State, stages: tuple[State, ...], h: float, tolerance: 
     return excess
 
 
-def _combination(typing: Any, base: Any, keep: Any, scale: Any, weights: Any, vectors: Any) -> Any:
+@intrinsic
+def _combined(typing: Any, base: Any, keep: Any, scale: Any, weights: Any, vectors: Any) -> Any:
     """keep * base + scale * Σ weight * vector, for tuples. The last vector is waited for least."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -192,5 +192,4 @@ def _combination(typing: Any, base: Any, keep: Any, scale: Any, weights: Any, ve
     return base(base, types.float64, types.float64, weights, vectors), build
 
 
-_combined: Any = intrinsic(_combination)
 _as_state: Any = to_fixed_tuple
