@@ -35,7 +35,7 @@ def source(spec: Spec) -> str:
     everything = sympy.Tuple(*constant.values(), *varying.values())
     roots = _radicands(system)
     integrates = [_integrated_state(system, output) for output in range(design.rows)]
-    labels = _labels(spec, len(channels))
+    labels = _labels(spec, list(map(str, channels)))
     return render(
         "linear.py.j2",
         spec,
@@ -140,9 +140,9 @@ def _statements(
     return [names + values, slopes, bends]
 
 
-def _labels(spec: Spec, channels: int) -> Labels:
+def _labels(spec: Spec, channels: list[str]) -> Labels:
     states, outputs = [state.name for state in spec.states], [output.name for output in spec.outputs]
-    known = ["1", *(f"channel {c}" for c in range(channels))]
+    known = ["1", *channels]
     columns = [*states, *known, *(f"slope of {name}" for name in known[1:])]
     sides = [
         (columns, columns),
