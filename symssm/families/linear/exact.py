@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 
@@ -35,13 +36,15 @@ class ExactLikelihood(Likelihood):
     method = "exact"
     precision = 1e-10  # of the covariance in the general filter
 
-    def __init__(self, system: System, data: Dataset) -> None:
+    def __init__(self, system: System, data: Dataset, near: bool = False) -> None:
+        """Data that are known to be `near` 0 need no centring."""
         super().__init__(system.spec, data, system.fixed)
         self.system, self.opening = system, Opening(system, data)
-        self.plan = Plan(system, data, self.opening.known, centring(system, data))
+        self.plan = Plan(system, data, self.opening.known, None if near else centring(system, data))
         self.nobs = self.plan.nobs
         self.runs = Runs(system, [part for part in self.plan.parts if isinstance(part, Run)])
         self._general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))  # rows
+        self._smallest: list[ExactLikelihood] = []  # of the subsamples, once made. Copies share it.
         self.costly_hessian = self._general * system.size**2 * len(self.free) ** 2 > 10**5
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
@@ -78,9 +81,19 @@ class ExactLikelihood(Likelihood):
         other.data = self.plan.centring.data if self.plan.centring else self.data  # to show the scatter
         return guesses(other, self.system, known)
 
-    def subsamples(self) -> Iterator[Likelihood]:
+    def subsamples(self) -> Iterator["ExactLikelihood"]:
+        """The smallest is kept, since the check of the start reads it again."""
         cost = self._general + (len(self.data.values) - self._general) / 40
-        return map(self._on, () if self._needs_every_row() else subsamples(self.system, self._modest, cost))
+        if not self._needs_every_row():
+            kept = self._smallest.copy()
+            rest = islice(subsamples(self.system, self._modest, cost), len(kept), None)
+            for part in chain(kept, map(self._part, rest)):
+                self._smallest[:] = self._smallest or [part]
+                yield part.restricted_as(self)
+
+    def on(self, data: Dataset) -> "ExactLikelihood":
+        """The same likelihood of a part of the data."""
+        return self._part(data).restricted_as(self)
 
     def rough(self) -> Likelihood:
         other = self.copy()
@@ -92,7 +105,7 @@ class ExactLikelihood(Likelihood):
         share = AFFORDABLE / (self._general + (rows - self._general) / 10)
         if share > 0.5 or self._needs_every_row():
             return self
-        return self._on(sample(self.system, self._modest, int(share * rows), unbroken=True))
+        return self.on(sample(self.system, self._modest, int(share * rows), unbroken=True))
 
     @property
     def confirmations(self) -> int:
@@ -118,8 +131,8 @@ class ExactLikelihood(Likelihood):
         """The data without any large trend that the likelihood ignores, so that a part keeps its digits."""
         return self.plan.centring.equivalent if self.plan.centring else self.data
 
-    def _on(self, data: Dataset) -> Likelihood:
-        return ExactLikelihood(self.system, data).restricted_as(self)
+    def _part(self, data: Dataset) -> "ExactLikelihood":
+        return ExactLikelihood(self.system, data, near=not self.plan.centring)
 
     def _steady_filter(
         self, found: Coefficients, table: Table, order: int

@@ -13,7 +13,6 @@ import numpy as np
 
 from symssm.data.dataset import Dataset
 from symssm.families.linear.exact import ExactLikelihood
-from symssm.families.linear.subsamples import sample
 from symssm.families.linear.system import Coefficients, System
 from symssm.families.linear.transitions import Table
 from symssm.inference.optimise import optimise
@@ -23,7 +22,6 @@ LONG = 50.0  # time constants. A record this long cannot slow its rates enough t
 MEMORY = 3.0  # time constants, after which rows say little more about the start
 HEAD = 50, 20_000  # the fewest and the most rows of a series that the test reads
 VAGUE = 1e4  # times the stationary covariance: as good as diffuse, and it needs no other compiled filter
-FEW = 200  # rows, to which those of a long record are thinned
 DWARFING = 1e60  # a slope that swamps any in the parameters, and whose square is still a number
 UNSEEN = 1e-3  # a direction of the start with less curvature than this, per variance, is not tested
 
@@ -44,7 +42,9 @@ def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags
     rows = len(data.values) / (len(data.edges) - 1)
     spans = _time_constants(data, rate)
     if spans > LONG:
-        z = _deviate(_on_rows(likelihood, int(MEMORY * rows / spans), thin=True), theta, _root(cov))
+        ladder = data.complete and len(data.edges) == 2 and not system.driven  # shows every time scale
+        head = next(likelihood.subsamples(), None) if ladder else None
+        z = _deviate(head or _on_rows(likelihood, int(MEMORY * rows / spans)), theta, _root(cov))
         return Verdict(z, z, theta, z**2 / math.sqrt(2 * spans), True)
     seen = _on_rows(likelihood, None)
     freed = optimise(
@@ -144,7 +144,7 @@ def _quadratic(likelihood: ExactLikelihood, theta: Floats, steps: Floats) -> tup
 
     if not (count and room):
         return np.zeros(count), np.zeros((count, count))
-    if count <= room and len(likelihood.data.values) <= FEW:  # the general filter's information is exact
+    if count <= room and not likelihood.runs.all:  # the general filter's information is exact
         return derivatives(0 * steps[:, 0], steps)
     slope = slope_at(0 * steps[:, 0])
     return slope, np.array([slope - slope_at(step) for step in steps.T])
@@ -183,7 +183,7 @@ def _time_constants(data: Dataset, rate: float) -> float:
     return float(total) / (len(data.edges) - 1)
 
 
-def _on_rows(likelihood: ExactLikelihood, most: int | None, thin: bool = False) -> ExactLikelihood:
+def _on_rows(likelihood: ExactLikelihood, most: int | None) -> ExactLikelihood:
     """The likelihood of each series' first rows. A start is best seen without the blank rows after it."""
     data, system = likelihood.data, likelihood.system
     firsts, stops = data.edges[:-1], data.edges[1:]
@@ -193,10 +193,7 @@ def _on_rows(likelihood: ExactLikelihood, most: int | None, thin: bool = False) 
     counts = stops - firsts if most is None else np.minimum(stops - firsts, min(max(most, HEAD[0]), HEAD[1]))
     if counts.sum() == len(data.values):
         return likelihood
-    head = _taken(data, firsts, counts)
-    if thin and data.complete and not system.driven and len(firsts) == 1 and counts[0] > FEW:
-        head = sample(system, head, FEW * 3 // 4)
-    return ExactLikelihood(system, head).restricted_as(likelihood)
+    return likelihood.on(_taken(data, firsts, counts))
 
 
 def _taken(data: Dataset, firsts: np.ndarray, counts: np.ndarray) -> Dataset:
