@@ -115,10 +115,10 @@ def coefficients(theta, order):
     s = theta[5]
     drift[0, 0, 0, 0] = (-1/Ro - 1/Ri)/Cw  # [wall, wall]
     drift[0, 1, 0, 0] = 1/(Cw*Ri)  # [wall, room]
-    drift[0, 3, 0, 0] = 1/(Cw*Ro)  # [wall, channel 0]
+    drift[0, 3, 0, 0] = 1/(Cw*Ro)  # [wall, outdoor]
     drift[1, 0, 0, 0] = 1/(Ci*Ri)  # [room, wall]
     drift[1, 1, 0, 0] = -1/(Ci*Ri)  # [room, room]
-    drift[1, 4, 0, 0] = 1/Ci  # [room, channel 1]
+    drift[1, 4, 0, 0] = 1/Ci  # [room, heating]
     diffusion[0, 0, 0, 0] = q**2  # [wall, wall]
     design[0, 1, 0, 0] = 1  # [indoor, room]
     errors[0, 0, 0, 0] = s**2  # [indoor, indoor]
@@ -137,8 +137,8 @@ def coefficients(theta, order):
         drift[0, 0, 0, 3] = -_5*_8  # [wall, wall] ∂/∂Cw
         drift[0, 1, 0, 2] = -_4  # [wall, room] ∂/∂Ri
         drift[0, 1, 0, 3] = -_5*_6  # [wall, room] ∂/∂Cw
-        drift[0, 3, 0, 1] = -_2  # [wall, channel 0] ∂/∂Ro
-        drift[0, 3, 0, 3] = -_5*_7  # [wall, channel 0] ∂/∂Cw
+        drift[0, 3, 0, 1] = -_2  # [wall, outdoor] ∂/∂Ro
+        drift[0, 3, 0, 3] = -_5*_7  # [wall, outdoor] ∂/∂Cw
         _9 = 1/Ci
         _10 = _3*_9
         drift[1, 0, 0, 2] = -_10  # [room, wall] ∂/∂Ri
@@ -147,7 +147,7 @@ def coefficients(theta, order):
         drift[1, 0, 0, 4] = -_12  # [room, wall] ∂/∂Ci
         drift[1, 1, 0, 2] = _10  # [room, room] ∂/∂Ri
         drift[1, 1, 0, 4] = _12  # [room, room] ∂/∂Ci
-        drift[1, 4, 0, 4] = -_11  # [room, channel 1] ∂/∂Ci
+        drift[1, 4, 0, 4] = -_11  # [room, heating] ∂/∂Ci
         diffusion[0, 0, 0, 5] = 2*q  # [wall, wall] ∂/∂q
         errors[0, 0, 0, 6] = 2*s  # [indoor, indoor] ∂/∂s
     if order >= 2:
@@ -166,9 +166,9 @@ def coefficients(theta, order):
         drift[0, 1, 2, 2] = _16  # [wall, room] ∂/∂Ri ∂/∂Ri
         drift[0, 1, 3, 2] = _18  # [wall, room] ∂/∂Ri ∂/∂Cw
         drift[0, 1, 3, 3] = _19*_6  # [wall, room] ∂/∂Cw ∂/∂Cw
-        drift[0, 3, 1, 1] = _14  # [wall, channel 0] ∂/∂Ro ∂/∂Ro
-        drift[0, 3, 3, 1] = _17  # [wall, channel 0] ∂/∂Ro ∂/∂Cw
-        drift[0, 3, 3, 3] = _19*_7  # [wall, channel 0] ∂/∂Cw ∂/∂Cw
+        drift[0, 3, 1, 1] = _14  # [wall, outdoor] ∂/∂Ro ∂/∂Ro
+        drift[0, 3, 3, 1] = _17  # [wall, outdoor] ∂/∂Ro ∂/∂Cw
+        drift[0, 3, 3, 3] = _19*_7  # [wall, outdoor] ∂/∂Cw ∂/∂Cw
         _20 = 2*_15*_9
         drift[1, 0, 2, 2] = _20  # [room, wall] ∂/∂Ri ∂/∂Ri
         _21 = _11*_3
@@ -179,7 +179,7 @@ def coefficients(theta, order):
         drift[1, 1, 2, 2] = -_20  # [room, room] ∂/∂Ri ∂/∂Ri
         drift[1, 1, 4, 2] = -_21  # [room, room] ∂/∂Ri ∂/∂Ci
         drift[1, 1, 4, 4] = -_23  # [room, room] ∂/∂Ci ∂/∂Ci
-        drift[1, 4, 4, 4] = _22  # [room, channel 1] ∂/∂Ci ∂/∂Ci
+        drift[1, 4, 4, 4] = _22  # [room, heating] ∂/∂Ci ∂/∂Ci
         diffusion[0, 0, 5, 5] = 2  # [wall, wall] ∂/∂q ∂/∂q
         errors[0, 0, 6, 6] = 2  # [indoor, indoor] ∂/∂s ∂/∂s
     return drift, diffusion, design, errors, start_mean, start_cov
@@ -190,8 +190,8 @@ def varying(theta, inputs, row, order, channels, errors):
     """Fills in the jets that change with the inputs."""
     outdoor = inputs[row, 0]
     heating = inputs[row, 1]
-    channels[0, 0, 0, 0] = outdoor  # [channel 0, 1]
-    channels[1, 0, 0, 0] = heating  # [channel 1, 1]
+    channels[0, 0, 0, 0] = outdoor  # [outdoor, 1]
+    channels[1, 0, 0, 0] = heating  # [heating, 1]
 
 
 @kernel
