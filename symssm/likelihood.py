@@ -14,12 +14,20 @@ from symssm.inference.uncertainty import covariance
 from symssm.spec.description import Spec
 from symssm.spec.values import parameter_values
 from symssm.support.arrays import Floats
-from symssm.support.errors import DataError, ModelError
+from symssm.support.errors import DataError, ModelError, listed
 
 if TYPE_CHECKING:
     from symssm.data.dataset import Dataset
     from symssm.inference.optimum import Optimum
     from symssm.inference.restriction import Dynamics
+
+
+STARTS = {
+    "stationary": "{} from the stationary law",
+    "diffuse": "{} diffuse (conditioned on the first observations)",
+    "declared": "{} as declared",
+    "estimated": "{} from a law estimated across the series",
+}
 
 
 class Likelihood(Objective):
@@ -42,6 +50,17 @@ class Likelihood(Objective):
     def warnings(self, theta: Floats) -> list[str]:
         """Warnings about an estimate that only this family can give."""
         return []
+
+    def start_text(self) -> str:
+        """How the states start, for the summary."""
+        groups = {kind: [name for name, own in self.starts.items() if own == kind] for kind in STARTS}
+        return (
+            "; ".join(STARTS[kind].format(listed(names)) for kind, names in groups.items() if names) or "none"
+        )
+
+    def approximation(self, theta: Floats) -> float:
+        """About how far the log-likelihood may be from the exact one."""
+        return 0.0
 
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Optimum:
         """The estimate that this method defines."""

@@ -9,6 +9,7 @@ from scipy import optimize, stats
 
 import symssm
 from symssm.cli.fit import fit as command
+from symssm.results.record import Record
 
 Z = stats.norm.ppf(0.975)
 
@@ -89,7 +90,7 @@ def test_a_square_root_rate_is_restricted_as_its_linear_twin_would_be():
 def test_without_a_mean_a_short_record_gets_the_profile(seed):
     fit = ou_fit(seed, n=80, fixed={"s": 0.3})
     np.testing.assert_allclose(
-        fit.survey.plain_ends("a", Z), fit.conf_int(method="profile").loc["a"], rtol=2e-3
+        fit.record.survey.plain_ends("a", Z), fit.conf_int(method="profile").loc["a"], rtol=2e-3
     )
     assert "Intervals: profile" in fit.summary()
 
@@ -154,7 +155,7 @@ def test_a_fit_moves_to_a_higher_maximum_that_a_profile_finds(ask):
     likelihood = model.likelihood(y, dt=1)
     stuck = likelihood.holding({"a": 0.05}).maximum({})
     stuck.moving[:] = True
-    fit, best = symssm.Fit(model, likelihood, stuck), model.fit(y, dt=1)
+    fit, best = symssm.Fit(model, Record.at(likelihood, stuck, "stuck")), model.fit(y, dt=1)
     assert fit.loglik < best.loglik - 1 and fit.estimates["a"] == 0.05
     ask(fit)
     assert fit.loglik == pytest.approx(best.loglik) and "has moved to a higher" in fit.warnings[-1]

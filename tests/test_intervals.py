@@ -6,7 +6,6 @@ from common import OU, SENSOR, example, ou_fit
 from scipy import optimize, stats
 
 import symssm
-from symssm.results.states import family
 
 Z = stats.norm.ppf(0.975)
 
@@ -163,7 +162,7 @@ def test_sandwich_errors_allow_for_heavy_tails():
 def test_the_rows_shares_add_up_to_the_log_likelihood(name, truth):
     model = example(name)
     fit = model.fit(model.simulate(truth, n=100, dt=0.1, x0=1, seed=0), fixed=truth)
-    total = family(fit).terms(fit.likelihood, fit.theta).sum() - fit.nobs * np.log(2 * np.pi) / 2
+    total = fit.record.family.terms(fit.likelihood, fit.theta).sum() - fit.nobs * np.log(2 * np.pi) / 2
     assert total == pytest.approx(fit.loglik, abs=1e-8)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,6 +58,8 @@ class Laws(NamedTuple):
     design: Floats
     offsets: tuple[Floats, Floats, Floats]  # a constant, each time's channels, and the weights on those
     errors: Floats  # the measurements' covariance, for all times or for each
+    # The outputs' means and covariances without their noise, where they are not linear in the states.
+    seen: Callable[[], tuple[Floats, Floats]] | None = None
 
 
 def lead_times(spec: Spec, firsts: Floats, lasts: Floats, given: tuple[str, ...] = ()) -> Floats:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.inference.crossings import AT_LIMIT
-from symssm.inference.profile import Point, Profile
+from symssm.inference.profile import AT_LIMIT, Point, Profile
 from symssm.support.arrays import Floats
 
 ENDLESS = 13.0  # a distance towards an infinite limit: half a million times the axis' scale

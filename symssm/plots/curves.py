@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,19 @@ from scipy.special import gammaincinv
 
 from symssm.data.dataset import Dataset
 from symssm.plots.marks import BAND, DATA, MODEL, WARNING, dress, key, log_ticks
-from symssm.results.intervals import standard_errors
+from symssm.results.estimation import Replicates
+from symssm.results.intervals import profile_table, standard_errors
+from symssm.results.record import Record
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
 
-if TYPE_CHECKING:
-    from symssm.families.linear.spectra import Signal
-    from symssm.fit import Fit
 
-
-def spectrum(signal: Signal, name: str, axes: Any) -> None:
+def spectrum(signal: Any, name: str, axes: Any) -> None:
     _beside(axes, _with_band(signal.spectrum(), 1))
     dress(axes, f"{name}: spectrum{' of the rate' * signal.accumulates}", "frequency", "one-sided density")
 
 
-def allan(signal: Signal, name: str, axes: Any) -> None:
+def allan(signal: Any, name: str, axes: Any) -> None:
     _beside(axes, _with_band(signal.allan(), 0.5))
     dress(axes, f"{name}: Allan deviation{' of the rate' * signal.accumulates}", "averaging time")
 
@@ -48,18 +46,16 @@ def _beside(axes: Any, table: pd.DataFrame) -> None:
     key(axes)
 
 
-def scaling_table(fit: Fit, output: int) -> pd.DataFrame:
+def scaling_table(record: Record, output: int) -> pd.DataFrame:
     """The root mean square of increments by lag, in the data and in seeded paths of the fitted model."""
-    from symssm.studies.bootstrap import resampler
-
-    if fit.model.spec.family != "fractional":
+    if "scaling" not in record.family.curves:
         raise ModelError("The scaling of increments is for fractional models. Try plot('allan').")
-    data, rng, copies = fit.likelihood.data, np.random.default_rng(0), resampler(fit, 0)
+    data, rng, copies = record.likelihood.data, np.random.default_rng(0), Replicates.of(record)
     if (longest := np.diff(data.edges).max()) < 16:
         raise DataError("The scaling of increments needs a series of 16 rows or more.")
     lags = np.unique(np.geomspace(1, longest // 8, 24).astype(int))
     count = int(np.clip(400_000 // len(data.values), 1, 60))
-    model = np.array([_spreads(copies.resampled(rng), output, lags) for _ in range(count)])
+    model = np.array([_spreads(copies.draw(rng), output, lags) for _ in range(count)])
     columns = {"data": _spreads(data, output, lags), "model": np.sqrt(np.mean(model**2, axis=0))}
     if count >= 20:
         columns["lower"], columns["upper"] = np.quantile(model, [0.05, 0.95], axis=0)
@@ -79,8 +75,8 @@ def scaling(table: pd.DataFrame, name: str, axes: Any) -> None:
     dress(axes, f"{name}: scaling of increments", "lag", "root mean square")
 
 
-def profile(fit: Fit, name: str, axes: Any) -> None:
-    deviance, error = fit.profile(name)["deviance"], standard_errors(fit)[name]
+def profile(record: Record, name: str, axes: Any) -> None:
+    deviance, error = profile_table(record, name, None, 31)["deviance"], standard_errors(record)[name]
     axes.plot(deviance.index, deviance, color=MODEL, linewidth=1.5, label="profile")
     if error > 0:
         wald = ((deviance.index - deviance.idxmin()) / error) ** 2

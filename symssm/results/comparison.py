@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from symssm import structure
-from symssm.fit import Fit
-from symssm.results.states import family
+from symssm.results.record import Record
 from symssm.spec.description import Spec
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError, counted, listed
+
+INDECISIVE = "not decisive: the log-likelihoods are approximate"
 
 
 class Comparison(pd.DataFrame):
@@ -29,7 +30,7 @@ class Comparison(pd.DataFrame):
         return text
 
 
-def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
+def compare(*fits: Any, **named: Any) -> pd.DataFrame:
     """AIC, BIC and likelihood-ratio tests, with a row for each fit in the order given.
 
     Each fit is tested against the best of the largest fits that have fewer parameters. Fits whose starts
@@ -39,7 +40,7 @@ def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
     _require_comparable(labelled)
     logliks, nobs, dropped = _on_common_rows(labelled)
     table = pd.DataFrame(
-        {"parameters": [fit.estimated for fit in labelled.values()], "loglik": [*logliks.values()]},
+        {"parameters": [record.estimated for record in labelled.values()], "loglik": [*logliks.values()]},
         pd.Index(list(labelled), dtype=object, name="fit"),
     )
     table["aic"] = 2 * table["parameters"] - 2 * table["loglik"]
@@ -47,27 +48,45 @@ def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
     table["delta_aic"], table["delta_bic"] = (table[key] - table[key].min() for key in ("aic", "bic"))
     tests = [_tested(label, labelled, logliks) for label in labelled]
     table = table.join(pd.DataFrame(tests, table.index, ["against", "lr", "df", "pvalue", "note"]))
+    if any(errors := [record.loglik_error for record in labelled.values()]):
+        _note_doubts(table, pd.Series(errors, table.index))
     found = Comparison(table)
     found.attrs["conditioned_rows"] = dropped
     return found
 
 
-def _labelled(fits: tuple[Any, ...], named: dict[str, Fit]) -> dict[Any, Fit]:
+def _note_doubts(table: pd.DataFrame, errors: pd.Series) -> None:
+    """Mark a test at 5%, or a lead in AIC, that the errors of approximate log-likelihoods could overturn."""
+    from scipy.special import chdtri
+
+    table.insert(2, "loglik_error", errors)
+    reach = 2 * np.hypot(errors, table["against"].map(errors).astype(float))
+    doubted = abs(table["lr"] - chdtri(table["df"].astype(float), 0.05)) < reach
+    best = table["aic"].to_numpy().argsort()[:2]
+    doubted.iloc[best[-1]] |= len(best) > 1 and table["delta_aic"].iloc[best[-1]] < 2 * math.hypot(
+        *errors.iloc[best]
+    )
+    table.loc[doubted, "note"] = (table["note"] + "; " + INDECISIVE).str.removeprefix("; ")
+
+
+def _labelled(fits: tuple[Any, ...], named: dict[str, Any]) -> dict[Any, Record]:
     match fits:
         case (Mapping() as mapping,):
             fits, named = (), {**mapping, **named}
         case ([*several],):
             fits = tuple(several)
-    if not (fits or named) or not all(isinstance(fit, Fit) for fit in (*fits, *named.values())):
+    if not (fits or named) or not all(
+        isinstance(getattr(fit, "record", None), Record) for fit in (*fits, *named.values())
+    ):
         raise ModelError("compare takes fits, as in compare(small, large) or compare(one=small, two=large).")
-    found: dict[Any, Fit] = {}
-    for number, fit in enumerate(fits, 1):
-        label = ", ".join([fit.model.name, *(f"{name}={value:g}" for name, value in fit.fixed.items())])
-        found[f"{label} ({number})" if label in found or label in named else label] = fit
-    return found | named
+    found: dict[Any, Record] = {}
+    for number, record in enumerate((fit.record for fit in fits), 1):
+        label = ", ".join([record.name, *(f"{name}={value:g}" for name, value in record.fixed.items())])
+        found[f"{label} ({number})" if label in found or label in named else label] = record
+    return found | {label: fit.record for label, fit in named.items()}
 
 
-def _require_comparable(fits: dict[Any, Fit]) -> None:
+def _require_comparable(fits: dict[Any, Record]) -> None:
     (first, one), *others = fits.items()
     for label, other in others:
         if other.fingerprint != one.fingerprint:
@@ -76,23 +95,23 @@ def _require_comparable(fits: dict[Any, Fit]) -> None:
             raise DataError(f"Only one of {first} and {label} is a quasi-likelihood. Fit both by one method.")
 
 
-def _on_common_rows(fits: dict[Any, Fit]) -> tuple[dict[Any, float], int, int]:
+def _on_common_rows(fits: dict[Any, Record]) -> tuple[dict[Any, float], int, int]:
     """The log-likelihoods, their observations, and how many rows some fit had to leave out for the others.
 
     Each is a sum of a term for each row, so a row that one fit conditions on is dropped from all.
     """
-    logliks, (one, *_) = {label: fit.loglik for label, fit in fits.items()}, fits.values()
-    attached = all(fit.attached is not None for fit in fits.values())
-    if all(fit.nobs == one.nobs for fit in fits.values()):
-        alike = all(fit.starts == one.starts for fit in fits.values())
-        if alike or len(one.model.outputs) == 1 or one.method == "quasi" or not attached:
+    logliks, (one, *_) = {label: record.loglik for label, record in fits.items()}, fits.values()
+    attached = all(record.attached is not None for record in fits.values())
+    if all(record.nobs == one.nobs for record in fits.values()):
+        alike = all(record.starts == one.starts for record in fits.values())
+        if alike or len(one.outputs) == 1 or one.method == "quasi" or not attached:
             return logliks, one.nobs, 0
     if not attached:
         raise DataError(
             "These fits are conditioned on different first rows, so comparing them needs the data. Attach "
             "them with symssm.load_fit(path, data, ...)."
         )
-    rows = {label: _row_terms(fit) for label, fit in fits.items()}
+    rows = {label: _row_terms(record) for label, record in fits.items()}
     if len({len(terms) for terms, _, _ in rows.values()}) > 1:
         raise DataError("These fits have their values on different rows, so they cannot be compared.")
     dropped = np.any([partial for _, _, partial in rows.values()], axis=0)
@@ -102,10 +121,10 @@ def _on_common_rows(fits: dict[Any, Fit]) -> tuple[dict[Any, float], int, int]:
     return logliks, nobs, int(dropped.sum())
 
 
-def _row_terms(fit: Fit) -> tuple[Floats, Integers, Flags]:
+def _row_terms(record: Record) -> tuple[Floats, Integers, Flags]:
     """For each row with a value: its term, the observations in that, and whether any is conditioned on."""
-    at = fit.likelihood.with_start(fit.theta if fit.applied else fit.optimum.theta)
-    data, own = fit.likelihood.data, family(fit)
+    at = record.likelihood.with_start(record.theta if record.applied else record.optimum.theta)
+    data, own = record.likelihood.data, record.family
     given = np.count_nonzero(~np.isnan(data.values), axis=1)
     if any(data.increments):  # a sum of increments starts from a 0 that is no observation
         given[data.edges[:-1] + (0 if data.lead is None else data.lead)] = 0
@@ -115,54 +134,54 @@ def _row_terms(fit: Fit) -> tuple[Floats, Integers, Flags]:
 
 
 def _tested(
-    own: Any, fits: dict[Any, Fit], logliks: dict[Any, float]
+    own: Any, fits: dict[Any, Record], logliks: dict[Any, float]
 ) -> tuple[Any, float, float, float, str]:
     """The smaller fit that this one is tested against, the statistic, its df, the p-value and a note."""
     from scipy.special import chdtrc
 
-    fit = fits[own]
-    warning = "" if fit.converged else "did not converge"
-    smaller = {label: each for label, each in fits.items() if each.estimated < fit.estimated}
+    record = fits[own]
+    warning = "" if record.converged else "did not converge"
+    smaller = {label: each for label, each in fits.items() if each.estimated < record.estimated}
     if not smaller:
         return None, math.nan, math.nan, math.nan, warning
-    nulls = {label: _null(each, fit) for label, each in smaller.items()}
+    nulls = {label: _null(each, record) for label, each in smaller.items()}
     label = max(smaller, key=lambda k: (nulls[k] is not None, smaller[k].estimated, logliks[k]))
     small, null = smaller[label], nulls[label]
-    lr, df = 2 * (logliks[own] - logliks[label]), fit.estimated - small.estimated
-    if null is None and _equations(fit.model.spec) == _equations(small.model.spec):
+    lr, df = 2 * (logliks[own] - logliks[label]), record.estimated - small.estimated
+    if null is None and _equations(record.spec) == _equations(small.spec):
         return None, math.nan, math.nan, math.nan, warning or "contains none of the smaller models"
-    if lr < -1e-3 and (null is None or fit.starts == small.starts):  # else dropped rows may explain it
+    if lr < -1e-3 and (null is None or record.starts == small.starts):  # else dropped rows may explain it
         reason = "does not contain the smaller model" if null is None else "is not at its highest maximum"
         return label, lr, df, math.nan, warning or reason
     lr = max(lr, 0.0)
-    bound = [name for name, value in (null or {}).items() if value in fit.ranges[name]]
+    bound = [name for name, value in (null or {}).items() if value in record.ranges[name]]
     # With one on its bound, half of the samples lose a degree of freedom. With more, this is an upper limit.
     fewer = chdtrc(df - 1, lr) if df > 1 else float(lr < 1e-6)
     pvalue = (chdtrc(df, lr) + fewer) / 2 if bound else chdtrc(df, lr)
-    return label, lr, df, float(pvalue), warning or _note(fit, null, bound)
+    return label, lr, df, float(pvalue), warning or _note(record, null, bound)
 
 
-def _note(fit: Fit, null: dict[str, float] | None, bound: list[str]) -> str:
+def _note(record: Record, null: dict[str, float] | None, bound: list[str]) -> str:
     if null is None:
         return "valid only if the models are nested, away from any bound"
-    held = {**fit.fixed, **{name: null[name] for name in bound}}
-    if bound and (lost := structure.verdict(fit.model.spec, held).undetermined):
+    held = {**record.fixed, **{name: null[name] for name in bound}}
+    if bound and (lost := structure.verdict(record.spec, held).undetermined):
         return f"approximate: the smaller model leaves {listed(lost)} undetermined"
     return f"allows for {listed(bound)} on a bound" + "; conservative" * (len(bound) > 1) if bound else ""
 
 
-def _null(small: Fit, large: Fit) -> dict[str, float] | None:
+def _null(small: Record, large: Record) -> dict[str, float] | None:
     """Values of the larger model's further parameters that turn it into the smaller one, if any are found."""
     given, held = _constants(small), _constants(large)
-    if _equations(small.model.spec) == _equations(large.model.spec):
+    if _equations(small.spec) == _equations(large.spec):
         nested = all(given.get(name) == value for name, value in held.items())
         return {name: value for name, value in given.items() if name not in held} if nested else None
     return _null_by_trial(small, large, {**dict(small.maximum), **given})
 
 
-def _null_by_trial(small: Fit, large: Fit, values: dict[str, float]) -> dict[str, float] | None:
+def _null_by_trial(small: Record, large: Record, values: dict[str, float]) -> dict[str, float] | None:
     """Shared names keep their values, and new ones are tried at 0, until the two likelihoods agree."""
-    names = [name for name in large.model.parameters if name not in large.fixed]
+    names = [name for name in large.spec.names if name not in large.fixed]
     new = [name for name in names if name not in values]
     trials = [new, *([name] for name in new)] if len(names) - len(new) >= small.estimated else []
     for zeros in trials:
@@ -173,8 +192,8 @@ def _null_by_trial(small: Fit, large: Fit, values: dict[str, float]) -> dict[str
     return None
 
 
-def _constants(fit: Fit) -> dict[str, float]:
-    return fit.model.spec.constants | fit.fixed
+def _constants(record: Record) -> dict[str, float]:
+    return record.spec.constants | record.fixed
 
 
 def _equations(spec: Spec) -> Spec:

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from symssm.data.states import quantile
 from symssm.design import whole_number
-from symssm.inference.crossings import quantile
-from symssm.results.sensitivity import slopes
-from symssm.results.states import innovations
+from symssm.results.intervals import slopes
+from symssm.results.record import Record
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError
 from symssm.support.text import Lines, Table, Text, figure
-
-if TYPE_CHECKING:
-    from symssm.fit import Fit
 
 FEWEST = 20  # residuals, below which the tests' laws are too rough
 
@@ -107,11 +103,11 @@ class Sample:
         ]
 
 
-def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
+def diagnose(record: Record, level: float, lags: int | None) -> Diagnostics:
     quantile(level)  # refuses a bad level
     lags = None if lags is None else whole_number(lags, "lags", 10_000)
-    data, errors_at = fit.likelihood.data, partial(innovations, fit)
-    errors = errors_at(fit.optimum.theta)
+    data, errors_at = record.likelihood.data, record.innovations
+    errors = errors_at(record.optimum.theta)
     enough = np.flatnonzero((errors == errors).sum(axis=0) >= FEWEST)
     if not len(enough):
         raise DataError(f"The tests need at least {FEWEST} residuals of an output.")
@@ -121,10 +117,10 @@ def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
         return [part for j, sample in samples.items() for part in sample.moments(errors[:, j])]
 
     found = moments(errors)
-    spreads = _spreads(fit, lambda theta: np.concatenate(moments(errors_at(theta))), [*map(len, found)])
+    spreads = _spreads(record, lambda theta: np.concatenate(moments(errors_at(theta))), [*map(len, found)])
     parts, tests = zip(found, spreads, strict=True), []
     for j, sample in samples.items():
-        name, z = fit.model.outputs[j], errors[sample.rows, j]
+        name, z = record.outputs[j], errors[sample.rows, j]
         tests.append(_whiteness(name, *next(parts)))
         tests.append(_steady_mean(name, len(z), *next(parts)))
         tests.append(_normality(name, z))
@@ -133,13 +129,13 @@ def diagnose(fit: Fit, level: float, lags: int | None) -> Diagnostics:
     return Diagnostics([test for test in tests if test.df > 0], level)
 
 
-def _spreads(fit: Fit, moments: Callable[[Floats], Floats], sizes: list[int]) -> list[Floats]:
+def _spreads(record: Record, moments: Callable[[Floats], Floats], sizes: list[int]) -> list[Floats]:
     """The covariance of each group of moments, less what fitting has taken out of them."""
     spread = np.eye(sum(sizes))
-    if not fit.applied:
-        used, changes = slopes(fit, moments, fit.optimum.theta)
+    if not record.applied:
+        used, changes = slopes(record, moments, record.optimum.theta)
         changes = np.nan_to_num(changes).reshape(used.sum(), len(spread))
-        spread -= changes.T @ fit.estimate.covariance[np.ix_(used, used)] @ changes
+        spread -= changes.T @ record.estimate.covariance[np.ix_(used, used)] @ changes
     return [
         spread[stop - size : stop, stop - size : stop]
         for size, stop in zip(sizes, np.cumsum(sizes), strict=True)

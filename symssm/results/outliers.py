@@ -10,16 +10,15 @@ import contextlib
 import math
 from dataclasses import replace
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from symssm.data.dataset import Dataset
+from symssm.results.estimation import estimate, likelihood_of
+from symssm.results.record import Record
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError, listed
-
-if TYPE_CHECKING:
-    from symssm.fit import Fit
 
 Cell = tuple[int, int]  # a row and an output
 
@@ -30,37 +29,39 @@ FEWEST = 8  # values, below which none can be called wild
 BLOCK, SAMPLE = 2**15, 2000  # rows screened at once, and those among them that set the scale
 
 
-def outlier_warnings(fit: Fit) -> list[str]:
+def outlier_warnings(record: Record) -> list[str]:
     from scipy.special import stdtrit
 
-    data = fit.likelihood.given
-    if fit.nobs < FEWEST or not (cells := _suspects(fit, data)):
+    data = record.likelihood.given
+    if record.nobs < FEWEST or not (cells := _suspects(record, data)):
         return []
     # Half of the degrees of freedom allow for the estimates' own error.
-    degrees = max((fit.nobs / data.values.shape[1] - fit.estimated) / 2, 1)
-    limit = -stdtrit(degrees, FALSE_ALARMS / (2 * fit.nobs))
+    degrees = max((record.nobs / data.values.shape[1] - record.estimated) / 2, 1)
+    limit = -stdtrit(degrees, FALSE_ALARMS / (2 * record.nobs))
     with contextlib.suppress(DataError, ModelError):  # the rest of the data may be too few, or constant
-        clean = _refit(fit, data, cells)
+        clean = _refit(record, data, cells)
         best = _loglik(clean, _filled(data, cells))
         sizes = {cell: _deviate(best, _loglik(clean, _filled(data, set(cells) - {cell}))) for cell in cells}
         if wild := {cell: size for cell, size in sizes.items() if size > limit}:
-            return [_message(fit, clean if len(wild) == len(cells) else _refit(fit, data, [*wild]), wild)]
+            return [
+                _message(record, clean if len(wild) == len(cells) else _refit(record, data, [*wild]), wild)
+            ]
     return []
 
 
-def _suspects(fit: Fit, data: Dataset) -> list[Cell]:
+def _suspects(record: Record, data: Dataset) -> list[Cell]:
     """One by one, the values that both the screen and the fit find unlikely."""
-    limit = -NormalDist().inv_cdf(FALSE_ALARMS / (2 * fit.nobs))
+    limit = -NormalDist().inv_cdf(FALSE_ALARMS / (2 * record.nobs))
     # Among n values, k wild ones swell the noise until each is only about sqrt(n / k) deviations out.
-    masked = min(0.8 * limit, max(math.sqrt(fit.nobs / (2 * MOST)), 2))
+    masked = min(0.8 * limit, max(math.sqrt(record.nobs / (2 * MOST)), 2))
     cells: list[Cell] = []
-    most = min(MOST, fit.nobs // 5)
+    most = min(MOST, record.nobs // 5)
     while len(cells) < most and (rivals := _standing_out(rest := _blanked(data, cells), limit)):
         current, choices = (
-            _loglik(fit, _filled(data, cells)),
+            _loglik(record, _filled(data, cells)),
             [[cell] for cell in rivals] + _burst(rest, rivals),
         )
-        sizes = [_deviate(_loglik(fit, _filled(data, cells + choice)), current) for choice in choices]
+        sizes = [_deviate(_loglik(record, _filled(data, cells + choice)), current) for choice in choices]
         best = np.argmax(sizes / np.sqrt([*map(len, choices)]))
         if max(sizes) < masked:
             break
@@ -165,10 +166,13 @@ def _filled(data: Dataset, cells: list[Cell] | set[Cell]) -> Dataset:
     return replace(data, values=values)
 
 
-def _loglik(fit: Fit, data: Dataset) -> float:
+def _loglik(record: Record, data: Dataset) -> float:
     """Of other data, at the fit's maximum. A search compiles the score, but not always the bare value."""
-    plain, theta = fit.model.likelihood(data, fit.method, fit.fixed, **fit.tuning), fit.optimum.theta
-    return plain.resumed(fit.likelihood.stored_start(), theta, True).evaluate(theta, 1).value
+    plain, theta = (
+        likelihood_of(record.spec, data, record.method, record.fixed, **record.tuning),
+        record.optimum.theta,
+    )
+    return plain.resumed(record.likelihood.stored_start(), theta, True).evaluate(theta, 1).value
 
 
 def _deviate(better: float, worse: float) -> float:
@@ -176,25 +180,43 @@ def _deviate(better: float, worse: float) -> float:
     return math.sqrt(2 * (better - worse)) if better > worse else 0.0
 
 
-def _refit(fit: Fit, data: Dataset, cells: list[Cell]) -> Fit:
+def _refit(record: Record, data: Dataset, cells: list[Cell]) -> Record:
     """Without these values, or with their neighbours' in their place if the method allows no gap."""
-    start = {name: value for name, value in fit.maximum.items() if name not in fit.fixed}
+    start = {name: value for name, value in record.maximum.items() if name not in record.fixed}
     try:
-        return fit.model.fit(_blanked(data, cells), fit.method, start, fit.fixed, **fit.tuning)
+        return estimate(
+            record.spec,
+            record.name,
+            _blanked(data, cells),
+            record.method,
+            start,
+            record.fixed,
+            **record.tuning,
+        )
     except (DataError, ModelError):
-        return fit.model.fit(_filled(data, cells), fit.method, start, fit.fixed, **fit.tuning)
+        return estimate(
+            record.spec,
+            record.name,
+            _filled(data, cells),
+            record.method,
+            start,
+            record.fixed,
+            **record.tuning,
+        )
 
 
-def _message(fit: Fit, clean: Fit, wild: dict[Cell, float]) -> str:
-    data, named, moves = fit.likelihood.given, [], []
+def _message(record: Record, clean: Record, wild: dict[Cell, float]) -> str:
+    data, named, moves = record.likelihood.given, [], []
     for row, output in sorted(wild):
         value = data.values[row, output] / (_lengths(data, row, output) if data.rates[output] else 1)
-        named.append(f"{fit.model.outputs[output]} = {value:.6g} at {data.place(row)}")
+        named.append(f"{record.outputs[output]} = {value:.6g} at {data.place(row)}")
     with np.errstate(all="ignore"):
-        shifts = np.nan_to_num(abs(clean.theta - fit.theta) / np.fmin(clean.errors, fit.errors), posinf=0)
+        shifts = np.nan_to_num(
+            abs(clean.theta - record.theta) / np.fmin(clean.errors, record.errors), posinf=0
+        )
     for i in np.argsort(-shifts)[: np.clip(np.sum(shifts > 0.5), shifts.any(), 4)]:
-        change = f"from {fit.theta[i]:.4g} to {clean.theta[i]:.4g}"
-        moves.append(f"{fit.model.parameters[i]} {change} ({shifts[i]:.1f} standard errors)")
+        change = f"from {record.theta[i]:.4g} to {clean.theta[i]:.4g}"
+        moves.append(f"{record.spec.names[i]} {change} ({shifts[i]:.1f} standard errors)")
     one, more = len(wild) == 1, " There may be more." * (len(wild) >= MOST)
     return (
         f"{'A wild value lies' if one else 'Wild values lie up to'} {max(wild.values()):,.0f} standard "

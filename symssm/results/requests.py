@@ -138,7 +138,7 @@ def _future_inputs(
 ) -> Floats:
     """A row for each requested time. An input that only sets an error bar may be left out."""
     if isinstance(inputs, str | os.PathLike):
-        from symssm.data.inputs import read_inputs
+        from symssm.data.files import read_inputs
 
         inputs = read_inputs(inputs, [name for name in needed if needed[name] and name != "t"])
     elif isinstance(inputs, pd.Series) and inputs.name in needed:

@@ -1,149 +1,113 @@
-"""Filtered, smoothed and forecast states, and residuals, labelled with the user's own times and names."""
+"""Filtered, smoothed and forecast states, and residuals. Forecasts allow for the estimates' uncertainty."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from symssm.data.states import States
 from symssm.data.times import Laws
-from symssm.family import Family, family_of
-from symssm.inference.crossings import quantile
 from symssm.results import requests
-from symssm.results.bands import Moments, with_uncertainty
+from symssm.results.record import Record
+from symssm.results.survey import Mixture
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError, suggestion
 
-if TYPE_CHECKING:
-    from symssm.fit import Fit
+NUDGE = 1e-3  # of a standard error, for a difference
+BAND = 2.2  # the signed root at which the future value's profile is read: a little beyond that of 95%
 
 
-class States:
-    """Normal laws, with a row for each time. What the data leave open has a mean of NaN and an sd of inf."""
-
-    def __init__(
-        self,
-        means: Floats,
-        covs: Floats,
-        index: pd.Index,
-        names: Sequence[str],
-        outputs: Callable[[], States] | None = None,
-    ) -> None:
-        rows, columns = np.divmod(np.flatnonzero(np.isnan(means)), len(names))
-        covs[rows, columns], covs[rows, :, columns] = np.nan, np.nan
-        covs[rows, columns, columns] = np.inf
-        sd = np.maximum(np.einsum("tii->it", covs), 0, order="C").T
-        np.sqrt(sd, out=sd)
-        self.mean = pd.DataFrame(means, index, list(names), copy=False)
-        self.sd = pd.DataFrame(sd, index, list(names), copy=False)
-        self.cov, self._outputs = covs, outputs
-
-    @cached_property
-    def outputs(self) -> States:
-        """The same for what is observed. Only a forecast includes the noise of measuring it."""
-        return self._outputs() if self._outputs else self
-
-    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
-        """A column for each state under "lower" and under "upper"."""
-        reach, centre = quantile(level) * self.sd, self.mean.fillna(0)
-        return pd.concat({"lower": centre - reach, "upper": centre + reach}, axis=1)
-
-    def to_frame(self) -> pd.DataFrame:
-        """One table: the series and the time, then each state beside its sd."""
-        table = dict(self.mean.index.to_frame(index=False).items())
-        for key in [key for key in table if key in self.mean]:
-            table[f"{key}_"] = table.pop(key)
-        for name in self.mean:
-            label = f"{name}_sd"
-            while label in self.mean or label in table:
-                label += "_"
-            table |= {name: self.mean[name].to_numpy(), label: self.sd[name].to_numpy()}
-        return pd.DataFrame(table, copy=False)
-
-    def __len__(self) -> int:
-        return len(self.mean)
-
-    def __repr__(self) -> str:
-        return repr(self._beside())
-
-    def _repr_html_(self) -> str | None:
-        return self._beside()._repr_html_()
-
-    def _beside(self) -> pd.DataFrame:
-        return pd.concat({"mean": self.mean, "sd": self.sd}, axis=1)
+class Moments(NamedTuple):
+    means: Floats  # by time and variable
+    covs: Floats
 
 
-def family(fit: Fit) -> Family:
-    return family_of(fit.model.spec)
+Forecaster = Callable[[Floats], list[Moments]]  # of the states, and of the outputs, at given parameters
 
 
-def estimated(fit: Fit, times: Any, inputs: Any, series: Any, smooth: bool) -> States:
-    data = fit.likelihood.data
+def estimated(record: Record, times: Any, inputs: Any, series: Any, smooth: bool) -> States:
+    data = record.likelihood.data
     if times is None and series is None:
         rows = data.own_rows
-        found = family(fit).laws(*fit.likelihood.with_start(fit.theta), None, smooth)
-        return _labelled(fit, _taken(found, rows), data.index()[rows])
+        found = record.family.laws(*record.likelihood.with_start(record.theta), None, smooth)
+        return _labelled(record, _taken(found, rows), data.index()[rows])
     request = requests.at_times(data, times, series)
-    return _labelled(fit, _laws_at(fit, request, inputs, smooth)(fit.theta), data.index(*request))
+    return _labelled(record, _laws_at(record, request, inputs, smooth)(record.theta), data.index(*request))
 
 
-def forecast(fit: Fit, steps: Any, times: Any, inputs: Any, dt: Any, series: Any, uncertain: bool) -> States:
+def forecast(
+    record: Record, steps: Any, times: Any, inputs: Any, dt: Any, series: Any, uncertain: bool
+) -> States:
     if not isinstance(uncertain, bool | np.bool_):
         raise DataError(f"parameter_uncertainty must be True or False, not {uncertain!r}.")
-    request = requests.ahead(fit.likelihood.data, steps, times, dt, series)
-    laws_at, index = _laws_at(fit, request, inputs, smooth=False), fit.likelihood.data.index(*request)
+    request = requests.ahead(record.likelihood.data, steps, times, dt, series)
+    laws_at, index = _laws_at(record, request, inputs, smooth=False), record.likelihood.data.index(*request)
 
     def moments(theta: Floats) -> list[Moments]:
         laws = laws_at(theta)
         means, covs = _seen(laws)
         return [Moments(laws.means, laws.covs), Moments(means, covs + laws.errors)]
 
-    known = moments(fit.theta)
-    states, outputs = with_uncertainty(fit, moments, known) if uncertain else known
-    return States(*states, index, fit.model.states, partial(States, *outputs, index, fit.model.outputs))
+    known = moments(record.theta)
+    states, outputs = _with_uncertainty(record, moments, known) if uncertain else known
+    return States(*states, index, record.states, partial(States, *outputs, index, record.outputs))
 
 
-def residuals(fit: Fit) -> pd.DataFrame:
+def residuals(record: Record) -> pd.DataFrame:
     """At the plain maximum, since a corrected estimate would leave a coarse rule's error in them."""
-    data, errors = fit.likelihood.data, innovations(fit, fit.optimum.theta)
+    data, errors = record.likelihood.data, record.innovations(record.optimum.theta)
     rows = np.zeros(len(errors), dtype=bool)
     rows[data.own_rows] = True
     rows &= ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)
-    return pd.DataFrame(errors[rows], data.index()[rows], list(fit.model.outputs), copy=False)
+    return pd.DataFrame(errors[rows], data.index()[rows], list(record.outputs), copy=False)
 
 
-def innovations(fit: Fit, theta: Floats) -> Floats:
-    """Standardised errors of prediction, for every row of the data and every output."""
-    return family(fit).innovations(*fit.likelihood.with_start(theta))
+def signal(record: Record, output: str | None, accumulates: bool | None) -> Any:
+    """An output as a signal, with a spectrum and an Allan deviation."""
+    if "spectrum" not in record.family.curves:
+        remedy = "".join(f" Try plot({kind!r})." for kind in record.family.curves)
+        raise ModelError(f"Spectra and Allan deviations are for linear models.{remedy}")
+    at = record.likelihood.with_start(record.theta)
+    return record.family.signal(*at, output_number(record, output), accumulates)
 
 
-def output_number(fit: Fit, output: str | None) -> int:
+def output_number(record: Record, output: str | None) -> int:
     """The first output by default."""
-    if output is not None and output not in fit.model.outputs:
-        raise ModelError(f"{output!r} is not observed. {suggestion(str(output), fit.model.outputs)}")
-    return 0 if output is None else fit.model.outputs.index(output)
+    if output is not None and output not in record.outputs:
+        raise ModelError(f"{output!r} is not observed. {suggestion(str(output), record.outputs)}")
+    return 0 if output is None else record.outputs.index(output)
 
 
-def _laws_at(fit: Fit, request: requests.Request, inputs: Any, smooth: bool) -> Callable[[Floats], Laws]:
+def _laws_at(
+    record: Record, request: requests.Request, inputs: Any, smooth: bool
+) -> Callable[[Floats], Laws]:
     """The laws at the requested times, as a function of the parameters."""
-    (likelihood, theta), own = fit.likelihood.with_start(fit.theta), family(fit)
+    (likelihood, theta), own = record.likelihood.with_start(record.theta), record.family
     needed = dict(zip(likelihood.spec.inputs, own.needed_inputs(likelihood, theta), strict=True))
     wanted, order = requests.placed(likelihood.data, request, inputs, needed)
-    return lambda theta: _taken(own.laws(*fit.likelihood.with_start(theta), wanted, smooth), order)
+    return lambda theta: _taken(own.laws(*record.likelihood.with_start(theta), wanted, smooth), order)
 
 
 def _taken(laws: Laws, rows: Any) -> Laws:
     constant, channels, weights = laws.offsets
     errors = laws.errors[rows] if len(laws.errors) > 1 else laws.errors
-    return Laws(laws.means[rows], laws.covs[rows], laws.design, (constant, channels[rows], weights), errors)
+    seen = laws.seen and partial(_seen_on, laws, rows)
+    offsets = constant, channels[rows], weights
+    return Laws(laws.means[rows], laws.covs[rows], laws.design, offsets, errors, seen)
 
 
-def _labelled(fit: Fit, laws: Laws, index: pd.Index) -> States:
-    outputs = partial(_outputs, laws, index, fit.model.outputs)
-    return States(laws.means, laws.covs, index, fit.model.states, outputs)
+def _seen_on(laws: Laws, rows: Any) -> Moments:
+    means, covs = _seen(laws)
+    return Moments(means[rows], covs[rows])
+
+
+def _labelled(record: Record, laws: Laws, index: pd.Index) -> States:
+    outputs = partial(_outputs, laws, index, record.outputs)
+    return States(laws.means, laws.covs, index, record.states, outputs)
 
 
 def _outputs(laws: Laws, index: pd.Index, names: Sequence[str]) -> States:
@@ -152,6 +116,8 @@ def _outputs(laws: Laws, index: pd.Index, names: Sequence[str]) -> States:
 
 def _seen(laws: Laws) -> Moments:
     """The outputs without their noise. Each draws on its own states alone, as others may be undetermined."""
+    if laws.seen:
+        return Moments(*laws.seen())
     constant, channels, weights = laws.offsets
     means, covs = constant + channels @ weights.T, np.zeros((len(channels), len(constant), len(constant)))
     entries = [(output, state, laws.design[output, state]) for output, state in np.argwhere(laws.design)]
@@ -160,3 +126,103 @@ def _seen(laws: Laws) -> Moments:
         for j, m, other in entries:
             covs[:, i, j] += weight * other * laws.covs[:, k, m]
     return Moments(means, covs)
+
+
+def _with_uncertainty(record: Record, forecaster: Forecaster, known: list[Moments]) -> list[Moments]:
+    """The same means, with their mean squared errors for covariances.
+
+    The delta method gives the estimates' share. Where a parameter's profile is no parabola, the
+    forecast is averaged along that profile instead, and the delta method serves for the other
+    parameters, given that one. At each time the widest of these is taken.
+
+    An average gives a plateau of the likelihood little weight, though the truth may well lie on it.
+    So no band is narrower than that of the profile likelihood of the future value.
+    """
+    root = _root(record.estimate.covariance)
+    slopes = _slopes(record, forecaster, known, root)
+    widest = [each.covs + _outer(slope) for each, slope in zip(known, slopes, strict=True)]
+    floors = [_variances(each.covs).copy() for each in known]
+    for mixture in record.auto.mixtures:
+        averages, axis = _averaged(record, forecaster, known, mixture, floors), root[mixture.parameter]
+        axis = axis / (np.linalg.norm(axis) or 1)
+        # The other estimates' variances grow as the noise does.
+        growth = np.exp(_log_ratios(averages[-1], known[-1].covs).mean(axis=1))[:, None, None]
+        for covs, mixed, slope in zip(widest, averages, slopes, strict=True):
+            mixed += growth * _outer(slope - (slope @ axis)[..., None] * axis)
+            wider = _log_ratios(mixed, covs).sum(axis=1) > 0
+            covs[wider] = mixed[wider]
+    for covs, floor in zip(widest, floors, strict=True):
+        np.fmax(_variances(covs), floor, out=_variances(covs))
+    return [Moments(each.means, covs) for each, covs in zip(known, widest, strict=True)]
+
+
+def _root(covariance: Floats) -> Floats:
+    """A square root with a column for each direction. Parameters with no standard error stay put."""
+    used = covariance.diagonal() > 0
+    errors = np.sqrt(covariance.diagonal()[used])
+    sizes, axes = np.linalg.eigh(covariance[np.ix_(used, used)] / errors / errors[:, None])
+    root = np.zeros((len(used), len(errors)))
+    root[used] = errors[:, None] * axes * np.sqrt(np.maximum(sizes, 0))
+    return root
+
+
+def _slopes(record: Record, forecaster: Forecaster, known: list[Moments], root: Floats) -> list[Floats]:
+    """Of the means along each column of the root, by time, variable and column."""
+    slopes = [np.zeros((*each.means.shape, root.shape[1])) for each in known]
+    room = np.minimum(record.theta - record.likelihood.lower, record.likelihood.upper - record.theta)
+    for k, column in enumerate(root.T):
+        used = (column != 0) & (room > 0)
+        nudge = NUDGE * (room[used] / abs(column[used])).min(initial=1)
+        if found := _attempt(record, forecaster, known, nudge * column):
+            for slope, each, here in zip(slopes, found, known, strict=True):
+                slope[..., k] = np.nan_to_num(each.means - here.means) / nudge
+    return slopes
+
+
+def _averaged(
+    record: Record, forecaster: Forecaster, known: list[Moments], mixture: Mixture, floors: list[Floats]
+) -> list[Floats]:
+    """The mean squared errors over the mixture. It raises the floors to its profile likelihood's band."""
+    totals, mass = [np.zeros(each.covs.shape) for each in known], 0.0
+    for weight, root, offset in zip(*mixture[1:], strict=True):
+        if not (found := _attempt(record, forecaster, known, offset) if offset.any() else known):
+            continue
+        mass += weight
+        for total, floor, each, here in zip(totals, floors, found, known, strict=True):
+            shifts = np.nan_to_num(each.means - here.means)
+            total += weight * (each.covs + _outer(shifts[..., None]))
+            if root < BAND:
+                rest = np.sqrt(np.maximum(_variances(each.covs), 0) * (BAND**2 - root**2))
+                np.fmax(floor, ((abs(shifts) + rest) / BAND) ** 2, out=floor)
+    return [total / (mass or 1) for total in totals]
+
+
+def _attempt(
+    record: Record, forecaster: Forecaster, known: list[Moments], offset: Floats
+) -> list[Moments] | None:
+    """The forecast at other parameters, unless the model breaks down there."""
+    try:
+        with np.errstate(all="ignore"):
+            found = forecaster(
+                np.clip(record.theta + offset, record.likelihood.lower, record.likelihood.upper)
+            )
+    except (DataError, ModelError, np.linalg.LinAlgError):
+        return None
+    pairs = (pair for each, here in zip(found, known, strict=True) for pair in zip(each, here, strict=True))
+    return found if all(np.all(np.isfinite(new) | ~np.isfinite(old)) for new, old in pairs) else None
+
+
+def _variances(covs: Floats) -> Floats:
+    """A view of the diagonals."""
+    return np.asarray(np.einsum("tii->ti", covs))
+
+
+def _log_ratios(covs: Floats, others: Floats) -> Floats:
+    """Of the variances, and 0 where either has none."""
+    with np.errstate(all="ignore"):
+        ratios = np.log(_variances(covs) / _variances(others))
+    return np.where(np.isfinite(ratios), ratios, 0)
+
+
+def _outer(slopes: Floats) -> Floats:
+    return np.asarray(np.einsum("tik,tjk->tij", slopes, slopes))

@@ -6,17 +6,21 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from statistics import NormalDist
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from symssm.inference.objective import Estimate, Objective
+from symssm import cache
+from symssm.inference.coordinates import moved
+from symssm.inference.objective import Estimate
 from symssm.inference.optimum import Optimum
 from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile, too_large
 from symssm.inference.restriction import Restriction
 from symssm.inference.trace import Trace
 from symssm.inference.uncertainty import covariance, error_of, looseness
+from symssm.likelihood import Likelihood
 from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import DataError
 
 Ends = tuple[float, float]
 
@@ -33,14 +37,50 @@ MIXED = 3  # the most parameters over whose profiles a forecast is averaged
 NEGLIGIBLE = 5e-3  # a weight in that average
 
 
-class Function(Protocol):
-    """A derived quantity."""
+class Quantity:
+    """A derived quantity: one of the model's named expressions of its parameters, near an estimate."""
 
-    @property
-    def uses(self) -> Flags: ...
-    @property
-    def limits(self) -> Ends: ...
-    def jet(self, theta: Floats) -> Floats: ...
+    def __init__(self, likelihood: Likelihood, theta: Floats, name: str) -> None:
+        self.likelihood, self.theta = likelihood, theta
+        self.index = cache.module(likelihood.spec).DERIVED.index(name)
+
+    def jet(self, theta: Floats) -> Floats:
+        """The value, then the gradient."""
+        return cache.module(self.likelihood.spec).derived(theta)[self.index, 0]
+
+    def error(self, covariance: Floats) -> float:
+        """By the delta method. NaN if all that could move it lies on a bound."""
+        error = error_of(self.jet(self.theta)[1:], covariance)
+        return error if error or not self.uses.any() else math.nan
+
+    @cached_property
+    def uses(self) -> Flags:
+        """The free parameters that it depends on."""
+        return (np.nan_to_num(self._jets[:, 1:]) != 0).any(axis=0) & self.likelihood.free
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """Its range as the parameters run through theirs, such as (0, inf) for a ratio of two rates."""
+        value = self.jet(self.theta)[0]
+        values = np.append(self._jets[np.isfinite(self._jets[:, 0]), 0], value)
+        size = abs(value) or float(np.median(abs(values)))
+        low, high = (
+            0.0 if abs(x) <= 1e-9 * size else float(f"{x:.9g}") if abs(x) < 1e9 * size else x * math.inf
+            for x in (float(values.min()), float(values.max()))
+        )
+        return min(low, value), max(high, value)
+
+    @cached_property
+    def _jets(self) -> Floats:
+        """Jets at points all over the parameters' range, from near the estimate to its far corners."""
+        lower, upper, rng = self.likelihood.lower, self.likelihood.upper, np.random.default_rng(0)
+        unbounded = np.isinf(lower) & np.isinf(upper)
+        nudge = np.minimum(1.0, (upper - lower) / 2)
+        centre = self.theta + nudge * (self.theta <= lower) - nudge * (self.theta >= upper)
+        steps = rng.uniform(-1, 1, (512, len(centre))) * np.tile([1, 4, 16, 64], 128)[:, None]
+        steps = np.where(unbounded, np.sinh(steps) * (abs(centre) + (centre == 0)), steps)
+        points = (np.where(self.likelihood.free, moved(centre, lower, upper, s), self.theta) for s in steps)
+        return np.array([self.jet(point) for point in points])
 
 
 class Mixture(NamedTuple):
@@ -52,11 +92,36 @@ class Mixture(NamedTuple):
     offsets: Floats  # of all of the parameters from the maximum, with a row for each weight
 
 
+class Stored(NamedTuple):
+    """What a saved fit keeps of a Survey. It answers the same questions without the data."""
+
+    methods: dict[str, str]  # of the intervals that are not Wald's
+    tables: dict[str, Floats]  # their rows of z, lower end and upper end, from z = 0
+    mixtures: list[Mixture]
+
+    def method(self, name: str) -> str:
+        return self.methods.get(name, "wald")
+
+    def ends(self, name: str, z: float) -> Ends:
+        """Between the stored levels the ends are interpolated."""
+        table = self.tables[name]
+        if z > table[-1, 0]:
+            raise DataError(
+                f"A saved fit holds the interval of {name} for levels up to 0.99. For more, "
+                "attach the data with symssm.load_fit(path, data, ...)."
+            )
+        after = table[:, 0].searchsorted(z)
+        (z0, *inner), (z1, *outer) = table[after - 1 : after + 1].tolist()
+        share = (z1 - z) / (z1 - z0)
+        low, high = (b if math.isinf(b) else b + share * (a - b) for a, b in zip(inner, outer, strict=True))
+        return low, high
+
+
 class Survey:
     """The likelihood around one maximum, explored as far as the questions put to it require."""
 
     def __init__(
-        self, likelihood: Objective, optimum: Optimum, estimate: Estimate, derived: Mapping[str, Function]
+        self, likelihood: Likelihood, optimum: Optimum, estimate: Estimate, derived: Mapping[str, Quantity]
     ) -> None:
         self.likelihood, self.optimum, self.estimate, self.derived = likelihood, optimum, estimate, derived
         self.names, self.covariance = likelihood.spec.names, covariance(optimum)
@@ -193,7 +258,7 @@ class Survey:
         theta, criterion = self.optimum.theta + step, self._criterion
         if np.any((theta < criterion.lower) | (theta > criterion.upper)):
             return math.nan
-        order = 0 if len(criterion.data.values) > LONG else 1
+        order = 0 if len(self.likelihood.data.values) > LONG else 1
         fall, way = (
             self.optimum.value - criterion.evaluate(theta, order).value,
             self._jet(name, theta)[0] - centre,
@@ -246,7 +311,7 @@ class Survey:
         return self.likelihood.lower[index], self.likelihood.upper[index]
 
     @cached_property
-    def _criterion(self) -> Objective:
+    def _criterion(self) -> Likelihood:
         return self.likelihood.criterion(self.optimum)
 
     @property

@@ -1,0 +1,76 @@
+"""Normal laws of the states or outputs, labelled with the user's own times and names."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError
+
+
+def quantile(level: float) -> float:
+    """The number of standard errors on either side of a normal interval."""
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
+        raise DataError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+class States:
+    """Normal laws, with a row for each time. What the data leave open has a mean of NaN and an sd of inf."""
+
+    def __init__(
+        self,
+        means: Floats,
+        covs: Floats,
+        index: pd.Index,
+        names: Sequence[str],
+        outputs: Callable[[], States] | None = None,
+    ) -> None:
+        rows, columns = np.divmod(np.flatnonzero(np.isnan(means)), len(names) or 1)
+        covs[rows, columns], covs[rows, :, columns] = np.nan, np.nan
+        covs[rows, columns, columns] = np.inf
+        sd = np.maximum(np.einsum("tii->it", covs), 0, order="C").T
+        np.sqrt(sd, out=sd)
+        self.mean = pd.DataFrame(means, index, list(names), copy=False)
+        self.sd = pd.DataFrame(sd, index, list(names), copy=False)
+        self.cov, self._outputs = covs, outputs
+
+    @cached_property
+    def outputs(self) -> States:
+        """The same for what is observed. Only a forecast includes the noise of measuring it."""
+        return self._outputs() if self._outputs else self
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        """A column for each state under "lower" and under "upper"."""
+        reach, centre = quantile(level) * self.sd, self.mean.fillna(0)
+        return pd.concat({"lower": centre - reach, "upper": centre + reach}, axis=1)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One table: the series and the time, then each state beside its sd."""
+        table = dict(self.mean.index.to_frame(index=False).items())
+        for key in [key for key in table if key in self.mean]:
+            table[f"{key}_"] = table.pop(key)
+        for name in self.mean:
+            label = f"{name}_sd"
+            while label in self.mean or label in table:
+                label += "_"
+            table |= {name: self.mean[name].to_numpy(), label: self.sd[name].to_numpy()}
+        return pd.DataFrame(table, copy=False)
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def __repr__(self) -> str:
+        return repr(self._beside())
+
+    def _repr_html_(self) -> str | None:
+        return self._beside()._repr_html_()
+
+    def _beside(self) -> pd.DataFrame:
+        return pd.concat({"mean": self.mean, "sd": self.sd}, axis=1)

@@ -1,0 +1,139 @@
+"""From a model and its data to the record of a fit, and from a record to simulated data."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from symssm import structure
+from symssm.data.checks import require_distinct_times, require_variation
+from symssm.data.dataset import Dataset
+from symssm.data.prepare import prepare
+from symssm.data.table import Source
+from symssm.family import family_of
+from symssm.likelihood import Likelihood
+from symssm.results.record import Record
+from symssm.spec.description import Spec
+from symssm.spec.values import bounded_values
+from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
+
+T = TypeVar("T")
+Values = Mapping[str, float]
+
+HIGHER = 0.01  # a gain in log-likelihood that makes another maximum
+MOST_MOVES = 10  # to a higher maximum; a likelihood that keeps rising has none
+
+
+def likelihood_of(
+    spec: Spec, data: Any, method: str | None = None, fixed: Values | None = None, **options: Any
+) -> Likelihood:
+    """The options are those of the data, and the method's own."""
+    held, family = bounded_values(spec, fixed, "fixed"), family_of(spec)
+    tuning = {name: options.pop(name) for name in family.options if name in options}
+    for name in tuning:
+        if method != family.options[name].method:
+            raise ModelError(f"{name} can be given only with method={family.options[name].method!r}.")
+    dataset = data if isinstance(data, Dataset) and not options else prepare(spec, data, **options)
+    if held:
+        require_distinct_times(spec, dataset, held)
+    likelihood = family.likelihood(spec, dataset, method, held, **tuning)
+    likelihood.tuning, likelihood.given = tuning, dataset
+    return likelihood
+
+
+def estimate(
+    spec: Spec,
+    name: str,
+    data: Any,
+    method: str | None = None,
+    start: Values | None = None,
+    fixed: Values | None = None,
+    restarts: bool = True,
+    **options: Any,
+) -> Record:
+    """`name` is the model's, and the rest are the arguments of `Model.fit`."""
+    declared = {each.name: each.start for each in spec.free if each.start is not None}
+    starts = {**declared, **bounded_values(spec, start, "start")}
+    verdict = structure.required_verdict(spec, bounded_values(spec, fixed, "fixed"))
+    likelihood = likelihood_of(spec, data, method, fixed, **options)
+    require_variation(spec, likelihood.data)
+    likelihood.require_enough_data()
+    likelihood.keep_positive(verdict.even)
+    starts = {key: abs(value) if key in verdict.even else value for key, value in starts.items()}
+    used, optimum = likelihood.fitted(starts, restarts)
+    used.given = likelihood.given
+    return Record.at(used, used.relabelled(optimum, verdict.transform(optimum.theta)), name)
+
+
+def settled(record: Record, work: Callable[[Record], T]) -> tuple[Record, T]:
+    """The record with the work's result. If the work meets a higher maximum, both are those at that one."""
+    while True:
+        result = work(record)
+        if (higher := _higher(record)) is None:
+            return record, result
+        record = higher
+
+
+def _higher(record: Record) -> Record | None:
+    """The maximum that is reached from the highest point of any profile, if it beats the record's own."""
+    survey, old = record.memo.get("survey"), record.optimum
+    if record.applied or survey is None or len(record.moves) >= MOST_MOVES:
+        return None
+    point, survey.highest = survey.highest, old
+    if point.value < old.value + HIGHER:
+        return None
+    likelihood, start = record.likelihood, dict(zip(record.spec.names, point.theta.tolist(), strict=True))
+    with contextlib.suppress(DataError, ModelError):  # it may lead to what cannot be an estimate
+        new = likelihood.maximum(start, restarts=False)
+        if (
+            new.value - likelihood.handicap(new.theta)
+            > old.value - likelihood.handicap(old.theta) + HIGHER / 2
+        ):
+            new = likelihood.relabelled(
+                new, structure.verdict(record.spec, record.fixed).transform(new.theta)
+            )
+            return Record.at(likelihood, new, record.name, (*record.moves, record.loglik))
+    return None
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """Data like the fitted ones, simulated at the estimate: the same times, inputs, series and blanks."""
+
+    spec: Spec  # the model's, with the law of an estimated start
+    theta: Floats
+    data: Dataset
+    starts: list[tuple[int, Floats | None]]  # each series' first simulated row, and the states kept there
+
+    @staticmethod
+    def of(record: Record) -> Replicates:
+        likelihood, theta = record.likelihood.with_start(record.theta)
+        data = replace(record.likelihood.data, source=Source(), order=None, notes=())
+        return Replicates(likelihood.spec, theta, data, record.family.given_starts(likelihood, theta))
+
+    def draw(self, rng: np.random.Generator) -> Dataset:
+        data = self.data
+        spec = replace(self.spec, hold="step") if any(data.increments) else self.spec
+        values = np.full(data.values.shape, np.nan)
+        for (first, x0), stop in zip(self.starts, data.edges[1:], strict=True):
+            if first < stop:
+                times, inputs = data.times[first:stop], self._inputs(first, stop)
+                paths = family_of(spec).simulate(spec, self.theta, times, data.step, x0, inputs, rng)
+                for column, (output, summed) in enumerate(zip(spec.outputs, data.increments, strict=True)):
+                    path = paths[output.name]
+                    values[first:stop, column] = np.diff(path, prepend=np.nan) if summed else path
+        values[np.isnan(data.values)] = np.nan
+        return replace(data, values=values)
+
+    def _inputs(self, first: int, stop: int) -> Floats:
+        """With increments a row's inputs are held over the step before it, and in a simulation after it."""
+        inputs = self.data.inputs[first:stop].copy()
+        if any(self.data.increments):
+            given = [name != "t" for name in self.spec.inputs]
+            inputs[:-1, given] = inputs[1:, given]
+        return inputs
