@@ -147,7 +147,7 @@ def outcome(model, drawn, climbs):
     fit = model.fit(data, **options)
     seconds = time.process_time() - began
     short = shortfall(fit, [truth, *(random_start() for _ in range(climbs))])
-    doubted = bool(fit.optimum.doubt) or not fit.converged
+    doubted = bool(fit.record.optimum.doubt) or not fit.converged
     false_claim = fit.converged and local_gain(fit) > 0.01
     return [1, short < 0.1, short > 2 and not doubted, doubted, fit.converged, false_claim], seconds, short
 

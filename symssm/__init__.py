@@ -8,11 +8,9 @@ from symssm.version import __version__
 if TYPE_CHECKING:  # for editors and type checkers
     from symssm.families.fractional.noise import fgn
     from symssm.fit import Fit
-    from symssm.model import FractionalModel, LinearModel, Model, load, loads
+    from symssm.model import FractionalModel, LinearModel, Model, load, load_fit, loads
     from symssm.results.comparison import compare
-    from symssm.results.saving import load_fit
-    from symssm.studies.experiment import study
-    from symssm.studies.summary import Study
+    from symssm.studies.study import Study, study
     from symssm.support.errors import DataError, ModelError
 
 # Each name's module is imported on first use, so that the command starts quickly.
@@ -23,13 +21,13 @@ _HOMES = {
     "LinearModel": "model",
     "Model": "model",
     "ModelError": "support.errors",
-    "Study": "studies.summary",
+    "Study": "studies.study",
     "compare": "results.comparison",
     "fgn": "families.fractional.noise",
     "load": "model",
-    "load_fit": "results.saving",
+    "load_fit": "model",
     "loads": "model",
-    "study": "studies.experiment",
+    "study": "studies.study",
 }
 __all__ = [*_HOMES]
 

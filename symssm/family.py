@@ -42,6 +42,7 @@ class Family(Protocol):
     methods: tuple[str, ...] = ()
     options: Mapping[str, Option] = {}
     curves: tuple[str, ...] = ()  # the kinds of plot that end its overview
+    steady_design = 5e3  # the most steps whose information is worked out, if no input varies
 
     @abstractmethod
     def likelihood(
@@ -82,6 +83,10 @@ class Family(Protocol):
         """The fields of a `structure.Verdict`, as JSON."""
         return {"identifiable": None, "obstacle": "this family has no test for it"}
 
+    def twins(self, spec: Spec, fixed: Values) -> list[dict[str, Any]]:
+        """The fields of each `structure.Twin`, as JSON."""
+        return []
+
     def starts(self, spec: Spec, fixed: Values) -> dict[str, str]:
         """The start that the equations suggest for each state, if the likelihood has a choice."""
         return {}
@@ -93,6 +98,10 @@ class Family(Protocol):
     def design_conditions(self, design: Any, verdict: Any, values: Values) -> dict[str, Any]:
         """The `Condition`s that depend on a `Design`."""
         return {}
+
+    def design_bias(self, design: Any) -> Floats | None:
+        """Where an approximate method would settle on a long record of a `Design`, less the truth."""
+        return None
 
     def information(
         self,

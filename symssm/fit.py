@@ -28,10 +28,6 @@ def _recorded(name: str, doc: str) -> Any:
     return property(attrgetter(f"record.{name}"), doc=doc)
 
 
-def at_the_maximum(method: Any) -> Any:
-    return lambda fit, *args: fit._settled(lambda record: method(Fit(fit.model, record), *args))
-
-
 class Fit:
     """Estimates with their uncertainty.
 
@@ -58,15 +54,8 @@ class Fit:
     origin = _recorded("conventions.origin", 'With dates: that at which t = 0, or "series".')
     likelihood = _recorded("likelihood", "The log-likelihood of the attached data, as a function.")
 
-    def __init__(self, model: Any, record: Record, optimum: Any = None) -> None:
+    def __init__(self, model: Any, record: Record) -> None:
         self.model, self.record = model, record
-        if optimum is not None:
-            self.record = Record.at(record, optimum, model.name)  # type: ignore[arg-type]
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "record" or name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.record, name)
 
     @property
     def cov(self) -> pd.DataFrame:

@@ -10,18 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from symssm import cache, design, structure
-from symssm.data.checks import require_distinct_times, require_variation
-from symssm.data.dataset import Dataset
-from symssm.data.prepare import prepare
+from symssm import cache, design
 from symssm.data.times import lead_times, require_start_at_zero
 from symssm.family import family_of
 from symssm.spec.description import Spec
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.text import equations
-from symssm.spec.values import bounded_theta, bounded_values
+from symssm.spec.values import bounded_theta
 from symssm.support.arrays import Floats
-from symssm.support.errors import ModelError
 
 if TYPE_CHECKING:
     from symssm.checks.report import Report
@@ -138,18 +134,9 @@ class Model:
         self, data: Any, method: str | None = None, fixed: Values | None = None, **options: Any
     ) -> Likelihood:
         """The log-likelihood of the data, with its score and Hessian."""
-        held = bounded_values(self.spec, fixed, "fixed")
-        offered = family_of(self.spec).options
-        tuning = {name: options.pop(name) for name in offered if name in options}
-        for name in tuning:
-            if method != offered[name].method:
-                raise ModelError(f"{name} can be given only with method={offered[name].method!r}.")
-        dataset = data if isinstance(data, Dataset) and not options else prepare(self.spec, data, **options)
-        if held:
-            require_distinct_times(self.spec, dataset, held)
-        likelihood = family_of(self.spec).likelihood(self.spec, dataset, method, held, **tuning)
-        likelihood.tuning, likelihood.given = tuning, dataset
-        return likelihood
+        from symssm.results.estimation import likelihood_of
+
+        return likelihood_of(self.spec, data, method, fixed, **options)
 
     def fit(
         self,
@@ -161,26 +148,17 @@ class Model:
         restarts: bool = True,
         **options: Any,
     ) -> Fit:
-        """Estimate the parameters. With `restarts=False`, climb only from the start values."""
+        """Estimate the parameters. With `restarts=False`, find only the maximum nearest the start values."""
         from symssm.fit import Fit  # with numba, which a check does not need
+        from symssm.results.estimation import estimate
 
-        declared = {each.name: each.start for each in self.spec.free if each.start is not None}
-        starts = {**declared, **bounded_values(self.spec, start, "start")}
-        verdict = structure.required_verdict(self.spec, bounded_values(self.spec, fixed, "fixed"))
-        likelihood = self.likelihood(data, method, fixed, **options)
-        require_variation(self.spec, likelihood.data)
-        likelihood.require_enough_data()
-        likelihood.keep_positive(verdict.even)
-        starts = {name: abs(value) if name in verdict.even else value for name, value in starts.items()}
-        used, optimum = likelihood.fitted(starts, restarts)
-        used.given = likelihood.given
-        return Fit(self, used, used.relabelled(optimum, verdict.transform(optimum.theta)))
+        return Fit(self, estimate(self.spec, self.name, data, method, start, fixed, restarts, **options))
 
     def fit_each(self, data: Any, series: Any = None, executor: Any = None, **options: Any) -> pd.DataFrame:
         """One fit for each series, as a table. It takes the options of `fit`, and runs as `study` does."""
-        from symssm.studies.each import fit_each
+        from symssm.studies.outcomes import fit_each
 
-        return fit_each(self, data, series, executor, options)
+        return fit_each(self.spec, data, series, executor, options)
 
     def _paths(
         self, theta: Floats, times: Floats, step: float | None, x0: Floats | None, inputs: Floats, rng: Any
@@ -239,8 +217,8 @@ class LinearModel(Model, family="linear"):
 
     def kalman_bucy(self, params: Values) -> KalmanBucyFilter:
         """The continuous-time filter: `gamma`, `gain`, `alpha`, `riccati(times)` and `filter(data)`."""
+        from symssm.data.states import States
         from symssm.families.linear.bucy import KalmanBucyFilter
-        from symssm.results.states import States
 
         return KalmanBucyFilter(self.spec, self._theta(params, "params"), States)
 
@@ -282,3 +260,12 @@ def load(path: str | os.PathLike[str]) -> Model:
 def loads(text: str) -> Model:
     """The model in a TOML text."""
     return Model.from_spec(parse_model(text))
+
+
+def load_fit(path: str | os.PathLike[str], data: Any = None, **data_options: Any) -> Fit:
+    """A saved fit. With the data that were fitted, and their options, it can do all that it could before."""
+    from symssm.fit import Fit
+    from symssm.results import saving
+
+    record = saving.load(path, data, data_options)
+    return Fit(Model.from_spec(record.spec, record.name), record)

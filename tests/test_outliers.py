@@ -12,9 +12,12 @@ from scipy.signal import lfilter
 import symssm
 from symssm.cli import main
 from symssm.results import outliers
-from symssm.results.outliers import outlier_warnings
 
 OU, HIDDEN, FRACTIONAL = map(example, ("noisy_ou", "hidden_ou", "fractional_ou"))
+
+
+def outlier_warnings(fit):
+    return outliers.outlier_warnings(fit.record)
 
 
 def path(times, seed=0, noise=0.3):

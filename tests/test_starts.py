@@ -113,7 +113,7 @@ def test_a_panel_with_an_input_is_consistent():
     y = 2 * doses + ou(times, rng.standard_normal(1500), rng, s=1)
     driven = model("dX = (c*u - a*X)*dt + b*dW; y ~ Normal(X, s)", f'inputs = ["u"]\n{POSITIVE}c = {{}}')
     fit = driven.fit(panel(times, y).assign(u=doses.repeat(5)), series="id")
-    assert (abs(fit.params - [0.5, 1, 1, 1]) < 3 * fit.stderr).all() and fit.start_parameters == 3
+    assert (abs(fit.params - [0.5, 1, 1, 1]) < 3 * fit.stderr).all() and fit.record.start_parameters == 3
 
 
 def test_two_rows_need_the_stationary_law(noisy_ou):

@@ -21,7 +21,8 @@ from pandas.testing import assert_frame_equal
 
 import symssm
 from symssm.cli import main
-from symssm.studies.bootstrap import bootstrap, resampler
+from symssm.results.estimation import Replicates
+from symssm.studies.bootstrap import bootstrap
 from symssm.studies.running import run
 
 OU = symssm.load(EXAMPLES / "noisy_ou.toml")
@@ -255,10 +256,10 @@ def test_the_bootstrap_keeps_the_design_and_the_fixed_values():
     frame = pd.concat(parts, ignore_index=True)
     frame.loc[rng.random(800) < 0.3, "y"] = np.nan
     fit = OU.fit(frame, series="id", fixed={"s": 0.35})
-    again = resampler(fit, 1).resampled(rng)
+    again = Replicates.of(fit.record).draw(rng)
     assert_array_equal(np.isnan(again.values[:, 0]), frame["y"].isna())
     assert_array_equal(again.times, frame["t"])
-    draws = bootstrap(fit, 150, seed=1, executor=1)
+    draws = bootstrap(fit.record, 150, seed=1, executor=1)
     assert (draws["s"] == 0.35).all()
     assert_allclose(draws[["a", "b"]].std(), fit.stderr[["a", "b"]], rtol=0.2)
 
@@ -275,7 +276,7 @@ def test_a_bootstrap_of_rates_agrees_with_the_standard_errors():
 def test_the_bootstrap_starts_diffuse_states_where_the_data_do():
     example = runpy.run_path(str(EXAMPLES / "building.py"))
     fit = example["fit"]
-    again = resampler(fit, 1).resampled(np.random.default_rng(0))
+    again = Replicates.of(fit.record).draw(np.random.default_rng(0))
     assert abs(again.values[:, 0] - example["log"]["indoor"]).max() < 4
 
 
@@ -284,13 +285,13 @@ def test_resampled_increments_take_each_input_over_the_step_before_it():
     rng = np.random.default_rng(0)
     u = rng.standard_normal(50)
     fit = model.fit({"X": 2 * u + 1e-3 * rng.standard_normal(50), "u": u}, dt=0.5, values="rate")
-    assert_allclose(resampler(fit, 1).resampled(rng).values[1:, 0], u, atol=5e-3)
+    assert_allclose(Replicates.of(fit.record).draw(rng).values[1:, 0], u, atol=5e-3)
 
 
 def test_a_fractional_bootstrap_starts_from_the_first_level():
     path = RATE.simulate({"kappa": 2.0, "theta": 0.04, "sigma": 0.1}, n=500, dt=0.02, x0=0.09, seed=1)
     fit = RATE.fit(path, method="trapezoid")
-    assert resampler(fit, 1).resampled(np.random.default_rng(0)).values[0, 0] == 0.09
-    assert bootstrap(fit, 60, seed=1, executor=1)["sigma"].std() == pytest.approx(
+    assert Replicates.of(fit.record).draw(np.random.default_rng(0)).values[0, 0] == 0.09
+    assert bootstrap(fit.record, 60, seed=1, executor=1)["sigma"].std() == pytest.approx(
         fit.stderr["sigma"], rel=0.3
     )

@@ -118,7 +118,7 @@ def _write(
     if plot:
         from symssm.plots.figures import overview
 
-        write_picture(overview(result), plot)
+        write_picture(overview(result.record), plot)
     if report:
         result.report(report)
 

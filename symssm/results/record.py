@@ -99,12 +99,6 @@ class Record:
         )
 
     @property
-    def model(self) -> Any:
-        import symssm
-
-        return symssm.Model.from_spec(self.spec, self.name)
-
-    @property
     def family(self) -> Family:
         return family_of(self.spec)
 

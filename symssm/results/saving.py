@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-import symssm
 from symssm import structure
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
@@ -75,12 +74,6 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
     lines = (f'  "{key}": {json.dumps(value)}' for key, value in jsonable(stored, spell=True).items())
     with replacing(path) as scratch:
         scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-
-
-def load_fit(path: str | os.PathLike[str], data: Any = None, **data_options: Any) -> Any:
-    """A saved fit. With the data that were fitted, and their options, it can do all that it could before."""
-    record = load(path, data, data_options)
-    return symssm.Fit(symssm.Model.from_spec(record.spec, record.name), record)
 
 
 def load(path: str | os.PathLike[str], data: Any, data_options: dict[str, Any]) -> Record:

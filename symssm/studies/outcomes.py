@@ -1,11 +1,10 @@
-"""What is kept of one fit among many, and tables of these."""
-
-from __future__ import annotations
+"""Many fits of one model: what is kept of each, tables of these, and one fit for each series."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,16 @@ import pandas as pd
 from symssm import structure
 from symssm.data.dataset import Dataset
 from symssm.data.options import FIT_OPTIONS, checked_options
-from symssm.fit import Fit, at_the_maximum
+from symssm.data.prepare import prepare
+from symssm.family import family_of
+from symssm.results import findings
+from symssm.results.estimation import estimate, likelihood_of, settled
 from symssm.results.intervals import automatic
+from symssm.results.record import Record
+from symssm.spec.description import Spec
 from symssm.spec.values import bounded_values
+from symssm.studies.running import run
 from symssm.support.errors import DataError
-
-if TYPE_CHECKING:
-    from symssm.model import Model
 
 FAILURES = (ValueError, ArithmeticError)  # of one data set: ModelError, DataError and LinAlgError among them
 
@@ -37,52 +39,50 @@ class Outcome(NamedTuple):
     message: str = ""
 
 
-def failure(model: Model, error: Exception) -> Outcome:
-    unknown = [math.nan] * len(model.parameters)
+def failure(spec: Spec, error: Exception) -> Outcome:
+    unknown = [math.nan] * len(spec.names)
     return Outcome(unknown, unknown, [], [], message=str(error) or type(error).__name__)
 
 
-def attempt(model: Model, data: Any, options: Mapping[str, Any], intervals: bool = False) -> Outcome:
+def attempt(spec: Spec, data: Dataset, options: Mapping[str, Any], intervals: bool = False) -> Outcome:
     try:
-        fit = model.fit(data, **options)
-        return _outcome(fit, intervals)
+        return settled(estimate(spec, "model", data, **options), lambda fit: _outcome(fit, intervals))[1]
     except FAILURES as error:
-        return failure(model, error)
+        return failure(spec, error)
 
 
-@at_the_maximum
-def _outcome(fit: Fit, intervals: bool) -> Outcome:
+def _outcome(fit: Record, intervals: bool) -> Outcome:
     """The intervals are the fit's default ones, without the cost of a table."""
-    ends = automatic(fit, fit.model.parameters, 0.95) if intervals and fit.converged else []
+    ends = automatic(fit, fit.spec.names, 0.95) if intervals and fit.converged else []
     lower, upper, errors = [low for low, _ in ends], [high for _, high in ends], fit.errors
-    message = "" if fit.converged and not math.isnan(errors.sum()) else " ".join(fit.warnings)
+    message = "" if fit.converged and not math.isnan(errors.sum()) else " ".join(findings.warnings(fit))
     return Outcome(
-        fit.theta.tolist(), errors.tolist(), lower, upper, fit.loglik, int(fit.nobs), fit.converged, message
+        fit.theta.tolist(), errors.tolist(), lower, upper, fit.loglik, fit.nobs, fit.converged, message
     )
 
 
-def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_options(spec: Spec, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options of fitting, and those of the data."""
-    fitting = {name: value for name, value in options.items() if name in FIT_OPTIONS}
-    reading = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
+    own = {*FIT_OPTIONS, *family_of(spec).options}
+    reading = {name: value for name, value in options.items() if name not in own}
     checked_options(reading)
-    return fitting, reading
+    return {name: value for name, value in options.items() if name in own}, reading
 
 
-def rehearse(model: Model, data: Dataset, options: Mapping[str, Any]) -> str | None:
+def rehearse(spec: Spec, data: Dataset, options: Mapping[str, Any]) -> str | None:
     """Raises what every fit with these options would raise, before any is run. Returns the method."""
-    bounded_values(model.spec, options.get("start"), "start")
-    structure.required_verdict(model.spec, bounded_values(model.spec, options.get("fixed"), "fixed"))
+    bounded_values(spec, options.get("start"), "start")
+    structure.required_verdict(spec, bounded_values(spec, options.get("fixed"), "fixed"))
     settings = {name: value for name, value in options.items() if name not in ("start", "restarts")}
     with contextlib.suppress(DataError):
-        return model.likelihood(data, **settings).method
+        return likelihood_of(spec, data, **settings).method
     return None
 
 
-def outcome_table(model: Model, outcomes: Sequence[Outcome], index: pd.Index) -> pd.DataFrame:
+def outcome_table(spec: Spec, outcomes: Sequence[Outcome], index: pd.Index) -> pd.DataFrame:
     """A row for each fit. A column whose name a parameter has gains an underscore."""
     fields = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
-    columns = dict(zip(model.parameters, np.array(fields["estimates"]).T, strict=True))
+    columns = dict(zip(spec.names, np.array(fields["estimates"]).T, strict=True))
     others = dict(zip([f"{name}_stderr" for name in columns], np.array(fields["errors"]).T, strict=True))
     others |= {name: list(fields[name]) for name in ("loglik", "nobs", "converged", "message")}
     for name, column in others.items():
@@ -90,3 +90,19 @@ def outcome_table(model: Model, outcomes: Sequence[Outcome], index: pd.Index) ->
             name += "_"
         columns[name] = column
     return pd.DataFrame(columns, index)
+
+
+def fit_each(spec: Spec, data: Any, series: Any, executor: Any, options: dict[str, Any]) -> pd.DataFrame:
+    fitting, reading = split_options(spec, options)
+    if series is None:
+        raise DataError("Name the column that labels the series in series=.")
+    dataset = prepare(spec, data, series=series, **reading)
+    assert dataset.labels is not None
+    rehearse(spec, next(dataset.split()), fitting)
+    outcomes: dict[int, Outcome] = {}
+    job = functools.partial(attempt, spec, options=fitting)
+    run(job, enumerate(dataset.split()), len(dataset.labels), executor, outcomes.update)
+    index = pd.Index(
+        dataset.labels, name=series if isinstance(series, str) else "series", tupleize_cols=False
+    )
+    return outcome_table(spec, [outcomes[number] for number in range(len(index))], index)

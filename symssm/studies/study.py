@@ -1,26 +1,86 @@
-"""The results of a Monte Carlo study."""
+"""A Monte Carlo study and its results."""
 
 from __future__ import annotations
 
 import contextlib
 import math
+import os
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from symssm import design
+from symssm.spec.values import bounded_theta
+from symssm.studies.checkpoint import Checkpoint
+from symssm.studies.experiment import Experiment, checked_estimators, methods_of, plain_design
 from symssm.studies.outcomes import FAILURES, Outcome, outcome_table
+from symssm.studies.running import MOST_REPLICATIONS, Batch, root_seed, run
 from symssm.support.arrays import Floats
+from symssm.support.errors import ModelError
 from symssm.support.jsonable import jsonable
-
-if TYPE_CHECKING:
-    from symssm.studies.experiment import Experiment
 
 COLUMNS = ["truth", "mean", "bias", "sd", "stderr", "predicted", "coverage", "failed"]
 MONTE_CARLO = ["bias_mc", "sd_mc", "stderr_mc", "coverage_mc"]
+
+
+def study(
+    model: Any,
+    truth: Mapping[str, float],
+    n: int | None = None,
+    dt: float | None = None,
+    replications: int = 1000,
+    estimators: Mapping[Any, Mapping[str, Any]] | None = None,
+    x0: Any = None,
+    seed: Any = None,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    *,
+    times: Any = None,
+    inputs: Any = None,
+) -> Study:
+    """Fit `replications` simulated paths with each estimator, a label and its options of `fit`.
+
+    Results depend on the seed alone. The executor is all local cores by default, or a number of
+    processes, a concurrent.futures executor or a Dask client. A checkpoint file keeps finished work.
+    """
+    if not getattr(model, "parameters", None):
+        raise ModelError("A study needs a model with a free parameter, as from symssm.load(path).")
+    total = design.whole_number(replications, "replications", MOST_REPLICATIONS)
+    saved = None if checkpoint is None else Checkpoint(checkpoint)
+    seed = root_seed(saved.design.get("seed") if saved and seed is None else seed)
+    theta = bounded_theta(model.spec, truth, "truth")
+    values = dict(zip(model.spec.names, theta.tolist(), strict=True))
+    experiment = Experiment(
+        model,
+        values,
+        plain_design(model.spec, n, dt, times, x0, inputs),
+        checked_estimators(model.spec, estimators),
+        seed,
+    )
+    methods = methods_of(experiment)
+    outcomes = saved.resume(experiment.description(), len(methods), len(theta)) if saved else {}
+
+    def keep(batch: Batch) -> None:
+        if saved:
+            saved.append(batch)
+        outcomes.update(batch)
+
+    waiting = [number for number in range(total) if number not in outcomes]
+    try:
+        run(experiment, zip(waiting, waiting, strict=True), total, executor, keep, total - len(waiting))
+    except KeyboardInterrupt as interrupt:
+        if saved:
+            interrupt.add_note(
+                f"{saved.path} holds {len(outcomes)} replications; run the study again to go on."
+            )
+        raise
+    labels = [methods[0] or "default"] if estimators is None else list(experiment.estimators)
+    return Study(experiment, labels, [outcomes[number] for number in range(total)])
 
 
 class Study:
@@ -38,7 +98,9 @@ class Study:
         """A row for each estimator and replication, failed ones included."""
         levels = [list(self.estimators), range(self.replications)]
         index = pd.MultiIndex.from_product(levels, names=["estimator", "replication"])
-        return outcome_table(self.model, [each for fits in self._outcomes.values() for each in fits], index)
+        return outcome_table(
+            self.model.spec, [each for fits in self._outcomes.values() for each in fits], index
+        )
 
     def summary(self) -> pd.DataFrame:
         """Statistics of the converged fits, the number of the others, and Monte Carlo errors (`_mc`)."""
@@ -108,13 +170,13 @@ class Study:
 
     def _spread(self, options: dict[str, Any]) -> Floats:
         """The standard deviations that the design's Fisher information predicts; NaN where it has none."""
-        design = self._experiment.design
+        planned = self._experiment.design
         fixed = {self.model.spec.spelling(str(name)) for name in dict(options.get("fixed") or {})}
         free = np.array([name not in fixed for name in self.truth])
         spread = np.where(free, np.nan, 0)
-        if design["dt"] is not None:
+        if planned["dt"] is not None:
             with contextlib.suppress(*FAILURES), np.errstate(all="ignore"):
-                plan = {key: design[key] for key in ("n", "dt", "x0", "inputs")}
+                plan = {key: planned[key] for key in ("n", "dt", "x0", "inputs")}
                 information = self.model.information(
                     self.truth, method=options.get("method"), **plan
                 ).to_numpy()
