@@ -1,12 +1,13 @@
 """Ordinary sympy goes in, and the model's algebra comes out."""
 
+import html
 import itertools
 import math
 
 import numpy as np
 import pytest
 import sympy
-from common import model
+from common import OU, example, model
 from scipy import linalg, special, stats
 from sympy import Matrix, Piecewise, Rational
 
@@ -180,3 +181,10 @@ def test_equations_are_typeset():
         r"X(0) &\sim \mathrm{Diffuse}",
     ]
     assert ours._repr_latex_() == typeset(ours.spec)
+
+
+def test_a_check_and_a_study_show_the_equations_in_a_notebook():
+    ou = example("noisy_ou")
+    study = symssm.study(ou, OU, n=100, dt=0.5, replications=2, seed=0, executor=1)
+    for page in ou.check()._repr_html_(), study._repr_html_():
+        assert html.escape(ou._repr_latex_()) in page and "<table" in page

@@ -1,1 +1,0 @@
-from symssm.data.files import read_inputs  # noqa: F401
