@@ -71,7 +71,7 @@ def warm(filled, tmp_path):
 
 def test_a_likelihood_alone_builds_no_hessian_and_new_start_values_compile_nothing(warm, expected):
     folder, model = warm
-    assert list(folder.rglob("*.loglik*.nbc")) and not list(folder.rglob("*hessian*"))
+    assert len(list(folder.rglob("*.filter_rows*.nbc"))) == 1  # each order would have its own
     model.write_text(MODEL.format(1) + "[parameters]\na = { start = 3 }\nb = {}\n")
     assert finish(launch(*warm)) == (expected[1], False, False)
 
@@ -92,7 +92,7 @@ def test_an_edited_template_is_not_stale(warm, expected, tmp_path):
 
 
 def test_truncated_files_are_mended(warm, expected):
-    for pattern in "symssm_*.py", "*.json", "*.coefficients*.nbc", "*.loglik*.nbc":
+    for pattern in "symssm_*.py", "*.json", "*.coefficients*.nbc", "*.filter_rows*.nbc":
         for path in (paths := list(warm[0].rglob(pattern))):
             path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
         assert paths
@@ -217,7 +217,7 @@ def test_the_generator_is_followed_into_any_folder(warm, copied):
     package, environment = copied
     (package / "elsewhere").mkdir()
     with (package / "families" / "linear" / "generator.py").open("a") as generator:
-        generator.write("\nfrom ..elsewhere.note import NOTE\nplain = source\n")
+        generator.write("\nfrom ...elsewhere.note import NOTE\nplain = source\n")
         generator.write("def source(spec): return plain(spec) + f'NOTE = {NOTE}'\n")
     script = "import sys, symssm.cache; print([symssm.cache.module(symssm.load(sys.argv[1]).spec).NOTE])"
     for note in 1, 20:

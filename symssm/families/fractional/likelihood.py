@@ -82,6 +82,11 @@ class FractionalLikelihood(Likelihood):
             return found
         return found._replace(curvature=information)
 
+    def start_text(self) -> str:
+        if any(self.data.increments):
+            return "one step before the first row"
+        return "conditioned on the first level"
+
     def dynamics(self, theta: Floats) -> FractionalDynamics:
         return FractionalDynamics(self, theta)
 
