@@ -20,7 +20,7 @@ from symssm.spec.values import bounded_theta
 from symssm.support.arrays import Floats
 
 if TYPE_CHECKING:
-    from symssm.checks.report import Report
+    from symssm.checks import Report
     from symssm.families.linear.bucy import KalmanBucyFilter
     from symssm.families.linear.system import Discrete
     from symssm.fit import Fit
@@ -89,7 +89,7 @@ class Model:
         precision: float | None = None,
     ) -> Report:
         """Whether the model can be estimated, and with at, n and dt, how precisely."""
-        from symssm.checks.run import check
+        from symssm.checks import check
 
         if n is not None:
             require_start_at_zero(self.spec)

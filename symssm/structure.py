@@ -4,13 +4,13 @@ Answers are stored beside the generated module, so only the first call imports s
 """
 
 import functools
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symssm import cache
+from symssm.family import Values, family_of
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
 from symssm.support.errors import ModelError, listed
@@ -128,15 +128,16 @@ class Twin:
         )
 
 
-def twins(spec: Spec, fixed: Mapping[str, float]) -> tuple[Twin, ...]:
-    return _twins(spec, _frozen(fixed))
+def fact(spec: Spec, fixed: Values, question: str) -> Any:
+    """What the family's method of that name answers. It is shared, so never change it."""
+    return _fact(spec, _frozen(fixed), question)
 
 
-def verdict(spec: Spec, fixed: Mapping[str, float]) -> Verdict:
+def verdict(spec: Spec, fixed: Values) -> Verdict:
     return _verdict(spec, _frozen(fixed))
 
 
-def required_verdict(spec: Spec, fixed: Mapping[str, float]) -> Verdict:
+def required_verdict(spec: Spec, fixed: Values) -> Verdict:
     """The verdict on a model that is to be fitted, which is refused if it is not identifiable."""
     found = verdict(spec, fixed)
     if found.identifiable is False:
@@ -144,53 +145,32 @@ def required_verdict(spec: Spec, fixed: Mapping[str, float]) -> Verdict:
     return found
 
 
-def start_kinds(spec: Spec, fixed: Mapping[str, float]) -> tuple[str, ...]:
-    """How each state of a linear model starts: "normal", "diffuse" or "stationary"."""
-    return _starts(spec, _frozen(fixed))[0]
+def twins(spec: Spec, fixed: Values) -> tuple[Twin, ...]:
+    return tuple(Twin(**_tuples(each)) for each in fact(spec, fixed, "twins"))
 
 
-def settled_states(spec: Spec, fixed: Mapping[str, float]) -> tuple[bool, ...]:
-    """The states of the joint stationary law: those that start from it, and all that drive them."""
-    return _starts(spec, _frozen(fixed))[1]
+def start_kinds(spec: Spec, fixed: Values) -> tuple[str, ...]:
+    """How each state starts, if the family has a choice: "normal", "diffuse" or "stationary"."""
+    return tuple(fact(spec, fixed, "starts").values())
+
+
+@functools.lru_cache(maxsize=1024)
+def _fact(spec: Spec, fixed: _Fixed, question: str) -> Any:
+    answer = getattr(family_of(spec), question)
+    return cache.remember(spec, f"{question} {fixed}", lambda: answer(spec, dict(fixed)))
 
 
 @functools.lru_cache(maxsize=256)
 def _verdict(spec: Spec, fixed: _Fixed) -> Verdict:
-    def compute() -> dict[str, Any]:
-        from symssm.symbolic.identifiability import analyse
-
-        return analyse(spec, dict(fixed))
-
-    found = cache.remember(spec, f"verdict {fixed}", compute)
     free = tuple(name for name in spec.names if name not in dict(fixed))
-    return Verdict(spec.names, free, **{key: _tuples(value) for key, value in found.items()})
+    return Verdict(spec.names, free, **_tuples(_fact(spec, fixed, "identifiability")))
 
 
-@functools.lru_cache(maxsize=256)
-def _twins(spec: Spec, fixed: _Fixed) -> tuple[Twin, ...]:
-    def compute() -> list[dict[str, Any]]:
-        from symssm.twins import generic_twins
-
-        return generic_twins(spec, dict(fixed))
-
-    found = cache.remember(spec, f"twins {fixed}", compute)
-    return tuple(Twin(**{key: _tuples(value) for key, value in each.items()}) for each in found)
-
-
-@functools.lru_cache(maxsize=256)
-def _starts(spec: Spec, fixed: _Fixed) -> tuple[tuple[str, ...], tuple[bool, ...]]:
-    def compute() -> Sequence[Any]:
-        from symssm.families.linear.algebra import linear_system
-        from symssm.families.linear.stationarity import starts
-
-        return starts(linear_system(spec, dict(fixed)))
-
-    return _tuples(cache.remember(spec, f"starts {fixed}", compute))
-
-
-def _frozen(fixed: Mapping[str, float]) -> _Fixed:
+def _frozen(fixed: Values) -> _Fixed:
     return tuple(sorted((name, float(value)) for name, value in fixed.items()))
 
 
 def _tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _tuples(each) for key, each in value.items()}
     return tuple(map(_tuples, value)) if isinstance(value, list) else value

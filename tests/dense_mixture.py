@@ -79,7 +79,7 @@ def loglik(spec, theta, times, values, inputs=None, increments=()):
     mean, root = evaluated(system.start_mean, rows[0]), evaluated(system.start_loading, point)
     cov = root @ root.T
     if (kinds == "stationary").any():
-        settled = np.flatnonzero(structure.settled_states(spec, {}))
+        settled = np.flatnonzero(structure.fact(spec, {}, "settled_states"))
         block, wanted = np.ix_(settled, settled), kinds[settled] == "stationary"
         lyapunov = np.kron(drift[block], eye(len(settled))) + np.kron(eye(len(settled)), drift[block])
         law = solve(lyapunov, -diffusion[block].reshape(-1, 1)).reshape(len(settled), -1)

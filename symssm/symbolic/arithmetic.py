@@ -26,6 +26,7 @@ Result = TypeVar("Result")
 PRIME = 2**61 - 1
 BITS = 1280
 PRODUCTS = 1e8  # of integers, for a verdict on identifiability: about ten seconds
+SECONDS = 3.0  # for each group of the theorems' conditions
 STEP = 500  # the products that any step is worth
 
 
@@ -53,8 +54,8 @@ class Budget:
 class Deadline(Budget):
     """For the theorems' conditions, whose work is inside sympy and cannot be counted. They stop no fit."""
 
-    def __init__(self, seconds: float) -> None:
-        self.end = time.thread_time() + seconds
+    def __init__(self) -> None:
+        self.end = time.thread_time() + SECONDS
 
     def is_spent(self) -> bool:
         return time.thread_time() > self.end

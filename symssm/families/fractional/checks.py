@@ -1,25 +1,32 @@
-"""The conditions of the fractional theory that need no design: Assumptions 1 to 5, and the range of H."""
+"""The conditions of the fractional theory, Assumptions 1 to 6 and the range of H, and the model's law."""
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import sympy
 
-from symssm.families.fractional.algebra import FractionalSystem
+from symssm.design import Design, informative, inverse, separation
+from symssm.families.fractional.algebra import fractional_system
 from symssm.families.fractional.growth import bounded
-from symssm.families.linear.stationarity import blocks
-from symssm.symbolic.arithmetic import Budget, Undecided, generic_rank
+from symssm.family import Values
+from symssm.spec.description import Spec
+from symssm.structure import Verdict
+from symssm.support.arrays import Flags, Floats
+from symssm.support.errors import ModelError, listed
+from symssm.symbolic.arithmetic import Budget, Deadline, Exact, Point, Undecided, generic_rank
 from symssm.symbolic.condition import Condition, every, proved, refuted, sampled, undecided
-from symssm.symbolic.expressions import written
-from symssm.symbolic.ranks import determinant_terms
+from symssm.symbolic.expressions import Scope, written
+from symssm.symbolic.laws import Entry, Jets, axis, blocks, entries, moved_points, weights
 from symssm.symbolic.sampling import bounds_of
-from symssm.symbolic.signs import MOST_TERMS, terms
+from symssm.symbolic.vanishing import MOST_TERMS, determinant_terms, terms
 
 MOST_OPERATIONS = 400  # in an expression that sympy is to differentiate
 
 
 class FractionalConditions:
-    def __init__(self, system: FractionalSystem, budget: Budget) -> None:
-        self.system, self.budget, self.spec = system, budget, system.scope.spec
+    def __init__(self, spec: Spec, values: Values) -> None:
+        system = self.system = fractional_system(spec, values)
+        self.spec, self.budget = spec, Deadline()
         self.states = system.scope.states
         self.bounds = bounds_of(self.spec, system.scope.parameters + system.scope.inputs)
 
@@ -137,3 +144,81 @@ class FractionalConditions:
                 if determinant_terms(block) > MOST_TERMS:
                     raise Undecided("sigma is too large for a determinant in symbols")
                 yield block.det(method="laplace")
+
+
+def design_conditions(design: Design, verdict: Verdict) -> dict[str, Condition]:
+    from symssm.families.fractional.information import limit_contrast  # with numba
+
+    def contrast(theta: Floats) -> float:
+        return limit_contrast(design.spec, theta, design.theta, design.n, design.dt, design.x0, design.inputs)
+
+    if verdict.identifiable is False:  # the information is a mean over paths, whose noise would hide that
+        return dict.fromkeys(("information", "separation"), refuted("The model is not identifiable."))
+    # The small-noise theory is about the free parameters that are in no noise.
+    system = fractional_system(design.spec)
+    noise = system.sigma.free_symbols.union(*(each.free_symbols for each in (system.epsilon, *system.hurst)))
+    moving = design.free & ~np.isin(design.spec.names, [symbol.name for symbol in noise])
+    return {
+        "information": _small_noise_information(design, moving),
+        "separation": separation(design, verdict, contrast, moving, Deadline().is_spent),
+    }
+
+
+def _small_noise_information(design: Design, chosen: Flags) -> Condition:
+    """Assumption 6, on Gamma_H, which knows only the path without noise."""
+    from symssm.families.fractional.information import small_noise_information
+
+    if not (whole := informative(design)).holds:
+        return whole
+    try:
+        limit = small_noise_information(
+            design.spec, design.theta, design.n, design.dt, design.x0, design.inputs
+        )
+    except ModelError as error:
+        return undecided(str(error))
+    variances = inverse(limit[np.ix_(chosen, chosen)]).diagonal()
+    if flat := np.array(design.spec.names)[chosen][np.isnan(variances)].tolist():
+        return refuted(
+            f"Gamma_H is singular: the path without noise says nothing of {listed(flat)}, so only the noise "
+            "informs the fit. Start away from rest, with x0=."
+        )
+    return sampled("Gamma_H is positive definite.")
+
+
+class FractionalLaw:
+    """The drift and the noise's covariance as functions of the state, and the Hurst indices."""
+
+    def __init__(self, spec: Spec, fixed: Values) -> None:
+        scope = self.scope = Scope(spec, fixed)
+        self.drift = scope.column([state.drift for state in spec.states])
+        self.sigma = scope.loadings([state.noise for state in spec.states], spec.noises)
+        self.loading = scope.expression(spec.epsilon) * self.sigma
+        self.hurst = [scope.expression(text) for _, text in spec.hurst]
+        self.constants = sympy.Matrix([*self.hurst, *(scope.expression(start.mean) for start in spec.starts)])
+        self.entries = [
+            *entries("loading", self.loading, None, "noise"),
+            *entries("drift", self.drift, None, None),
+            *entries("constant", self.constants, None, None),
+            *(
+                Entry(noise[:2], (axis("noise", i),), self.hurst[i], False)
+                for i, noise in enumerate(spec.noises)
+            ),
+        ]
+
+    def combinations(self) -> Iterator[sympy.Expr]:
+        yield from self.loading * self.loading.T
+
+    def slopes(self, point: Point, rng: np.random.Generator, budget: Budget, thorough: bool) -> Exact:
+        jets = Jets(point, self.scope.parameters, 0, budget)
+        groups = [
+            [i for i, each in enumerate(self.hurst) if each == index] for index in dict.fromkeys(self.hurst)
+        ]
+        varying, both = self.scope.states + self.scope.inputs, self.drift.row_join(self.loading)
+        rows = []
+        for moved in moved_points(jets, varying, both, rng, (jets.width + 2) * (1 + thorough)):
+            loading = jets.of(self.loading, moved)
+            found = [jets.of(self.drift, moved), jets.of(self.constants)]
+            found += [jets.square(loading[:, :, group]) for group in groups]
+            flat = np.concatenate([each.reshape(jets.width, -1) for each in found], axis=1)
+            rows.append(flat[1:] @ weights(rng, flat.shape[1]))
+        return np.array(rows, dtype=object)

@@ -81,6 +81,22 @@ class FractionalFamily(Family):
     def processes(self, likelihood: Any, theta: Floats) -> pd.DataFrame:
         return _states().processes(likelihood, theta)
 
+    def identifiability(self, spec: Spec, fixed: Values) -> dict[str, Any]:
+        from symssm.families.fractional.checks import FractionalLaw
+        from symssm.symbolic.identifiability import analyse
+
+        return analyse(FractionalLaw(spec, fixed))
+
+    def conditions(self, spec: Spec, values: Values) -> Mapping[str, Callable[[], Any]]:
+        from symssm.families.fractional.checks import FractionalConditions
+
+        return FractionalConditions(spec, values).tests()
+
+    def design_conditions(self, design: Any, verdict: Any, values: Values) -> dict[str, Any]:
+        from symssm.families.fractional.checks import design_conditions
+
+        return design_conditions(design, verdict)
+
 
 def _states() -> Any:
     from symssm.families.fractional import states

@@ -11,7 +11,7 @@ import sympy
 from symssm.support.arrays import Floats
 from symssm.symbolic.condition import Condition, proved, refuted, sampled, witness
 from symssm.symbolic.sampling import Bounds, Points, draw, floats
-from symssm.symbolic.signs import relevant, within
+from symssm.symbolic.vanishing import relevant, within
 
 _WAVES = (sympy.sin, sympy.cos, sympy.tanh, sympy.sign)  # within [-1, 1]
 _RADII = 10.0 ** np.arange(-12, 13, 0.25)

@@ -1,5 +1,6 @@
-"""The conditions of the linear theory that need no design: [A2], [A3] and [A4]."""
+"""The conditions of the linear theory: [A2], [A3] and [A4], and those that depend on a design."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -7,23 +8,37 @@ from functools import cached_property
 import numpy as np
 import sympy
 
-from symssm.families.linear.algebra import LinearSystem
-from symssm.families.linear.stationarity import MARGIN, blocks, growth, unstable_states
+from symssm.design import Design, informative, separation
+from symssm.families.linear.algebra import LinearSystem, linear_system
+from symssm.families.linear.law import MARGIN, growth, unstable_states
+from symssm.family import Values
+from symssm.structure import Verdict
 from symssm.support.arrays import Floats
-from symssm.support.errors import listed
-from symssm.symbolic.arithmetic import Budget, generic_rank
+from symssm.support.errors import ModelError, listed
+from symssm.symbolic.arithmetic import Deadline, generic_rank
 from symssm.symbolic.condition import Condition, every, proved, refuted, sampled, undecided, witness
 from symssm.symbolic.expressions import written
-from symssm.symbolic.ranks import determinant_terms, full_rank, polynomial_matrix
+from symssm.symbolic.laws import blocks
 from symssm.symbolic.sampling import Points, bounds_of, descend, draw, eigenvalues, matrices
-from symssm.symbolic.signs import MOST_TERMS, positive, relevant, sign, zeros
+from symssm.symbolic.vanishing import (
+    MOST_TERMS,
+    determinant_terms,
+    full_rank,
+    polynomial_matrix,
+    positive,
+    relevant,
+    sign,
+    zeros,
+)
+
+FASTEST = 3.0  # rate * step, beyond which rows keep under 5% of a disturbance
 
 
 class LinearConditions:
     """The model in the theory's terms: an output that only accumulates a signal is not one of the states."""
 
-    def __init__(self, system: LinearSystem, budget: Budget) -> None:
-        self.system, self.spec, self.budget = system, system.scope.spec, budget
+    def __init__(self, system: LinearSystem) -> None:
+        self.system, self.spec, self.budget = system, system.scope.spec, Deadline()
         self.bounds = bounds_of(self.spec, system.scope.parameters + system.scope.inputs)
         self.bounds |= {each: (0.0, np.inf) for each in system.scope.inputs}  # as an sd, where it matters
         states = [state.name for state in self.spec.states]
@@ -189,3 +204,33 @@ class LinearConditions:
         domains = {sympy.Pow: inner, sympy.log: inner, sympy.acosh: inner - 1}
         domains |= dict.fromkeys((sympy.asin, sympy.acos, sympy.atanh), 1 - inner**2)
         return positive(domains[type(part)], self.bounds, consequence) if type(part) in domains else proved()
+
+
+def design_conditions(design: Design, verdict: Verdict, values: Values) -> dict[str, Condition]:
+    from symssm.families.linear.limits import Contrasts  # with numba, which other checks do not need
+
+    found = {"information": informative(design)}
+    with contextlib.suppress(ModelError):  # the contrasts exist only where "quasi" applies
+        contrasts = Contrasts(design.spec, design.theta)
+        found["separation"] = separation(
+            design, verdict, lambda theta: sum(contrasts(theta)), design.free, Deadline().is_spent
+        )
+    return found | _resolution(design, linear_system(design.spec, values))
+
+
+def _resolution(design: Design, system: LinearSystem) -> dict[str, Condition]:
+    """Whether the step can follow the drift's oscillations and rates."""
+    roots = np.linalg.eigvals(matrices(system.drift, {}))
+    nyquist, fastest = np.pi / design.dt, -roots.real.min()
+    aliased = (
+        refuted(
+            f"An oscillation of angular frequency {w:.4g} looks like one of "
+            f"{abs((w + nyquist) % (2 * nyquist) - nyquist):.4g}. Use dt under {np.pi / w:.4g}."
+        )
+        for w in np.sort(roots.imag[roots.imag >= nyquist])[::-1]
+    )
+    coarse = f"The rate {fastest:.4g} is too fast for the step, and may be bounded only from below."
+    resolved = proved("The step resolves every rate.")
+    if fastest * design.dt > FASTEST:
+        resolved = refuted(f"{coarse} Use dt under {FASTEST / fastest:.4g}.")
+    return {"aliasing": every(aliased, "No oscillation is too fast for the step."), "resolution": resolved}

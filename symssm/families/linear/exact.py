@@ -21,12 +21,12 @@ from symssm.families.linear.steady_state import steady_state
 from symssm.families.linear.subsamples import sample, subsamples
 from symssm.families.linear.system import Coefficients, System
 from symssm.families.linear.transitions import Table
+from symssm.families.linear.twins import twin_warnings
 from symssm.inference.objective import INVALID, Evaluation
 from symssm.inference.restriction import Dynamics
 from symssm.inference.waves import Waves, has_waves
 from symssm.likelihood import Likelihood
 from symssm.support.arrays import Floats
-from symssm.twins import twin_warnings
 
 AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits

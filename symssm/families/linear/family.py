@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class LinearFamily(Family):
     name, methods, curves = "linear", ("exact", "quasi"), ("spectrum", "allan")
+    steady_design = 1e12
     options = {
         "m0": Option("quasi", "LIST", "Where the filter starts."),
         "drop": Option("quasi", "N|auto", "How many of the first terms to leave out."),
@@ -97,11 +98,59 @@ class LinearFamily(Family):
 
         return Signal(_states().plan_of(likelihood), theta, output, accumulates)
 
+    def identifiability(self, spec: Spec, fixed: Values) -> dict[str, Any]:
+        from symssm.families.linear.law import LinearLaw
+        from symssm.symbolic.identifiability import analyse
+
+        return analyse(LinearLaw(_system(spec, fixed)))
+
+    def starts(self, spec: Spec, fixed: Values) -> dict[str, str]:
+        from symssm.families.linear.law import starts
+
+        return dict(
+            zip((state.name for state in spec.states), starts(_system(spec, fixed)).kinds, strict=True)
+        )
+
+    def settled_states(self, spec: Spec, fixed: Values) -> list[bool]:
+        """The states of the joint stationary law: those that start from it, and all that drive them."""
+        from symssm.families.linear.law import starts
+
+        return starts(_system(spec, fixed)).settled
+
+    def twins(self, spec: Spec, fixed: Values) -> list[dict[str, Any]]:
+        from symssm.families.linear.twins import generic_twins
+
+        return generic_twins(spec, fixed)
+
+    def conditions(self, spec: Spec, values: Values) -> Mapping[str, Callable[[], Any]]:
+        from symssm.families.linear.checks import LinearConditions
+
+        return LinearConditions(_system(spec, values)).tests()
+
+    def design_conditions(self, design: Any, verdict: Any, values: Values) -> dict[str, Any]:
+        from symssm.families.linear.checks import design_conditions
+
+        return design_conditions(design, verdict, values)
+
+    def design_bias(self, design: Any) -> Floats | None:
+        from symssm.families.linear.limits import quasi_bias
+
+        try:
+            return quasi_bias(design.spec, design.theta, design.free, design.dt)
+        except ModelError:  # the method does not apply
+            return None
+
     def _require_known(self, method: str | None) -> None:
         if method is not None and method not in self.methods:
             raise ModelError(
                 f"A linear model has no method {method!r}. {suggestion(str(method), self.methods)}"
             )
+
+
+def _system(spec: Spec, fixed: Values) -> Any:
+    from symssm.families.linear.algebra import linear_system
+
+    return linear_system(spec, fixed)
 
 
 def _states() -> Any:

@@ -202,12 +202,12 @@ def _residues(system: System) -> list[Integers]:
     """Of the drift, the design and the diffuse directions."""
 
     def compute() -> list[list[list[int]]]:
-        from symssm.families.linear.residues import drift_and_design
+        from symssm.families.linear.law import drift_and_design
 
         return drift_and_design(system.spec, system.fixed, PRIME)
 
     def rest() -> list[list[int]]:
-        from symssm.families.linear.residues import equilibrium
+        from symssm.families.linear.law import equilibrium
 
         return equilibrium(drift.tolist(), settled, PRIME)
 

@@ -61,7 +61,7 @@ class System:
         self.declared = self.kinds[self.integrates] != "diffuse"  # the start of each integrated output
         self.stationary = self.kinds == "stationary"
         drivers = self.stationary | self.module.MOVES[self.stationary, : self.size].any(axis=0)
-        flags = self.module.NONZERO, drivers & structure.settled_states(spec, fixed), self.stationary
+        flags = self.module.NONZERO, drivers & structure.fact(spec, fixed, "settled_states"), self.stationary
         self.settled = np.ix_(*[np.flatnonzero(flags[1])] * 2)  # their block of a matrix
         self.structure = Structure(*(np.array(each, dtype=bool).tobytes() for each in flags))
         # The constant states that the stationary ones are given.

@@ -59,7 +59,8 @@ def twin_warnings(likelihood: "Likelihood", theta: Floats) -> list[str]:
         changed = np.flatnonzero(~np.isclose(twin, theta, 1e-6, 0)).tolist()
         expected = {spec.names[i] for i in changed} <= {name for each in kinds for name in each.changed}
         if expected and abs(likelihood.evaluate(twin, 0).value - height) < 1e-3:
-            i = max(changed, key=lambda i: round(abs(twin[i] - theta[i]) / (abs(twin[i]) + abs(theta[i])), 6))
+            gaps = abs(twin - theta)[changed] / (abs(twin) + abs(theta))[changed]
+            i = changed[gaps.round(6).argmax()]
             keeps, drops = ("min", "max") if theta[i] > twin[i] else ("max", "min")
             middle = _between(theta[i], twin[i])
             values = listed(f"{spec.names[j]} = {twin[j]:.4g}" for j in changed)
@@ -85,7 +86,7 @@ class _Law:
         self.spec, self.fixed, self.formulas = spec, fixed, formulas_of(spec)
         self.verdict, kinds = structure.verdict(spec, fixed), np.array(structure.start_kinds(spec, fixed))
         self.diffuse, self.stationary = kinds == "diffuse", kinds == "stationary"
-        self.settled = np.flatnonzero(structure.settled_states(spec, fixed))
+        self.settled = np.flatnonzero(structure.fact(spec, fixed, "settled_states"))
         self.free = np.array([name not in fixed for name in spec.names], dtype=bool)
         self.lower, self.upper = np.array([(each.min, each.max) for each in spec.free]).reshape(-1, 2).T
         self.states, node = [state.name for state in spec.states], self.formulas.node

@@ -1,21 +1,27 @@
-"""The outcome of a check, as text, as HTML and as JSON."""
+"""A model's check, and its outcome as text, as HTML and as JSON."""
 
 import html
 import re
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from symssm.checks.precision import Design
+from symssm import structure
+from symssm.design import Design, first_state, grid, informative, share
+from symssm.family import Values, family_of
 from symssm.spec.description import Spec
 from symssm.spec.text import equations
+from symssm.spec.values import bounded_values, parameter_values
 from symssm.structure import Twin, Verdict
 from symssm.support.errors import ModelError, listed
 from symssm.support.jsonable import jsonable
 from symssm.support.text import WIDTH
-from symssm.symbolic.condition import Condition
+from symssm.symbolic.arithmetic import Undecided
+from symssm.symbolic.condition import Condition, undecided
 
 
 @dataclass(frozen=True, repr=False)
@@ -190,3 +196,63 @@ def _wrapped(text: str, lead: str = "") -> str:
     joined = re.sub(r" ([<>]?=|->) ", "\xa0\\1\xa0", text)
     lines = textwrap.fill(joined, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
     return lines.replace("\xa0", " ") or lead.rstrip()
+
+
+def check(
+    spec: Spec, at: Values | None, fixed: Values | None, precision: float | None, **plan: Any
+) -> Report:
+    """`plan` holds n, dt, x0, method and inputs."""
+    held = bounded_values(spec, fixed, "fixed")
+    values = bounded_values(spec, at, "at") | held
+    precision = None if precision is None else share(precision)
+    family, verdict = family_of(spec), structure.verdict(spec, held)
+    conditions = _decided(family.conditions(spec, held))
+    if values != held:
+        here = _decided(family.conditions(spec, values))
+        conditions = {name: _at_values(each, conditions[name]) for name, each in here.items()}
+    starts = dict(structure.fact(spec, held, "starts"))
+    report = Report(spec, verdict, conditions, starts, structure.twins(spec, held))
+    if all(option is None for option in (precision, plan["n"], plan["dt"])):
+        return report
+    if plan["n"] is None or plan["dt"] is None or (at is None and verdict.free):
+        raise ModelError("To predict standard errors, give all of at=, n= and dt=.")
+    design = _design(spec, verdict, values, **plan)
+    if any(each.fatal for each in conditions.values()):
+        return report
+    if design.method is not None:  # a method that does not apply is an error, and no verdict on the model
+        _ = design.information
+    conditions |= family.design_conditions(design, verdict, values) or {"information": informative(design)}
+    if "information" not in vars(design):  # it could not be worked out, and the conditions say why
+        return report
+    bias = family.design_bias(design) if design.names and not design.lost else None
+    named = None if bias is None else pd.Series(bias[design.free], design.names, name="quasi_bias")
+    return replace(report, design=design, quasi_bias=named, precision=precision)
+
+
+def _decided(tests: Mapping[str, Callable[[], Condition]]) -> dict[str, Condition]:
+    found = {}
+    for name, test in tests.items():
+        try:
+            found[name] = test()
+        except Undecided as reason:
+            found[name] = undecided(f"It is undecided, because {reason}.")
+    return found
+
+
+def _at_values(here: Condition, everywhere: Condition) -> Condition:
+    """The verdict at the given values, with what is known of the others."""
+    further = [text for text in everywhere.findings if text not in here.findings]
+    if further and everywhere.holds is False:
+        return here.adding("Away from the given values:", *further)
+    return here
+
+
+def _design(
+    spec: Spec, verdict: structure.Verdict, values: Values, n: Any, dt: Any, x0: Any, method: Any, inputs: Any
+) -> Design:
+    theta = parameter_values(spec, values, "at")
+    held = {name: value for name, value in values.items() if name not in verdict.free}
+    edge = {p.name for p in spec.free if values[p.name] in (p.min, p.max)}
+    edge |= {name for name in verdict.even if values[name] == 0}
+    free = np.array([name not in held and name not in edge for name in spec.names], dtype=bool)
+    return Design(spec, theta, free, *grid(n, dt), first_state(spec, x0), method, inputs, held)
