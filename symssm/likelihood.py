@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symssm.inference.formulas import log_units
 from symssm.inference.objective import INVALID, Estimate, Evaluation, Objective
 from symssm.inference.search import maximise
 from symssm.inference.uncertainty import covariance
+from symssm.inference.waves import Waves, has_waves
 from symssm.spec.description import Spec
 from symssm.spec.values import parameter_values
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Flags, Floats
 from symssm.support.errors import DataError, ModelError, listed
 
 if TYPE_CHECKING:
@@ -46,6 +48,18 @@ class Likelihood(Objective):
         self.spec, self.data = spec, data
         # By state: "stationary", "diffuse" (which means conditioned on), "declared" or "estimated".
         self.starts = {state.name: "diffuse" for state in spec.states}
+
+    def log_units(self) -> Floats:
+        return log_units(self.spec)
+
+    def waves(self, free: Flags) -> Waves:
+        return Waves(self, self.spec, self.data.inputs, free)
+
+    def projection(self, free: Flags) -> Callable[[Floats, Floats, float], Floats] | None:
+        return waves.projected if has_waves(self.spec) and (waves := self.waves(free)).winding else None
+
+    def finished(self, optimum: Optimum, restarts: bool) -> Optimum:
+        return self.waves(self.free).finished(optimum, restarts) if has_waves(self.spec) else optimum
 
     def warnings(self, theta: Floats) -> list[str]:
         """Warnings about an estimate that only this family can give."""

@@ -7,10 +7,8 @@ from common import model
 from scipy import linalg, signal
 
 from symssm.inference import periodogram, search
-from symssm.inference.arguments import Arguments
-from symssm.inference.formulas import evaluated, solved
-from symssm.inference.objective import Evaluation
-from symssm.likelihood import Likelihood
+from symssm.inference.formulas import Arguments, evaluated, solved
+from symssm.inference.objective import Evaluation, Objective
 from symssm.spec.grammar import parse
 
 
@@ -112,7 +110,7 @@ def test_drawn_functions_bend_amid_the_data_in_any_unit(text):
 
     def curves(unit):
         columns, rng = {"u": unit * np.linspace(1, 9, 50)}, np.random.default_rng(0)
-        arguments = Arguments(Bare, Bare.spec.names, columns)
+        arguments = Arguments(Bare, Bare.spec, Bare.spec.names, columns)
         draws = [arguments.draw(np.ones(len(Bare.lower)), rng) for _ in range(10)]
         found = np.array([evaluated(parse(text), arguments.formulas.values(each, columns)) for each in draws])
         return found / (abs(found).max(axis=1, keepdims=True) + 1e-300)
@@ -157,11 +155,11 @@ def test_an_unknown_period_far_from_the_origin_of_time(lines, origin, step):
     assert "+ B)" not in lines or (abs(far.params["B"]) <= np.pi and far.params["A"] > 0)
 
 
-class Landscape(Likelihood):
+class Landscape(Objective):
     """A function of one positive parameter's logarithm, with guesses at given places."""
 
     def __init__(self, function, places):
-        super().__init__(bounded("dx = a*dW").spec, None, {})
+        super().__init__(("a",), np.zeros(1), np.full(1, np.inf), {})
         self.function, self.places = function, places
 
     def evaluate(self, theta, order):

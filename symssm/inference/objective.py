@@ -2,16 +2,42 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from symssm.support.arrays import Floats
+from symssm.inference.tuning import FLAT, HOPELESS
+from symssm.support.arrays import Flags, Floats
 
-if TYPE_CHECKING:
-    pass
+
+@dataclass
+class Optimum:
+    """Where an optimisation stands, or ended. A free parameter that is not `moving` is on a bound."""
+
+    theta: Floats
+    value: float
+    score: Floats
+    curvature: Floats
+    moving: Flags
+    converged: bool = False
+    decrement: float = math.inf
+    rise: float = math.inf  # that the next step promises
+    misfit: float = 0.0
+    ahead: Floats | None = None  # where the next step would lead
+    doubt: str | None = None  # why the search may have missed a higher maximum
+    handicap: float = 0.0  # see Objective.handicap
+
+    @property
+    def merit(self) -> float:
+        """What maxima are ranked by."""
+        return self.value - self.handicap
+
+    def is_far_below(self, other: Optimum) -> bool:
+        return other.value - self.value > 5 * self.decrement + HOPELESS
 
 
 class Evaluation(NamedTuple):
@@ -26,12 +52,19 @@ class Evaluation(NamedTuple):
     curvature: Floats = np.empty((0, 0))
     misfit: Callable[[], float] = lambda: 0.0  # roughly what a model that fitted better could gain
 
+    def newton_step(self, block: Any) -> Floats | None:
+        """The step to the maximum in some of the parameters, given the others, if the point is valid."""
+        if not (self.value > -np.inf and np.isfinite(curvature := self.curvature[block][:, block]).all()):
+            return None
+        scale = np.sqrt(abs(curvature.diagonal())) + 1e-300
+        return np.linalg.lstsq(curvature / scale / scale[:, None], self.score[block] / scale, FLAT)[0] / scale
+
 
 INVALID = Evaluation(-np.inf)
 
 
 class Estimate(NamedTuple):
-    """What a fit reports. It is the maximum, unless a caution says how it was corrected."""
+    """What a fit reports. It is the maximum, unless a warning says how it was corrected."""
 
     theta: Floats
     covariance: Floats
@@ -42,6 +75,7 @@ class Objective(ABC):
     """A function to maximise. Only `evaluate` and `guesses` must be written; the rest guide the search."""
 
     costly_hessian = False  # compared with the score
+    nobs = 0  # the values that an evaluation goes through
 
     def __init__(
         self, names: tuple[str, ...], lower: Floats, upper: Floats, fixed: Mapping[str, float]
@@ -69,6 +103,18 @@ class Objective(ABC):
         """By how much a point's log-likelihood must beat others to be preferred, as an alias must."""
         return 0.0
 
+    def log_units(self) -> Floats:
+        """For a parameter that is a logarithm, as k is in exp(k), what makes a factor of e. Else 0."""
+        return np.zeros(len(self.names))
+
+    def projection(self, free: Flags) -> Callable[[Floats, Floats, float], Floats] | None:
+        """For a ridge that winds: a function from a step's two ends and a tolerance to a point on it."""
+        return None
+
+    def finished(self, optimum: Optimum, restarts: bool) -> Optimum:
+        """The maximum to report, given the best that the search found."""
+        return optimum
+
     def subsamples(self) -> Iterator[Objective]:
         """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""
         return iter(())
@@ -78,7 +124,7 @@ class Objective(ABC):
         return self
 
     def affordable(self) -> Objective:
-        """This likelihood, or if many climbs on it would be slow, that of a long unbroken part."""
+        """This likelihood, or if a search on it would be slow, that of a long unbroken part."""
         return self
 
     @property

@@ -69,7 +69,7 @@ def resonances(coordinate: Floats, row: Floats, step: float, most: int) -> list[
     if not _is_usable(coordinate, row):
         return []
     spacing, power = lomb_scargle(coordinate, row[None], step)
-    resolved, found = math.tau / np.ptp(coordinate), []
+    resolved, found = math.tau / np.ptp(coordinate), list[Resonance]()
     tails = np.append(power[::-1].cumsum()[::-1], 0)  # summed from the top, where a red spectrum is small
     for count in _SMOOTHING:
         # Smoothed over `count` resolved frequencies, the power is needed only at every count-th.
@@ -88,7 +88,7 @@ def resonances(coordinate: Floats, row: Floats, step: float, most: int) -> list[
 
 
 def _is_usable(coordinate: Floats, rows: Floats) -> bool:
-    return len(coordinate) > 3 and 0 < np.ptp(coordinate) < math.inf and bool(np.isfinite(rows).all())
+    return bool(len(coordinate) > 3 and 0 < np.ptp(coordinate) < math.inf and np.isfinite(rows).all())
 
 
 def _summits(logs: Floats, most: int) -> tuple[Floats, Floats]:

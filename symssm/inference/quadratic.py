@@ -1,16 +1,19 @@
-"""The step that a quadratic model of the log-likelihood proposes."""
+"""The Levenberg-Marquardt step that a quadratic model of the objective proposes, whatever the units.
+
+A parameter with one bound moves by the logarithm of its distance from it, one with two bounds by its logit,
+and one without any moves as it is. The small systems are solved inside the kernel, since a call of LAPACK
+would cost more than a short record's likelihood.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from symssm.compiled.kernel import helper, kernel
-from symssm.inference.coordinates import shifted, stretch
-from symssm.inference.factors import FLAT, diagonalise, solve
+from symssm.inference.tuning import DRIFTING, FLAT, LANDING, STRIDE
 from symssm.support.arrays import Flags, Floats
-
-STRIDE = 2.5  # about the longest step in a logarithm
 
 
 class Proposal(NamedTuple):
@@ -87,7 +90,11 @@ def propose(
             target[i] = shifted(theta[i], lower[i], upper[i], step * slopes[i] if unbounded else step)
             rise, length = rise + pushes[i] * step, length + weights[i] * step**2
             bound = lower[i] if step < 0 else upper[i]
-            if abs(step) > 0.25 and 0 < pushes[i] / math.copysign(1, step) < 0.02 and abs(bound) < math.inf:
+            if (
+                abs(step) > DRIFTING
+                and 0 < pushes[i] / math.copysign(1, step) < LANDING
+                and abs(bound) < math.inf
+            ):
                 landing[i], lands = bound, True
     return target, landing, moving, decrement, rise, length, longest, escapes, lands
 
@@ -126,3 +133,98 @@ def _unsign(matrix: Floats, pushes: Floats, upwards: Floats) -> bool:
             for k in range(size):
                 matrix[i, j] += axes[i, k] * axes[j, k]
     return scaled[lowest, lowest] < -1e-6
+
+
+@register_jitable
+def stretch(theta: float, lower: float, upper: float) -> tuple[float, float]:
+    """The first and the second derivative of a parameter in its coordinate."""
+    below, above = theta - lower, upper - theta
+    if above == math.inf:
+        return (1.0, 0.0) if below == math.inf else (below, below)
+    if below == math.inf:
+        return above, -above
+    slope = below * above / (upper - lower)
+    return slope, slope * (above - below) / (upper - lower)
+
+
+@register_jitable
+def shifted(theta: float, lower: float, upper: float, step: float) -> float:
+    """The parameter after a step in its coordinate."""
+    below, above = theta - lower, upper - theta
+    if above == math.inf:
+        return theta + step if below == math.inf else lower + below * math.exp(step)
+    if below == math.inf:
+        return upper - above * math.exp(-step)
+    below *= math.exp(step)
+    return lower + (upper - lower) * below / (below + above)
+
+
+def stretches(theta: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    pairs = np.array([*map(stretch, theta.tolist(), lower.tolist(), upper.tolist())]).reshape(-1, 2)
+    return pairs[:, 0], pairs[:, 1]
+
+
+def moved(theta: Floats, lower: Floats, upper: Floats, step: Floats) -> Floats:
+    return np.array([*map(shifted, theta.tolist(), lower.tolist(), upper.tolist(), step.tolist())])
+
+
+@helper(compact=True)
+def solve(matrix: Floats, damping: float, weights: Floats, right: Floats, out: Floats) -> bool:
+    """Solves with damping * weights added to the diagonal, by Cholesky's method on the lower triangle.
+
+    A row with no diagonal is left out. Returns whether the others are clearly positive definite.
+    """
+    size, definite = len(right), True
+    factor, pivots = np.zeros((size, size)), np.zeros(size)
+    for i in range(size):
+        whole = matrix[i, i] + damping * weights[i]
+        pivot, out[i] = whole, right[i]
+        for j in range(i):
+            rest = matrix[i, j]
+            for k in range(j):
+                rest -= factor[i, k] * factor[j, k] * pivots[k]
+            factor[i, j] = rest / pivots[j] if pivots[j] else 0.0
+            pivot, out[i] = pivot - rest * factor[i, j], out[i] - factor[i, j] * out[j]
+        if abs(whole) > 1e-300:
+            definite &= pivot > 100 * FLAT * abs(whole)
+            pivots[i] = max(abs(pivot), FLAT * abs(whole))
+    for i in range(size - 1, -1, -1):
+        out[i] = out[i] / pivots[i] if pivots[i] else 0.0
+        for j in range(i + 1, size):
+            out[i] -= factor[j, i] * out[j]
+    return definite
+
+
+@helper(compact=True)
+def diagonalise(matrix: Floats) -> Floats:
+    """Scales a symmetric matrix to a unit diagonal, and leaves its eigenvalues there, by Jacobi's rotations.
+
+    Returns the eigenvectors as columns, in the matrix's own scale. A row with no diagonal counts as 0.
+    """
+    size = len(matrix)
+    axes = np.zeros((size, size))
+    for i in range(size):
+        axes[i, i] = 1 / math.sqrt(abs(matrix[i, i])) if abs(matrix[i, i]) > 1e-300 else 0.0
+        for j in range(i + 1):
+            matrix[i, j] = matrix[j, i] = (
+                matrix[i, j] * axes[i, i] * axes[j, j] if axes[i, i] * axes[j, j] else 0.0
+            )
+    for _ in range(40):
+        turned = False
+        for i in range(size):
+            for j in range(i):
+                if abs(matrix[i, j]) > 1e-16:
+                    turned, angle = True, math.atan(2 * matrix[i, j] / (matrix[i, i] - matrix[j, j])) / 2
+                    cos, sin = math.cos(angle), math.sin(angle)
+                    for k in range(size):
+                        x, y = matrix[i, k], matrix[j, k]
+                        matrix[i, k], matrix[j, k] = cos * x + sin * y, cos * y - sin * x
+                    for k in range(size):
+                        x, y = matrix[k, i], matrix[k, j]
+                        matrix[k, i], matrix[k, j] = cos * x + sin * y, cos * y - sin * x
+                        x, y = axes[k, i], axes[k, j]
+                        axes[k, i], axes[k, j] = cos * x + sin * y, cos * y - sin * x
+                    matrix[i, j] = matrix[j, i] = 0
+        if not turned:
+            break
+    return axes

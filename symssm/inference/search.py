@@ -1,4 +1,4 @@
-"""The highest maximum: several starts on cheap pilots, and their best peaks on all of the data."""
+"""The highest maximum: a multistart on cheap subsamples, and its best maxima on all of the data."""
 
 import itertools
 import math
@@ -7,32 +7,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from symssm.inference.objective import Objective
+from symssm.inference.objective import Objective, Optimum
 from symssm.inference.optimise import optimise
-from symssm.inference.optimum import Optimum
+from symssm.inference.tuning import (
+    CARRIED,
+    EFFORT,
+    FEW,
+    HOPS,
+    IN_SIGHT,
+    LONG,
+    LOOSE,
+    MISFIT,
+    PLATEAU,
+    RIVAL,
+    SAME,
+    STRANDED,
+    SUBSAMPLE_RIVAL,
+)
 from symssm.inference.uncertainty import covariance, looseness
-from symssm.inference.waves import Waves, has_waves
 from symssm.support import progress
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
 
-SAME = 0.1  # rough peaks this close in log-likelihood count as one
-CARRIED = 4  # the most peaks that go on from one stage to the next
-MISFIT = 6.0  # chance leaves less than this to gain, about 999 times in 1,000
-LOOSE = 1.0  # a standard error of a logarithm that leaves the order of magnitude open
-PLATEAU = 1e3  # a standard error of so many times its start value shows a parameter that is stranded
-STRANDED = 0.34  # of a vote, for a climb that ends so: a plateau is wide, and easy to reach
-FEW = 3  # if fewer guesses than this reach the best peak, the fit says so
-EFFORT, LONG = (8000, 3000), 2000  # the most guesses times parameters squared: for few values, and for more
-HOPS = 10  # the most times that a neighbour takes over from the best peak
-TEETH = 100  # the same, along the comb of a wave
-
 
 def maximise(likelihood: Objective, start: Mapping[str, float], restarts: bool = True) -> Optimum:
-    """The best maximum found. Start values lead the first climb, which without restarts is the only one."""
+    """The best maximum found. Start values lead the first try, which without restarts is the only one."""
     known = {**start, **likelihood.fixed}
     if len(known) == len(likelihood.free):
-        given = [likelihood.complete(known)]
+        given = [np.array([known[name] for name in likelihood.names], dtype=float)]
     else:
         given = list(itertools.islice(likelihood.guesses(known), 1)) if start or not restarts else []
     best = _search(likelihood, given) if restarts and likelihood.parameters else _finish(likelihood, given)
@@ -43,11 +45,11 @@ def maximise(likelihood: Objective, start: Mapping[str, float], restarts: bool =
         )
     if objection := likelihood.objection(best.theta):
         raise ModelError(objection)
-    return _along_waves(likelihood, best, restarts) if has_waves(likelihood.spec) else best
+    return likelihood.finished(best, restarts)
 
 
 def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
-    """The search moves to more data while its best peak is loosely held, or the model misfits."""
+    """The search moves to more data while its best maximum is loosely held, or the model misfits."""
     seeds, best, subsamples = given, None, likelihood.subsamples()
     for subsample in subsamples:
         optima = (explored := _Exploration(subsample, seeds)).optima
@@ -55,16 +57,16 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
         if optima and looseness(subsample, optima[0]) < LOOSE and not explored.doubt():
             for larger in itertools.islice(subsamples, 1):
                 nearer = [_judged(larger, _refined(larger, seed)) for seed in seeds]
-                seeds = [_ahead(optimum) for optimum in _rivals(nearer, 30)]
+                seeds = [_ahead(optimum) for optimum in _rivals(nearer, SUBSAMPLE_RIVAL)]
             best = _finish(likelihood, seeds + given, near=len(seeds))
             if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
                 return best
-            # A pilot weighs the time scales unlike the data, which matters when the model is wrong.
+            # A subsample weighs the time scales unlike the data, which matters when the model is wrong.
             seeds = [best.theta] if best else []
             break
     stage = likelihood.affordable()
     explored = _Exploration(stage, seeds)
-    rivals = _rivals(explored.optima or explored.rejected, 2 if stage is likelihood else math.inf)
+    rivals = _rivals(explored.optima or explored.rejected, RIVAL if stage is likelihood else math.inf)
     best = _finish(likelihood, [*map(_ahead, rivals)], best, near=len(rivals))
     return best and replace(best, doubt=explored.doubt())
 
@@ -75,7 +77,7 @@ def _rivals(optima: list[Optimum], margin: float) -> list[Optimum]:
 
 
 def _refined(subsample: Objective, seed: Floats) -> Optimum:
-    """A few steps on a larger pilot, or a whole climb if that may take a parameter off its bound."""
+    """A few steps on a larger subsample, or many if they may take a parameter off its bound."""
     inside = ((subsample.lower < seed) & (seed < subsample.upper) | ~subsample.free).all()
     if inside:
         return optimise(subsample, seed, rough=True, abandon=_in_sight, steps=6)
@@ -83,7 +85,7 @@ def _refined(subsample: Objective, seed: Floats) -> Optimum:
 
 
 def _in_sight(point: Optimum) -> bool:
-    return point.decrement < 15
+    return point.decrement < IN_SIGHT
 
 
 def _ahead(optimum: Optimum) -> Floats:
@@ -100,7 +102,7 @@ def _ahead(optimum: Optimum) -> Floats:
 def _finish(
     likelihood: Objective, seeds: list[Floats], best: Optimum | None = None, near: int = 0
 ) -> Optimum | None:
-    """The best of the full climbs from the seeds, of which the first `near` are close to a maximum."""
+    """The best maximum from the seeds, of which the first `near` are close to one."""
     for count, seed in enumerate(seeds):
         ends = _pointless(
             likelihood,
@@ -121,14 +123,14 @@ def _finish(
 
 
 class _Exploration:
-    """The distinct peaks that climbs have reached, the best first."""
+    """The distinct maxima that local optimisations have reached, the best first."""
 
     def __init__(self, likelihood: Objective, seeds: list[Floats]) -> None:
-        """Climbs from the seeds, from guesses until enough agree, and among rivals from nearby starts."""
+        """Starts from the seeds, from guesses until enough agree, and among rivals from nearby."""
         self.likelihood, size = likelihood, len(likelihood.parameters)
         self.optima: list[Optimum] = []
         self.rejected: list[Optimum] = []
-        self.votes: list[float] = []  # of the guesses that reached the best peak
+        self.votes: list[float] = []  # of the guesses that reached the best maximum
         self.tried, self.steps = 0, 40 + 10 * size
         self.most = min(12 + 6 * size, 4 + EFFORT[likelihood.nobs > LONG] // size**2)
         for seed in seeds:
@@ -145,7 +147,7 @@ class _Exploration:
             self.hop()
 
     def optimise(self, start: Floats) -> Optimum | None:
-        """The peak that is reached, if it is as good as any."""
+        """The maximum that is reached, if it is as good as any."""
         likelihood, optima = self.likelihood, self.optima
         ends = _pointless(likelihood, [each for each in optima if not each.handicap])
         optimum = _judged(likelihood, optimise(likelihood, start, rough=True, abandon=ends, steps=self.steps))
@@ -166,7 +168,7 @@ class _Exploration:
         return twin or optimum if (twin or optimum).merit >= optima[0].merit - SAME else None
 
     def doubts(self) -> int:
-        """How many more guesses must reach the best peak, for every sign that there may be a higher one."""
+        """How many more guesses must reach the best maximum, for the signs of a higher one."""
         best, likelihood = self.optima[0], self.likelihood
         loose = looseness(likelihood, best)
         doubts = (loose > LOOSE / 2) + 2 * (loose > LOOSE) + 2 * (best.misfit > MISFIT) + (not best.converged)
@@ -174,7 +176,7 @@ class _Exploration:
         return doubts + min(len(self.optima) - 1, 3) + bool(best.handicap)
 
     def hop(self) -> None:
-        """Basin hopping: from the neighbours of the best peak, and again from those of any better one."""
+        """Basin hopping: from the neighbours of the best maximum, and again from those of any better one."""
         patience = 1 + self.tried - len(self.votes)  # the guesses that went astray show how rugged it is
         for _ in range(HOPS):
             height = self.optima[0].merit
@@ -185,7 +187,7 @@ class _Exploration:
                 return
 
     def doubt(self) -> str | None:
-        """A peak that few guesses reach is evidence of others that none did."""
+        """A maximum that few guesses reach is evidence of others that none did."""
         if len(self.optima) < 2 or self.tried < self.most or len(self.votes) >= FEW:
             return None
         return (
@@ -206,37 +208,8 @@ def _is_stranded(optimum: Optimum, start: Floats) -> bool:
     return bool((~(errors < PLATEAU * abs(start)) & optimum.moving & (start != 0)).any())
 
 
-def _along_waves(likelihood: Objective, optimum: Optimum, restarts: bool) -> Optimum:
-    """Walks up any comb of peaks, which are too alike for guesses to choose between, and wraps the phases."""
-    waves, doubt = Waves(likelihood, likelihood.free), optimum.doubt
-    with np.errstate(all="ignore"):
-        for _ in range(TEETH * restarts):
-            found = (
-                optimise(likelihood, start, abandon=_far_below(optimum))
-                for start in waves.neighbours(optimum.theta)
-            )
-            if (higher := next((each for each in found if each.value > optimum.value + 1e-4), None)) is None:
-                break
-            optimum = higher
-        theta = waves.wrapped(optimum.theta)
-    # A parameter that is used elsewhere too is no mere phase, which shows in the likelihood.
-    if (
-        not np.allclose(theta, optimum.theta, 1e-9, 0)
-        and abs(likelihood.evaluate(theta, 0).value - optimum.value) < 1e-3
-    ):
-        optimum = optimise(likelihood, theta, near=True)
-    score = optimum.score.copy()
-    if optimum.converged:  # what is left across a winding ridge is the rounding of a huge angle
-        score[[i for i in waves.across if optimum.moving[i]]] = 0
-    return replace(optimum, score=score, doubt=doubt)
-
-
-def _far_below(optimum: Optimum) -> Callable[[Optimum], bool]:
-    return lambda point: optimum.value - point.value > 5 * point.decrement + 20
-
-
 def _is_on(point: Optimum, optimum: Optimum) -> bool:
-    """Whether a point is on the slope of a peak, or on its mirror image."""
+    """Whether a point is on the slope of a maximum, or on its mirror image."""
     fall = optimum.value - point.value
     if abs(fall) < SAME and point.decrement < 1:
         return True
@@ -249,14 +222,14 @@ def _is_on(point: Optimum, optimum: Optimum) -> bool:
 def _pointless(
     likelihood: Objective, optima: list[Optimum], final: bool = False
 ) -> Callable[[Optimum], bool]:
-    """Ends a climb that has joined a known peak, or is too slow or too far below it to catch up."""
+    """Ends an optimisation that has joined a known maximum, or is too slow or too low to catch up."""
     values: list[float] = []
 
     def ends(point: Optimum) -> bool:
         values.append(point.value)
         for optimum in optima:
             gap = optimum.value - point.value
-            if gap > 0 and (_is_on(point, optimum) or (final and _far_below(optimum)(point))):
+            if gap > 0 and (_is_on(point, optimum) or (final and point.is_far_below(optimum))):
                 return True
             if final and likelihood.costly_hessian and len(values) > 3 and gap > 100 * point.rise + 0.01:
                 return True

@@ -7,12 +7,15 @@ The likelihood's ridge then winds like a screw, and a straight step leaves it at
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from symssm.inference.formulas import Formulas, evaluated, formulas_of, slope_of, solved
-from symssm.inference.objective import Objective
+from symssm.inference.objective import Objective, Optimum
+from symssm.inference.optimise import optimise
+from symssm.inference.tuning import ROUNDING, TEETH, TURNS
 from symssm.spec.description import Spec
 from symssm.spec.tree import Node
 from symssm.support.arrays import Flags, Floats
@@ -32,11 +35,11 @@ class Wave(NamedTuple):
 
 
 class Waves:
-    def __init__(self, likelihood: Objective, free: Flags) -> None:
-        spec = self.spec = likelihood.spec
+    def __init__(self, likelihood: Objective, spec: Spec, inputs: Floats, free: Flags) -> None:
+        self.likelihood, self.spec = likelihood, spec
         self.formulas, self.lower, self.upper = formulas_of(spec), likelihood.lower, likelihood.upper
         self.all = _waves(spec, free.tobytes())
-        self.columns = dict(zip(spec.inputs, likelihood.data.inputs.T, strict=True)) if self.all else {}
+        self.columns = dict(zip(spec.inputs, inputs.T, strict=True)) if self.all else {}
         self.timed = [wave for wave in self.all if wave.frequency and wave.along in self.columns]
         ends = {
             wave.along: (self.columns[wave.along].min(), self.columns[wave.along].max())
@@ -87,11 +90,42 @@ class Waves:
             found[index] = value
         return found
 
-    def aligned(self, before: Floats, theta: Floats) -> Floats:
-        """Theta with the angles amid the data that it had before a step."""
+    def projected(self, before: Floats, theta: Floats, tolerance: float) -> Floats:
+        """Variable projection: a step's end with its old angles amid the data, and then the best ones."""
         for wave in self.winding:
             theta = self.phased(theta, wave, self._angle(before, wave)) if wave.phase else theta
+        for _ in range(TURNS):
+            found, moved = self.likelihood.evaluate(theta, 1), theta.copy()
+            if (step := found.newton_step(self.across)) is None:
+                break
+            moved[self.across] += step
+            moved = self.wrapped(moved)
+            if not ((self.lower < moved) & (moved < self.upper))[self.across].all():
+                break
+            theta = moved
+            if step @ found.score[self.across] < tolerance:
+                break
         return theta
+
+    def finished(self, best: Optimum, restarts: bool) -> Optimum:
+        """Walks up any comb of maxima, too alike for start values to choose between, and wraps the phases."""
+        likelihood, doubt = self.likelihood, best.doubt
+        with np.errstate(all="ignore"):
+            for _ in range(TEETH * restarts):
+                hopeless = functools.partial(Optimum.is_far_below, other=best)
+                found = (optimise(likelihood, each, abandon=hopeless) for each in self.neighbours(best.theta))
+                if (higher := next((each for each in found if each.value > best.value + 1e-4), None)) is None:
+                    break
+                best = higher
+            theta = self.wrapped(best.theta)
+        # A parameter that is used elsewhere too is no mere phase, which shows in the likelihood.
+        moved = not np.allclose(theta, best.theta, 1e-9, 0)
+        if moved and abs(likelihood.evaluate(theta, 0).value - best.value) < ROUNDING:
+            best = optimise(likelihood, theta, near=True)
+        score = best.score.copy()
+        if best.converged:  # what is left across a winding ridge is the rounding of a huge angle
+            score[[i for i in self.across if best.moving[i]]] = 0
+        return replace(best, score=score, doubt=doubt)
 
     def wrapped(self, theta: Floats) -> Floats:
         """The same waves, with phases within one turn and with positive amplitudes beside them."""

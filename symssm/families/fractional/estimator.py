@@ -12,11 +12,11 @@ from symssm.families.fractional.coefficients import Coefficients, fittable_modul
 from symssm.families.fractional.correction import corrected
 from symssm.families.fractional.density import NONE, Derivatives, in_parameters, log_density
 from symssm.families.fractional.domain import require_distance, require_domain
-from symssm.families.fractional.draws import Draws, roughness
+from symssm.families.fractional.guesses import Draws
 from symssm.families.fractional.jets import logarithm
 from symssm.families.fractional.likelihood import FractionalLikelihood
 from symssm.families.fractional.residuals import METHODS
-from symssm.families.fractional.settling import Settler
+from symssm.families.fractional.settling import Settler, roughness
 from symssm.families.fractional.square_root import SquareRoot, square_root_law
 from symssm.families.fractional.toeplitz import Toeplitz
 from symssm.inference.objective import Estimate

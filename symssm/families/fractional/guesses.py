@@ -8,26 +8,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
-from symssm.families.fractional.coefficients import fittable_module
-from symssm.families.fractional.draws import Draws
-from symssm.families.fractional.settling import Settler
-from symssm.families.fractional.waves import waves_of
-from symssm.inference.arguments import Arguments, drawn_by
+from symssm.families.fractional.coefficients import fittable_module, places
+from symssm.families.fractional.likelihood import FractionalLikelihood
+from symssm.families.fractional.settling import Settler, inside, roughness
+from symssm.families.fractional.steps import Steps
+from symssm.inference.formulas import Arguments, drawn_by
+from symssm.inference.periodogram import strongest_frequencies
+from symssm.likelihood import Likelihood
 from symssm.support.arrays import Floats
-
-if TYPE_CHECKING:
-    from symssm.families.fractional.likelihood import FractionalLikelihood
 
 _Draw = tuple[float, Floats]  # about its log-likelihood, and the parameters
 
 _DRAWS = 20  # for each parameter that must be searched for
 _LONGEST = 2048  # steps to regress on
 _LEVELS = range(-60, 61, 3)  # added to an exponent: the factors cover any choice of units
+_PHASES = [math.pi * quarters / 4 for quarters in (-3, -1, 1, 3)]
 
 
 def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
@@ -115,7 +115,10 @@ class _Search:
             [spec.names[i] for i in varied],
         )
         columns = dict(zip(names, points[:: 1 + len(points) // 200].T, strict=True))
-        arguments, random = Arguments(self.likelihood, wanted, columns, balanced), np.random.default_rng(0)
+        arguments, random = (
+            Arguments(self.likelihood, spec, wanted, columns, balanced),
+            np.random.default_rng(0),
+        )
         if not arguments.rules:
             return
         theta, levels = arguments.draw(next(self.draws.varying(())), random), drawn_by(spec, wanted)[1]
@@ -149,3 +152,125 @@ class _Search:
     def _covers(self, theta: Floats) -> bool:
         at, points = self.likelihood.at(theta), self.likelihood.steps.after
         return bool(np.isfinite(np.log(abs(at.values("volume", points))) + at.values("drift", points)).all())
+
+
+class Draws:
+    """Values for parameters of unknown role, near the data's own magnitudes. The draws are seeded."""
+
+    def __init__(self, likelihood: Likelihood, steps: Steps, known: Mapping[str, float]) -> None:
+        self._steps, self._bounds = steps, np.c_[likelihood.lower, likelihood.upper].tolist()
+        self.given = known
+        self._known = {likelihood.spec.names.index(name): value for name, value in known.items()}
+        self._module = fittable_module(likelihood.spec)
+
+    def varying(self, varied: Iterable[int]) -> Iterator[Floats]:
+        """Values near 1, and then without end those with some of them drawn."""
+        theta = np.array([inside(0.7 + 0.01 * i, *pair) for i, pair in enumerate(self._bounds)])
+        theta[list(self._known)] = list(self._known.values())
+        while True:
+            yield theta.copy()
+            for i in sorted({*varied} - {*self._known}):
+                theta[i] = self.one(i)
+
+    def one(self, i: int) -> float:
+        rng = self._rng
+        if math.isfinite(sum(self._bounds[i])) and rng.random() < 0.7:
+            return rng.uniform(*self._bounds[i])
+        unscaled = not all(self._module.IN_SCALE) and i in places(self._module, self._module.IN_SHAPE)
+        choices = self._noise_magnitudes if unscaled and rng.random() < 0.7 else self._magnitudes
+        centre, spread = choices[rng.integers(len(choices))]
+        sign = -1 if rng.random() < 0.25 else 1
+        return inside(sign * centre * math.exp(spread * rng.standard_normal()), *self._bounds[i])
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    @cached_property
+    def _noise_magnitudes(self) -> list[tuple[float, float]]:
+        """For a noise with no factor to fit, as in sqrt(a + b x²): its sd and variance over powers of x."""
+        steps, found = self._steps, []
+        for j, hurst in enumerate(self._module.HURST):
+            moves, level = steps.after[:, j] - steps.before[:, j], np.sqrt(np.mean(steps.before[:, j] ** 2))
+            power = roughness(moves) if isinstance(hurst, str) else hurst
+            size = np.sqrt(np.mean((moves / steps.lengths**power) ** 2)) / 2
+            found += [size, size / level, size**2, size**2 / level, (size / level) ** 2]
+        return [(each, 0.7) for each in found]
+
+    @cached_property
+    def _magnitudes(self) -> list[tuple[float, float]]:
+        """Values that a parameter may be near, each with the spread of its log. Likelier ones repeat."""
+        points = self._steps.before[:: 1 + len(self._steps) // 1000]
+        sizes = np.r_[points.std(axis=0), np.median(abs(points), axis=0)]
+        sizes = sizes[sizes > 0]
+        found = [(size, 0.7) for size in np.r_[sizes, 1 / sizes, sizes**2, sizes**-2.0]]
+        found += [(level, 0.0) for level in np.quantile(points, [0.2, 0.5, 0.8], axis=0).ravel() if level]
+        found += [(2 * edge, 0.5) for edge in abs(points).max(axis=0) if edge]
+        return found + [(1.0, 0.7)] * (len(found) // 3 + 1) + [(0.1 / np.mean(self._steps.lengths), 2.0)]
+
+
+class Wave:
+    """One of the model's waves, with the parameters that set its frequency and, if any does, its phase."""
+
+    def __init__(self, settler: Settler, number: int, frequency: int, phase: int | None) -> None:
+        self._settler, self._likelihood, self._number = settler, settler.likelihood, number
+        self.frequency, self.phase = frequency, phase
+
+    def candidates(self, theta: Floats) -> Iterator[Floats]:
+        """Theta with each likely frequency, and with each of four phases if those can be had."""
+        coordinate, envelopes = self._along(theta)
+        shifts = [phase / coordinate.mean() for phase in _PHASES] if self._is_remote(coordinate) else [0.0]
+        peaks = self._frequencies(theta, coordinate, envelopes)
+        frequencies = [frequency + shift for frequency in peaks for shift in shifts]
+        # A state lingers in a few troughs, which misleads a periodogram, so the longest waves are all tried.
+        if (np.diff(coordinate) < 0).mean() > 0.1:
+            reach, count = (2 * abs(coordinate).max(), 48) if self.phase is None else (np.ptp(coordinate), 12)
+            frequencies += [math.pi * (k + 1) / reach for k in range(count)]
+        for tuned in (self._tuned(theta, frequency) for frequency in frequencies):
+            yield from [tuned] if self.phase is None else (self._shifted(tuned, each) for each in _PHASES)
+
+    def _is_remote(self, coordinate: Floats) -> bool:
+        """Whether the data lie so far from 0 that a slight change of frequency is one of phase."""
+        return self.phase is None and bool(abs(coordinate.mean()) > np.ptp(coordinate))
+
+    def _along(self, theta: Floats) -> tuple[Floats, Floats]:
+        """What the wave runs along at each step, and the factor with which it enters each state's drift."""
+        table = self._likelihood.at(theta).values("wave", self._likelihood.steps.before)
+        own = table.reshape(-1, 1 + len(self._likelihood.spec.states), table.shape[1])[self._number]
+        return own[0], own[1:]
+
+    def _frequencies(self, theta: Floats, coordinate: Floats, envelopes: Floats) -> list[float]:
+        """The rest of the drift can mimic a strong wave, so the bare steps are looked at too."""
+        at, found = self._likelihood.at(theta), []
+        for noises, most, flat in (
+            (self._settler.residuals(theta), 6, True),
+            (self._settler.chords(theta), 2, False),
+        ):
+            white = np.array([self._likelihood.whitened(j, noises[j], h) for j, h in enumerate(at.hursts())])
+            rows = white / white.std(axis=1, keepdims=True) * envelopes / at.scales()[:, None]
+            found += strongest_frequencies(coordinate, rows, most, flat).tolist()
+        return found + [each / 2 for each in found[:1]]  # a wave may be squared
+
+    def _tuned(self, theta: Floats, frequency: float) -> Floats:
+        self._settler.solve(tuned := theta.copy(), self.frequency, "frequency", self._number, frequency)
+        return tuned
+
+    def _shifted(self, theta: Floats, target: float) -> Floats:
+        assert self.phase is not None
+        phase, shifted = self._likelihood.at(theta, 1).at("phase")[self._number], theta.copy()
+        gaps = target + math.tau * np.array([0, 1, -1]) - phase.value
+        values = theta[self.phase] + gaps / phase.slopes([self.phase])[0]
+        allowed = (value for value in values if self._settler.inside(self.phase, value) == value)
+        shifted[self.phase] = next(allowed, theta[self.phase])
+        return shifted
+
+
+def waves_of(settler: Settler) -> list[Wave]:
+    """Those whose frequency is still to be found."""
+    at, found = settler.likelihood.at(np.ones(len(settler.spec.names)), 1), []
+    if "wave" in at.module.ROWS:
+        for number, (frequency, phase) in enumerate(zip(at.at("frequency"), at.at("phase"), strict=True)):
+            setters = [i for i in settler.unsettled if i + 1 in frequency.variables]
+            shifters = [i for i in settler.unsettled if i + 1 in phase.variables and i not in setters]
+            found += [Wave(settler, number, i, next(iter(shifters), None)) for i in setters[:1]]
+    return found

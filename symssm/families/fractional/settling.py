@@ -8,16 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symssm.families.fractional.coefficients import fittable_module, hurst_parameters, hurst_values, places
-from symssm.families.fractional.draws import inside, roughness
+from symssm.families.fractional.likelihood import FractionalLikelihood
 from symssm.support.arrays import Floats
-
-if TYPE_CHECKING:
-    from symssm.families.fractional.likelihood import FractionalLikelihood
 
 
 class Settler:
@@ -161,3 +157,18 @@ def _moved(value: float, change: float, power: int) -> float:
         return value + change
     ratio = 1 + power * change / value
     return value * np.sign(ratio) ** (power % 2) * abs(ratio) ** (1 / power)
+
+
+def roughness(increments: Floats) -> float:
+    """A Hurst index, from how the second differences of the path grow when their lag doubles."""
+    pairs = increments[1:] + increments[:-1]
+    near, far = np.diff(increments), pairs[2:] - pairs[:-2]
+    if len(far) < 8 or not 0 < near @ near < math.inf or far @ far == 0:
+        return 0.5
+    return round(min(max(math.log2(far @ far / (near @ near)) / 2, 0.05), 0.95), 2)
+
+
+def inside(value: float, lower: float, upper: float) -> float:
+    """The value, or its mirror image in the bound that it passed, or else the middle of the range."""
+    candidates = value, 2 * lower - value, 2 * upper - value, (lower + upper) / 2, lower + 1, upper - 1
+    return float(next((x for x in candidates if lower < x < upper), lower))

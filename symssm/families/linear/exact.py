@@ -24,7 +24,7 @@ from symssm.families.linear.transitions import Table
 from symssm.families.linear.twins import twin_warnings
 from symssm.inference.objective import INVALID, Evaluation
 from symssm.inference.restriction import Dynamics
-from symssm.inference.waves import Waves, has_waves
+from symssm.inference.waves import has_waves
 from symssm.likelihood import Likelihood
 from symssm.support.arrays import Floats
 
@@ -124,7 +124,7 @@ class ExactLikelihood(Likelihood):
 
     def _needs_every_row(self) -> bool:
         """A part of the data would not tell an unknown frequency closely enough for the whole."""
-        return has_waves(self.spec) and bool(Waves(self, self.free).timed)
+        return has_waves(self.spec) and bool(self.waves(self.free).timed)
 
     @property
     def _modest(self) -> Dataset:

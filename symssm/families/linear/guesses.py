@@ -5,7 +5,7 @@ of the hidden states, and least squares in logarithms finds parameters to match.
 
 - a "scale" moves by factors, and a "number", such as k in exp(k), moves by sums;
 - a "location" only shifts means, so generalised least squares gives it;
-- a "shape" sits inside a function of the inputs, and is drawn: see inference/arguments.py.
+- a "shape" sits inside a function of the inputs, and is drawn: see inference/formulas.py.
 """
 
 import functools
@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv
 
+from symssm.data.dataset import Dataset
 from symssm.families.linear.rates import Block, Rates, Roots, blocks_of, drift_of, groups_of
-from symssm.families.linear.sizes import Sizes
+from symssm.families.linear.sizes import Sizes, Variogram
 from symssm.families.linear.subsamples import sample
 from symssm.families.linear.system import System
-from symssm.families.linear.variogram import Variogram
-from symssm.families.linear.waves import Tuner
-from symssm.inference.arguments import Arguments, drawn_by
+from symssm.inference.formulas import Arguments, drawn_by
 from symssm.inference.optimise import optimise
+from symssm.inference.periodogram import strongest_frequencies
 from symssm.inference.waves import Waves
 from symssm.likelihood import Likelihood
 from symssm.support.arrays import Flags, Floats
@@ -113,13 +113,16 @@ class _Guesser:
         few = sample(system, data, 1500) if len(data.values) > 3000 else data
         self.variogram = Variogram(few, system.integrated)
         self.inputs = data.inputs[np.linspace(0, len(data.inputs) - 1, 200).astype(int)]
-        self.rates = Rates(system, kinds.blocks, data, self.variogram) if kinds.blocks else None
+        spans = self.variogram.shortest, self.variogram.longest
+        self.rates = Rates(system, kinds.blocks, data, spans) if kinds.blocks else None
         self.theta, self.found = self._inside(kinds.first), False  # draws begin at the first good one
         self._in_roots = any(block.in_roots for block in kinds.blocks)  # which sizes alone would drive to 0
         if kinds.shape.any():
             columns = dict(zip(system.spec.inputs, self.inputs.T, strict=True))
-            self.arguments = Arguments(likelihood, _named(system, kinds.free & ~kinds.location), columns)
-            self.tuner = Tuner(Waves(likelihood, kinds.free), data)
+            self.arguments = Arguments(
+                likelihood, system.spec, _named(system, kinds.free & ~kinds.location), columns
+            )
+            self.tuner = _Tuner(likelihood.waves(kinds.free), data)
 
     @functools.cached_property
     def random(self) -> np.random.Generator:
@@ -280,11 +283,9 @@ class _Guesser:
         block: Flags = self.kinds.location
         for _ in range(4):
             found = self.likelihood.evaluate(theta, 1)
-            if not (found.value > -np.inf and np.isfinite(found.curvature).all()):
+            if (step := found.newton_step(block)) is None:
                 return -math.inf, None
             curvature, score = found.curvature[block][:, block], found.score[block]
-            scale = np.sqrt(curvature.diagonal()) + 1e-300
-            step = np.linalg.lstsq(curvature / scale / scale[:, None], score / scale, rcond=1e-14)[0] / scale
             before, theta = theta, theta.copy()
             theta[block] += step
             theta = self._inside(theta)
@@ -292,3 +293,40 @@ class _Guesser:
             if (gain := step @ (score - curvature @ step / 2)) < 1e10:
                 break
         return found.value + float(gain), theta
+
+
+class _Tuner:
+    """Start values for the unknown frequencies of sines and cosines, from the periodogram."""
+
+    def __init__(self, waves: Waves, data: Dataset) -> None:
+        self.waves = waves
+        self.leaders = {wave.frequency: wave for wave in waves.timed[::-1]}  # harmonics follow the first
+        self.candidates = {
+            name: _candidates(data, waves.columns[name], 2 + len(self.leaders)) for name in waves.centres
+        }
+
+    def tuned(self, theta: Floats, attempt: int, random: np.random.Generator) -> Floats:
+        """Each attempt gives the waves the next of the likely frequencies, and any phase."""
+        for count, wave in enumerate(self.leaders.values()):
+            if candidates := self.candidates[wave.along]:
+                target = candidates[(attempt + count * (1 + attempt // len(candidates))) % len(candidates)]
+                if wave in self.waves.combs:  # the frequency also sets the phase
+                    target += random.uniform(-math.pi, math.pi) / self.waves.centres[wave.along]
+                theta = self.waves.tuned(theta, wave, target)
+        for wave in self.waves.all:
+            theta = self.waves.phased(theta, wave, random.uniform(0, math.tau)) if wave.phase else theta
+        return theta
+
+
+def _candidates(data: Dataset, along: Floats, most: int) -> list[float]:
+    """The outputs' strongest frequencies, and half of the first, since a wave may be squared."""
+    found: list[float] = []
+    for values, increments in zip(data.values.T, data.increments, strict=True):
+        seen = np.flatnonzero(values == values)
+        if len(seen) > 3:
+            changes = values[seen[1:]] if increments else np.diff(values[seen])
+            for rows in changes, values[seen[1:]]:
+                found += strongest_frequencies(along[seen[1:]], rows[None] - rows.mean(), most).tolist()
+    width = 1 / np.ptp(along) if found else 0
+    distinct = [each for i, each in enumerate(found) if all(abs(each - other) > width for other in found[:i])]
+    return distinct[: 2 * most] + [each / 2 for each in distinct[:1]]

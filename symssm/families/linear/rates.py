@@ -1,6 +1,6 @@
 """The eigenvalues of a drift that can oscillate, and values for them that the data's periodogram suggests.
 
-No climb finds a sharp resonance from afar. So start values are solved to give the drift drawn
+No optimiser finds a sharp resonance from afar. So start values are solved to give the drift drawn
 eigenvalues, by way of its characteristic polynomial, whose coefficients are all positive if it is stable.
 """
 
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from symssm.data.dataset import Dataset
 from symssm.families.linear.system import System
-from symssm.families.linear.variogram import Variogram
 from symssm.inference.periodogram import Resonance, resonances, usual_step
 from symssm.support.arrays import Floats, Integers
 
@@ -126,10 +125,12 @@ def _high_passed(values: Floats) -> Floats:
 
 
 class Rates:
-    """Draws eigenvalues for the blocks."""
+    """Draws eigenvalues for the blocks. `spans` are the logarithms of the data's shortest and longest."""
 
-    def __init__(self, system: System, blocks: list[Block], data: Dataset, variogram: Variogram) -> None:
-        self.blocks, self.data, self.variogram = blocks, data, variogram
+    def __init__(
+        self, system: System, blocks: list[Block], data: Dataset, spans: tuple[float, float]
+    ) -> None:
+        self.blocks, self.data, self.spans = blocks, data, spans
         reached = system.module.MOVES[:, np.concatenate([block.states for block in blocks])].any(axis=1)
         self.outputs = system.module.SEES[:, : system.size][:, reached].any(axis=1)  # that can oscillate
         # Series are laid end to end: their phases are unrelated, wherever they lie in time.
@@ -197,7 +198,7 @@ class Rates:
         self, taken: Roots, count: int, pairs: int, random: np.random.Generator, likeliest: bool
     ) -> Roots:
         """So many roots. Pairs go to the peaks that have none yet, and now and then anywhere."""
-        low, high = -self.variogram.longest - 1, -self.variogram.shortest
+        low, high = -self.spans[1] - 1, -self.spans[0]
         found = (-np.exp(random.uniform(low, high + 0.5, count - 2 * pairs))).tolist()
         for _ in range(pairs):
             others = np.r_[taken, found]

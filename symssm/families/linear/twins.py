@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symssm import structure
-from symssm.inference.arguments import log_units
-from symssm.inference.formulas import evaluated, formulas_of, slope_of
+from symssm.inference.formulas import evaluated, formulas_of, log_units, slope_of
 from symssm.spec.description import Spec
 from symssm.spec.tree import ZERO, Node
 from symssm.support.arrays import Flags, Floats
