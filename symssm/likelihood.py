@@ -15,7 +15,7 @@ from symssm.inference.uncertainty import covariance
 from symssm.inference.waves import Waves, has_waves
 from symssm.spec.description import Spec
 from symssm.spec.values import parameter_values
-from symssm.support.arrays import Flags, Floats
+from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError, listed
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Likelihood(Objective):
 
     method: str
     nobs: int
+    family: Any  # the Family that made it
     given: Dataset  # the data as they were prepared, for a refit
     tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
     start_parameters = 0  # of a start that is estimated, and profiled out inside `evaluate`
@@ -108,7 +109,7 @@ class Likelihood(Objective):
         return Estimate(optimum.theta, covariance(optimum))
 
     def criterion(self, optimum: Optimum) -> Likelihood:
-        """The function that the peak maximises, for profiles."""
+        """The function that the optimum maximises, for profiles."""
         return self
 
     def relabelled(self, optimum: Optimum, transform: Floats) -> Optimum:
@@ -143,8 +144,23 @@ class Likelihood(Objective):
 
     def score(self, theta: Any) -> Floats:
         """The gradient of `loglik`; NaN where that is -inf."""
-        found = self._at(theta, 1)
-        return found.score[self.free] if found.value > -np.inf else np.full(len(self.parameters), np.nan)
+        values = self.complete(theta)
+        value, score = self.value_and_score(values) if self._allows(values) else INVALID[:2]
+        return score[self.free] if value > -np.inf else np.full(len(self.parameters), np.nan)
+
+    def value_and_score(self, theta: Floats) -> tuple[float, Floats]:
+        """At all of the model's parameters. A family may have a way that needs no information matrix."""
+        return self.evaluate(theta, 1)[:2]
+
+    def series_logliks(self, theta: Any) -> Floats:
+        """Each series' share of `loglik`."""
+        return np.add.reduceat(self.row_logliks(self.complete(theta))[0], self.data.edges[:-1])
+
+    def row_logliks(self, theta: Floats) -> tuple[Floats, Integers]:
+        """Each row's share of the log-likelihood, and the number of observations in that."""
+        at = self.with_start(theta)
+        counts = np.count_nonzero(~np.isnan(self.family.innovations(*at)), axis=1)
+        return self.family.terms(*at) - counts * np.log(2 * np.pi) / 2, counts
 
     def hessian(self, theta: Any) -> Floats:
         """The matrix of second derivatives of `loglik`; NaN where that is -inf."""
@@ -167,6 +183,7 @@ class Likelihood(Objective):
 
     def _at(self, theta: Any, order: int) -> Evaluation:
         values = self.complete(theta)
-        if not np.all(np.isfinite(values) & (self.lower <= values) & (values <= self.upper)):
-            return INVALID
-        return self.evaluate(values, order)
+        return self.evaluate(values, order) if self._allows(values) else INVALID
+
+    def _allows(self, theta: Floats) -> bool:
+        return bool(np.all(np.isfinite(theta) & (self.lower <= theta) & (theta <= self.upper)))

@@ -162,8 +162,15 @@ def test_sandwich_errors_allow_for_heavy_tails():
 def test_the_rows_shares_add_up_to_the_log_likelihood(name, truth):
     model = example(name)
     fit = model.fit(model.simulate(truth, n=100, dt=0.1, x0=1, seed=0), fixed=truth)
-    total = fit.record.family.terms(fit.likelihood, fit.theta).sum() - fit.nobs * np.log(2 * np.pi) / 2
-    assert total == pytest.approx(fit.loglik, abs=1e-8)
+    assert fit.likelihood.series_logliks(truth) == pytest.approx([fit.loglik], abs=1e-8)
+
+
+def test_each_series_has_the_share_that_it_would_have_alone():
+    model, y = example("noisy_ou"), np.random.default_rng(0).normal(size=(3, 20))
+    panel = model.likelihood({"y": y.ravel(), "id": np.arange(60) // 20}, series="id", dt=1)
+    np.testing.assert_allclose(
+        panel.series_logliks(OU), [model.likelihood(row, dt=1).loglik(OU) for row in y]
+    )
 
 
 def test_the_summary_says_what_the_estimates_rest_on(sensor):

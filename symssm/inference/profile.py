@@ -21,7 +21,7 @@ from symssm.inference.uncertainty import covariance, error_of
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
 
-MOST_EXACT = 20  # parameters; beyond them Hessians would take minutes, and rough climbs trace the profile
+MOST_EXACT = 20  # parameters; beyond them Hessians would take minutes, and Fisher scoring does without
 MOST_QUICK = 10  # the same for a quick profile, of which a summary may need one for every parameter
 NEAR, ROUGHLY_NEAR = 0.02, 0.5  # the decrement from which a quick profile takes the last step on trust
 Function = Callable[[Floats], Floats]  # a value, then its gradient
@@ -122,7 +122,7 @@ class ParameterProfile(Profile):
         return self.point(float(optimum.theta[self.index]), slope, optimum)
 
     def _is_near(self, optimum: Optimum) -> bool:
-        """Whether the next step is sure to end the climb. A bound or a plateau might hide more."""
+        """Whether the next step is sure to reach the maximum. A bound or a plateau might hide more."""
         if not self.quick or optimum.ahead is None or self.rough:
             return self.quick and optimum.decrement < ROUGHLY_NEAR
         lower, upper = self.likelihood.lower, self.likelihood.upper
@@ -146,7 +146,7 @@ class ParameterProfile(Profile):
 
 
 class FunctionProfile(Profile):
-    """A spring pulls the function towards a value. Wherever the climb ends is a point of the profile."""
+    """A quadratic penalty, like a spring, pulls the function towards a value. Its maximum is on the profile."""
 
     def __init__(
         self,
@@ -197,7 +197,7 @@ class _Tethered(Objective):
         return self.inner.log_units()
 
     def _bends(self, theta: Floats, jet: Floats) -> Floats:
-        """Differences are enough, since they steer the climb and do not decide where it ends."""
+        """Differences are enough, since they steer the steps and do not decide where they end."""
         steps = np.where(theta < self.upper, 1e-7, -1e-7) * np.where(theta == 0, 1e-3, abs(theta))
         bends = np.array([self.function(theta + step)[1:] - jet[1:] for step in np.diag(steps)])
         bends /= steps[:, None]

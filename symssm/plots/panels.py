@@ -67,11 +67,11 @@ class Paths:
         data, name, likelihood = self.data, self.record.outputs[output], self.record.likelihood
         times, values = data.times[self.rows], data.values[self.rows, output]
         x = time_axis(axes, data.index(times, np.full(len(times), self.number)))
-        system = getattr(likelihood, "system", None)
-        if system is None:
+        system, own = getattr(likelihood, "system", None), self.record.spec.outputs[output]
+        if system is None and own.mean == own.name and not own.noise:  # a state that is seen exactly
             trace(axes, x, values)
             return dress(axes, f"{name}{': increments' * data.increments[output]}{self.suffix}")
-        if (state := system.integrates[output]) < 0:
+        if system is None or (state := system.integrates[output]) < 0:
             dots(axes, x, values, "data")
             smoothed = self._smoothed.outputs
             self._law(axes, smoothed.mean[name].to_numpy(), smoothed.sd[name].to_numpy())

@@ -123,13 +123,11 @@ def _on_common_rows(fits: dict[Any, Record]) -> tuple[dict[Any, float], int, int
 
 def _row_terms(record: Record) -> tuple[Floats, Integers, Flags]:
     """For each row with a value: its term, the observations in that, and whether any is conditioned on."""
-    at = record.likelihood.with_start(record.theta if record.applied else record.optimum.theta)
-    data, own = record.likelihood.data, record.family
+    data = record.likelihood.data
+    terms, counts = record.likelihood.row_logliks(record.theta if record.applied else record.optimum.theta)
     given = np.count_nonzero(~np.isnan(data.values), axis=1)
     if any(data.increments):  # a sum of increments starts from a 0 that is no observation
         given[data.edges[:-1] + (0 if data.lead is None else data.lead)] = 0
-    counts = np.count_nonzero(~np.isnan(own.innovations(*at)), axis=1)
-    terms = own.terms(*at) - counts * math.log(2 * math.pi) / 2
     return terms[given > 0], counts[given > 0], (counts < given)[given > 0]
 
 

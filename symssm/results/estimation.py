@@ -42,7 +42,7 @@ def likelihood_of(
     if held:
         require_distinct_times(spec, dataset, held)
     likelihood = family.likelihood(spec, dataset, method, held, **tuning)
-    likelihood.tuning, likelihood.given = tuning, dataset
+    likelihood.family, likelihood.tuning, likelihood.given = family, tuning, dataset
     return likelihood
 
 
@@ -66,7 +66,7 @@ def estimate(
     likelihood.keep_positive(verdict.even)
     starts = {key: abs(value) if key in verdict.even else value for key, value in starts.items()}
     used, optimum = likelihood.fitted(starts, restarts)
-    used.given = likelihood.given
+    used.family, used.given = likelihood.family, likelihood.given
     return Record.at(used, used.relabelled(optimum, verdict.transform(optimum.theta)), name)
 
 

@@ -122,7 +122,7 @@ def apply(record: Record, data: Any, options: dict[str, Any]) -> Record:
     likelihood = plain.resumed(start, record.optimum.theta, not record.applied)
     if not (same := reproduces(likelihood)):
         likelihood = plain.resumed(start, record.optimum.theta, False)
-    likelihood.given = dataset
+    likelihood.family, likelihood.given = plain.family, dataset
     dated = dataset.clock is not None and dataset.clock.origin is not None
     if dated and not (same or origin or options.get("origin")) and spec.uses_time:
         raise DataError(

@@ -211,7 +211,7 @@ class Survey:
 
         found = [own(z)]
         if self._rough and self.optimum.converged and not self.on_bound[self.uses(name)].any():
-            # A rough climb leaves a parameter on its bound. That one's own profile shows what it could do.
+            # Rough profiles leave a parameter on its bound. That one's own shows what it could do.
             roots = z * np.sin(ANGLES)
             for pulls in self._pulls(name, z, roots):
                 found += [own(rest) + pull for rest, pull in zip(z * np.cos(ANGLES), pulls, strict=True)]
