@@ -146,7 +146,7 @@ class ParameterProfile(Profile):
 
 
 class FunctionProfile(Profile):
-    """A quadratic penalty, like a spring, pulls the function towards a value. Its maximum is on the profile."""
+    """A quadratic penalty, or spring, pulls the function towards a value. The maximum is on the profile."""
 
     def __init__(
         self,
