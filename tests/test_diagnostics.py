@@ -68,8 +68,7 @@ def test_compare_allows_for_a_bound():
 def test_compare_refuses_likelihoods_of_other_data():
     with pytest.raises(symssm.DataError, match="different data"):
         symssm.compare(ou_fit(0), ou_fit(1))
-    with pytest.raises(symssm.DataError, match="151 observations .* of 150"):
-        symssm.compare(ou_fit(0), ou_fit(0, fixed={"a": 0}))
+    assert symssm.compare(ou_fit(0), ou_fit(0, fixed={"a": 0})).attrs["conditioned_rows"] == 1
 
 
 def test_the_allan_deviation_and_the_spectrum_have_their_closed_forms():

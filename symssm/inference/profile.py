@@ -176,7 +176,6 @@ class FunctionProfile(Profile):
 class _Tethered(Objective):
     def __init__(self, inner: Objective, function: Function, anchor: float, give: float) -> None:
         super().__init__(inner.names, inner.lower, inner.upper, inner.fixed)
-        self.spec = getattr(inner, "spec", None)
         self.inner, self.function, self.anchor, self.give = inner, function, anchor, give
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
