@@ -17,7 +17,7 @@ import numpy as np
 from symssm.data.dataset import Dataset
 from symssm.data.times import Times
 from symssm.families.linear.system import Centred, Coefficients, System
-from symssm.support.arrays import Flags, Floats, Integers, frozen
+from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError
 
 FAR = 1e4  # times their scatter: data nearer to 0 than this keep enough digits as they are
@@ -76,11 +76,10 @@ def running_totals(values: Floats, edges: Integers) -> Floats:
 
 def _has_error_bars(system: System, data: Dataset, output: int) -> bool:
     """Whether a column of the data sets the output's sd."""
-    if not system.module.ERRORS_VARY:
-        return False
-    blank = frozen(np.where(np.array(system.spec.inputs) == "t", data.inputs[-1:], np.nan))
-    errors = system.coefficients(system.anywhere, 0).errors
-    return bool(np.isnan(system.module.error_values(system.anywhere, blank, errors)[0, output, output]))
+    blank = np.where(np.array(system.spec.inputs, dtype=str) == "t", data.inputs[-1:], np.nan)
+    return system.module.ERRORS_VARY and bool(
+        np.isnan(system.errors(system.anywhere, blank)[0, output, output])
+    )
 
 
 def _level_is_arbitrary(system: System, output: int) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 from symssm.data.dataset import Dataset
 from symssm.families.linear.system import System
 from symssm.inference.restriction import Dynamics, half_log_det, response
-from symssm.support.arrays import Flags, Floats, frozen
+from symssm.support.arrays import Flags, Floats
 
 
 def dynamics(system: System, data: Dataset, free: Flags, theta: Floats) -> Dynamics:
@@ -49,7 +49,7 @@ class LinearDynamics(Dynamics):
         """The means of 1 and the channels, and the channels' covariance and rates of variation."""
         if not self.system.module.CHANNELS:
             return np.ones(1), np.empty((0, 0)), np.empty(0)
-        channels = self.system.module.channel_values(theta, frozen(self.data.inputs))
+        channels = self.system.channels(theta, self.data.inputs)
         centred = channels - (levels := channels.mean(axis=0))
         changes = abs(np.diff(channels, axis=0)).mean(axis=0) / self.step
         rates = changes / np.maximum(abs(centred).mean(axis=0), 1e-300) + 1 / self.span
@@ -72,12 +72,6 @@ class Regression(LinearDynamics):
         return float(self.means.sum() * self._log_sd(theta))
 
     def _log_sd(self, theta: Floats) -> float:
-        errors = self.system.coefficients(theta, 0).errors
-        if not self.system.module.ERRORS_VARY:
-            variances = errors[:, :, 0, 0].diagonal()
-        else:
-            variances = self.system.module.error_values(theta, frozen(self.data.inputs), errors).diagonal(
-                0, 1, 2
-            )
+        variances = self.system.errors(theta, self.data.inputs).diagonal(0, 1, 2)
         with np.errstate(all="ignore"):
             return float(np.log(variances).mean() / 2)

@@ -17,7 +17,7 @@ from symssm.data.times import input_ends
 from symssm.families.linear.kalman import specialised
 from symssm.families.linear.system import Coefficients, System
 from symssm.families.linear.transitions import piece, tabulate
-from symssm.support.arrays import Floats, frozen
+from symssm.support.arrays import Floats
 
 POINTS = 10  # Chebyshev points, which include both ends of a piece so that no jump hides
 NODES = (1 - np.cos(np.pi * np.arange(POINTS) / (POINTS - 1))) / 2
@@ -51,7 +51,7 @@ class Forcing:
         drift[:size, ours] = found.drift[:size, theirs]
         nonzero[:size, ours] = np.array(module.NONZERO[0])[:size, theirs]
         self.table = tabulate(drift, np.zeros_like(drift), step, longest, np.array([nonzero, 0 * nonzero]))
-        sizes = abs(module.channel_values(theta, frozen(inputs))[:, numerical])
+        sizes = abs(system.channels(theta, inputs)[:, numerical])
         self.sizes = sizes.max(axis=0, initial=0, where=np.isfinite(sizes))
 
     def pushes(self, inputs: Floats, steps: Floats, lagged: bool = False) -> Floats:

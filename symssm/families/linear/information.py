@@ -18,10 +18,10 @@ from symssm import design
 from symssm.families.linear.forcing import Forcing
 from symssm.families.linear.limits import quasi_information
 from symssm.families.linear.simulation import first_state
-from symssm.families.linear.system import Coefficients, System, system_of
+from symssm.families.linear.system import System, system_of
 from symssm.spec.description import Spec
 from symssm.support import progress
-from symssm.support.arrays import Floats, frozen
+from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
 
 MOST_ROWS = 10**6  # with inputs that vary, when the time grows like n
@@ -70,14 +70,8 @@ def _sampled(system: System, theta: Floats, dt: float, known: Floats, rows: Floa
     for matrix in found.start_mean, found.start_cov, found.start_cov.swapaxes(0, 1):
         matrix[given & system.anchors] = 0
     found.start_mean[given & system.anchors, 0, 0, 0] = known[given & system.anchors]
-    table, start = system.sampled(found, dt, given=given)
-    if table is None or not all(np.isfinite(matrix).all() for matrix in found):
-        raise ModelError(
-            "The model's coefficients, or their derivatives, are not finite at these parameters."
-        )
-    if start is None:
-        raise ModelError("The model has no stationary law to start from at these parameters. Give x0.")
-    channels, errors = _varying(system, found, theta, rows)
+    table, start = system.designed(found, dt, None, given)
+    channels, errors = (jets[:, :, :, 0].transpose(3, 0, 1, 2) for jets in system.varying(theta, rows))
     change, noise = (_jet(each[:size]) for each in table.at(dt))
     slopes = np.diff(channels[:, :, 1:], axis=1, append=channels[:, -1:, 1:]) / dt
     drive = np.concatenate([channels, slopes], axis=2)[:, :, : change.shape[-1] - size]
@@ -98,16 +92,6 @@ def _sampled(system: System, theta: Floats, dt: float, known: Floats, rows: Floa
     directions[:, :, given] = 0
     noise, directions = (_padded(each[..., :size], 1, 1) for each in (noise, directions))
     return Sampled(transition, noise, seen, errors, mean, covariance, directions)
-
-
-def _varying(system: System, found: Coefficients, theta: Floats, rows: Floats) -> tuple[Floats, Floats]:
-    """On each row: a column of 1 and the channels, and the errors' covariance."""
-    channels = np.zeros((len(rows), found.start_mean.shape[1], *found.errors.shape[2:]))
-    errors = np.repeat(found.errors[None], len(rows), axis=0)
-    channels[:, 0, 0, 0], fixed_rows = 1, frozen(rows)
-    for row in range(len(rows)) if system.spec.inputs else ():
-        system.module.varying(theta, fixed_rows, row, 1, channels[row, 1:, None], errors[row])
-    return channels.transpose(3, 0, 1, 2), errors[:, :, :, 0].transpose(3, 0, 1, 2)
 
 
 def _jet(matrix: Floats) -> Floats:

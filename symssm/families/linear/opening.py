@@ -83,17 +83,14 @@ class Opening:
 
     def _law(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
         """As far as the start is declared: the first rows' means and their slopes, and jets of a variance."""
-        module, size, found = self.system.module, self.system.size, self.system.coefficients(theta, 1)
+        size, found = self.system.size, self.system.coefficients(theta, 1)
         inputs, which = np.unique(self.data.inputs[self.rows], axis=0, return_inverse=True)
-        drive = np.zeros((len(inputs), 1 + module.CHANNELS, 1, *found.errors.shape[2:]))
-        drive[:, 0, 0, 0, 0] = 1
-        for row in range(len(inputs)) if self.system.spec.inputs else ():
-            module.varying(theta, inputs, row, 1, drive[row, 1:], found.errors)
+        drive, errors = self.system.varying(theta, inputs)
         sees = found.design[:, :size, 0]
         weights = _product("osp,scp->ocp", sees, found.start_mean[:, :, 0]) + found.design[:, size:, 0]
         means = _product("ocp,rcp->rop", weights, drive[:, :, 0, 0])[which.ravel()]
         spread = np.einsum("os,stp,ot->op", sees[..., 0], found.start_cov[:, :, 0], sees[..., 0])
-        return means[..., 0], means[..., 1:], spread + found.errors[:, :, 0].diagonal().T
+        return means[..., 0], means[..., 1:], spread + errors[-1, :, :, 0].diagonal().T
 
 
 def _first_rows(data: Dataset) -> Integers:

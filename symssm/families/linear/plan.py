@@ -116,10 +116,9 @@ class Plan:
 
     @cached_property
     def _channels(self) -> Floats:
-        module, inputs = self.system.module, self.data.inputs
-        if not module.CHANNELS:
-            return np.empty((len(inputs), 0))
-        return module.channel_values(np.zeros(module.P), frozen(inputs))
+        return self.system.channels(
+            self.system.anywhere, self.data.inputs
+        )  # those of a run hold no parameter
 
 
 @kernel(compact=True)

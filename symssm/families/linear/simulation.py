@@ -13,7 +13,7 @@ from symssm.families.linear.kalman import specialised
 from symssm.families.linear.system import Coefficients, System, system_of
 from symssm.spec.description import Spec
 from symssm.support import progress
-from symssm.support.arrays import Floats, frozen
+from symssm.support.arrays import Floats
 from symssm.support.errors import ModelError
 
 BLOCK = 2**19  # entries of transitions at a time, since irregular steps each have their own
@@ -33,14 +33,8 @@ def simulate(
     size, found = system.size, system.coefficients(theta, 0)
     x0 = np.full(size, np.nan) if x0 is None else x0
     longest = step or float(np.diff(times).max(initial=0)) or 1.0
-    table, start = system.sampled(found, longest, None if step else longest, ~np.isnan(x0))
-    if table is None or not all(np.isfinite(matrix).all() for matrix in found):
-        raise ModelError("The model's coefficients are not finite at these parameters.")
-    if start is None:
-        raise ModelError("The model has no stationary law to start from at these parameters. Give x0.")
-    channels = (
-        system.module.channel_values(theta, frozen(inputs)) if spec.inputs else np.empty((len(times), 0))
-    )
+    table, start = system.designed(found, longest, None if step else longest, ~np.isnan(x0))
+    channels = system.channels(theta, inputs)
     states = np.empty((size, len(times)))
     mean, cov = (matrix[:, :, 0, 0] for matrix in start)
     drawn = (
@@ -61,7 +55,9 @@ def simulate(
     if measured:
         design = found.design[measured, :, 0, 0]
         means = design[:, :size] @ states + design[:, size : size + 1] + design[:, size + 1 :] @ channels.T
-        errors = _errors(system, theta, inputs, rng)
+        errors = _correlated(
+            system.errors(theta, inputs), rng.standard_normal((len(times), len(spec.outputs)))
+        )
         paths |= {spec.outputs[j].name: mean + errors[:, j] for j, mean in zip(measured, means, strict=True)}
     if not all(np.isfinite(path[-1]) for path in paths.values()):
         raise ModelError(
@@ -121,14 +117,6 @@ def _walk(model: ModuleType) -> Any:
                 states[i, row] = drive[i] + move
 
     return specialised(walk)
-
-
-def _errors(system: System, theta: Floats, inputs: Floats, rng: np.random.Generator) -> Floats:
-    module, errors = system.module, system.coefficients(theta, 0).errors
-    covs = (
-        module.error_values(theta, frozen(inputs), errors) if module.ERRORS_VARY else errors[None, :, :, 0, 0]
-    )
-    return _correlated(covs, rng.standard_normal((len(inputs), module.OUTPUTS)))
 
 
 @kernel

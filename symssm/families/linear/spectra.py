@@ -11,7 +11,7 @@ from symssm.families.linear.plan import Plan
 from symssm.families.linear.states import Rows, laws_of, record
 from symssm.families.linear.system import step_law
 from symssm.families.linear.transitions import repeated
-from symssm.support.arrays import Floats, frozen
+from symssm.support.arrays import Floats
 from symssm.support.errors import DataError
 
 SHORTEST = 64
@@ -29,7 +29,8 @@ class Signal:
             plan = Plan(plan.system, plan.centring.equivalent, plan.known)
         system, data, self.step = plan.system, plan.data, plan.usual
         found, size = system.coefficients(theta, 0), system.size
-        self.weights, self.error = found.design[output, :size, 0, 0], found.errors[output, output, 0, 0]
+        self.weights = found.design[output, :size, 0, 0]
+        self.error = system.errors(theta, data.inputs)[:, output, output].mean()
         change, self.noise = step_law(system, theta, self.step)
         self.change = change[:, :size]
         walks = (found.drift[:size, :size, 0, 0].diagonal() == 0) & (system.kinds == "diffuse")
@@ -37,10 +38,6 @@ class Signal:
         self.accumulates = bool(
             integrated or (self.weights[walks].any() if accumulates is None else accumulates)
         )
-        if system.module.ERRORS_VARY:
-            self.error = system.module.error_values(theta, frozen(data.inputs), found.errors)[
-                :, output, output
-            ].mean()
         values, differenced = data.values[:, output], data.increments[output] and integrated
         missing = np.isnan(values if differenced or not self.accumulates else np.diff(values, prepend=np.nan))
         breaks = np.r_[-1, np.flatnonzero(missing | (data.steps != self.step)), len(values)]

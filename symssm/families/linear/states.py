@@ -15,7 +15,7 @@ from symssm.families.linear.plan import Plan, Stretch
 from symssm.families.linear.smoother import smooth_back
 from symssm.families.linear.system import system_of
 from symssm.spec.description import Start
-from symssm.support.arrays import Flags, Floats, Integers, frozen
+from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError
 
 
@@ -33,12 +33,10 @@ def terms(likelihood: Any, theta: Floats) -> Floats:
 
 def needed_inputs(likelihood: Any, theta: Floats) -> list[bool]:
     """Whether each input enters a drift or a mean, rather than only a measurement's sd."""
-    module, row = likelihood.system.module, likelihood.data.inputs[-1]
+    system, row = likelihood.system, likelihood.data.inputs[-1]
     blanks = np.where(np.eye(len(row), dtype=bool), np.nan, row)
-    if not module.CHANNELS:
-        return [False] * len(row)
-    changed = module.channel_values(theta, frozen(blanks)) != module.channel_values(theta, frozen(row[None]))
-    return changed[:, likelihood.system.acting].any(axis=1).tolist()
+    changed = system.channels(theta, blanks) != system.channels(theta, row[None])
+    return changed[:, system.acting].any(axis=1).tolist()
 
 
 def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
@@ -64,9 +62,7 @@ def laws_of(plan: Plan, theta: Floats, wanted: Times | None, smooth: bool) -> La
     if plan.centring:
         means += plan.centring.path(found, wanted)
 
-    errors = found.errors[None, :, :, 0, 0]
-    if wanted is not None and system.module.ERRORS_VARY:
-        errors = system.module.error_values(theta, frozen(wanted.inputs), found.errors)
+    errors = found.errors[None, :, :, 0, 0] if wanted is None else system.errors(theta, wanted.inputs)
     offsets = design[:, system.size], filtered.channels[rows.shown], design[:, system.size + 1 :]
     return Laws(means, covs[rows.shown, :size, :size], design[:, :size], offsets, errors)
 
@@ -156,7 +152,7 @@ class Rows:
     def of(plan: Plan, theta: Floats) -> Rows:
         data = plan.data
         stretch = plan.stretch(0, len(data.values))
-        return Rows(stretch, _channels(plan, theta, data.inputs), plan.values, data.edges, slice(None))
+        return Rows(stretch, plan.system.channels(theta, data.inputs), plan.values, data.edges, slice(None))
 
     def at(self, plan: Plan, theta: Floats, wanted: Times) -> Rows:
         """With a blank row wherever a wanted time has none. It changes nothing in the law of the data."""
@@ -186,7 +182,7 @@ class Rows:
         inputs[late] = wanted.inputs[new][late]
         inputs[:, np.array(plan.system.spec.inputs, dtype=str) == "t"] = times[:, None]
         fresh = (late[:, None] | np.array(module.TIMED, dtype=bool)) & plan.system.acting
-        channels = np.where(fresh, _channels(plan, theta, inputs), channels)
+        channels = np.where(fresh, plan.system.channels(theta, inputs), channels)
 
         edges = data.edges + np.searchsorted(series, np.arange(len(data.edges)))
         shown = wanted.rows + np.searchsorted(after, wanted.rows, side="right")
@@ -221,11 +217,6 @@ class Rows:
             phases = np.repeat(np.tile(np.array([DIFFUSE, 0], dtype=np.int8), len(stops)), lengths)
         phases[self.edges[:-1]] |= FIRST
         return replace(self, stretch=self.stretch._replace(phases=phases)), flat
-
-
-def _channels(plan: Plan, theta: Floats, inputs: Floats) -> Floats:
-    module = plan.system.module
-    return module.channel_values(theta, frozen(inputs)) if module.CHANNELS else np.empty((len(inputs), 0))
 
 
 def _require_no_start(plan: Plan) -> None:

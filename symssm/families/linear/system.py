@@ -93,6 +93,32 @@ class System:
     def coefficients(self, theta: Floats, order: int) -> Coefficients:
         return Coefficients(*self.module.coefficients(theta, order))
 
+    def channels(self, theta: Floats, inputs: Floats) -> Floats:
+        """On every row."""
+        module = self.module
+        return module.channel_values(theta, frozen(inputs)) if module.CHANNELS else np.empty((len(inputs), 0))
+
+    def errors(self, theta: Floats, inputs: Floats) -> Floats:
+        """The measurement errors' covariance on every row, or one for all rows."""
+        module, errors = self.module, self.coefficients(theta, 0).errors
+        return (
+            module.error_values(theta, frozen(inputs), errors)
+            if module.ERRORS_VARY
+            else errors[None, :, :, 0, 0]
+        )
+
+    def varying(self, theta: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+        """Jets of order 1 on every row: of a column of 1 and the channels, and of the errors' covariance."""
+        errors, rows = (
+            np.repeat(self.coefficients(theta, 1).errors[None], len(inputs), axis=0),
+            frozen(inputs),
+        )
+        channels = np.zeros((len(rows), 1 + self.module.CHANNELS, 1, *errors.shape[3:]))
+        channels[:, 0, 0, 0, 0] = 1
+        for row in range(len(rows)) if self.spec.inputs else ():
+            self.module.varying(theta, rows, row, 1, channels[row, 1:], errors[row])
+        return channels, errors
+
     def is_stable(self, theta: Floats) -> bool:
         """Whether the drift is finite, and the states that start stationary have a law."""
         drift = self.coefficients(theta, 0).drift[:, :, 0, 0]
@@ -140,6 +166,18 @@ class System:
             known = known._replace(stationary=(self.stationary & ~given).tobytes())
         return tabulate_with_start(*found[:2], *found[-2:], known, step, longest) or (None, None)
 
+    def designed(
+        self, found: Coefficients, step: float, longest: float | None, given: Flags
+    ) -> tuple[Table, tuple[Floats, Floats]]:
+        """As `sampled`, at parameters that a user chose for a design."""
+        table, start = self.sampled(found, step, longest, given)
+        if table is None or not all(np.isfinite(matrix).all() for matrix in found):
+            which = ", or their derivatives," * bool(found.order)
+            raise ModelError(f"The model's coefficients{which} are not finite at these parameters.")
+        if start is None:
+            raise ModelError("The model has no stationary law to start from at these parameters. Give x0.")
+        return table, start
+
 
 def system_of(spec: Spec, fixed: Mapping[str, float], diffuse: tuple[str, ...] = ()) -> System:
     return _system(spec, tuple(sorted(fixed.items())), tuple(diffuse))
@@ -182,11 +220,8 @@ def discretize(spec: Spec, theta: Floats, step: float) -> Discrete:
     states, outputs = [each.name for each in spec.states], [each.name for each in spec.outputs]
     known = ["1", *module.CHANNEL_NAMES]
     slopes = [f"d({name})/dt" for name in module.CHANNEL_NAMES] * module.LINEAR_HOLD
-    design, errors = found.design[:, :, 0, 0], found.errors[:, :, 0, 0]
+    design, errors = found.design[:, :, 0, 0], system.errors(theta, np.full((1, len(spec.inputs)), np.nan))[0]
     change[:, [size + 1 + channel for channel in module.NUMERICAL]] = np.nan
-    if module.ERRORS_VARY:
-        blank = frozen(np.full((1, len(spec.inputs)), np.nan))
-        errors = module.error_values(theta, blank, found.errors)[0]
     return Discrete(
         pd.DataFrame(np.eye(size) + change[:, :size], states, states),
         pd.DataFrame(change[:, size:], states, known + slopes),
