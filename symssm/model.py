@@ -217,10 +217,9 @@ class LinearModel(Model, family="linear"):
 
     def kalman_bucy(self, params: Values) -> KalmanBucyFilter:
         """The continuous-time filter: `gamma`, `gain`, `alpha`, `riccati(times)` and `filter(data)`."""
-        from symssm.data.states import States
         from symssm.families.linear.bucy import KalmanBucyFilter
 
-        return KalmanBucyFilter(self.spec, self._theta(params, "params"), States)
+        return KalmanBucyFilter(self.spec, self._theta(params, "params"))
 
 
 class FractionalModel(Model, family="fractional"):

@@ -1,7 +1,6 @@
 """The Kalman-Bucy filter of a model with integrated outputs: its steady state, as jets, and its path."""
 
 import math
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from symssm.compiled.kernel import kernel
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import traced
 from symssm.data.prepare import prepare
+from symssm.data.states import States
 from symssm.families.linear.basis import NoSteadyState
 from symssm.families.linear.system import Coefficients, System, system_of
 from symssm.families.linear.transitions import radius, riccati, tabulate
@@ -91,9 +91,8 @@ def _continuous_riccati(drift: Matrix, precision: Matrix, noise: Matrix) -> list
 class KalmanBucyFilter:
     """dm = -a m dt + gain (dY - c m dt), with the settled covariance `gamma` and `alpha` = a + gain c."""
 
-    def __init__(self, spec: Spec, theta: Floats, labelled: Callable[..., Any]) -> None:
-        """`labelled` makes a result of means, covariances, their index and the states' names."""
-        system, self._labelled = system_of(spec, {}), labelled
+    def __init__(self, spec: Spec, theta: Floats) -> None:
+        system = system_of(spec, {})
         self._spec, self._law = spec, _values(system, theta)
         self._names = [state.name for state, hidden in zip(spec.states, system.hidden, strict=True) if hidden]
         self._precision = np.linalg.inv(self._law.noise)
@@ -119,7 +118,7 @@ class KalmanBucyFilter:
         covs[early] += decay.mT @ excess @ np.linalg.solve(np.eye(size) + gathered @ excess, decay)
         return covs
 
-    def filter(self, data: Any, m0: Any = 0.0, gamma0: Any = None, **data_options: Any) -> Any:
+    def filter(self, data: Any, m0: Any = 0.0, gamma0: Any = None, **data_options: Any) -> States:
         """m <- exp(-alpha h) (m + gain dY) on evenly spaced data. With gamma0 the gain follows `riccati`."""
         data, law, size = prepare(self._spec, data, **data_options), self._law, len(self._names)
         if not (data.step and data.complete):
@@ -135,7 +134,7 @@ class KalmanBucyFilter:
         means = np.tile(first_mean(m0, size).T, (len(ages), 1))
         _recurse(means, ages, decays, np.ascontiguousarray(pushes + step * law.forcing.T))
         rows = data.own_rows
-        return self._labelled(means[rows], covs[stages[rows]], data.index()[rows], self._names)
+        return States(means[rows], covs[stages[rows]], data.index()[rows], self._names)
 
     def __repr__(self) -> str:
         return repr(pd.concat({"gamma": self.gamma, "gain": self.gain, "alpha": self.alpha}, axis=1))

@@ -117,6 +117,9 @@ class QuasiLikelihood(Likelihood):
     def dynamics(self, theta: Floats) -> Dynamics | None:
         return self._exact().dynamics(theta)
 
+    def start_text(self) -> str:
+        return "the settled filter, from m0"
+
     def _in_noise(self) -> Flags:
         diffusion = self.system.coefficients(self.system.anywhere, 1).diffusion
         outputs = self.system.integrates
