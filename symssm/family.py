@@ -42,7 +42,7 @@ class Family(Protocol):
     methods: tuple[str, ...] = ()
     options: Mapping[str, Option] = {}
     curves: tuple[str, ...] = ()  # the kinds of plot that end its overview
-    steady_design = 5e3  # the most steps whose information is worked out, if no input varies
+    steady_design: float = 5e3  # the most steps whose information is worked out, if no input varies
 
     @abstractmethod
     def likelihood(

@@ -33,7 +33,7 @@ def test_a_version_1_file_still_opens():
     assert stored["version"] == 1 and dict(fit.params) == stored["params"]
     assert fit.at_bound == ("arw",) and fit.conf_int().loc["arw", "upper"] > 0
     assert fit.derived["bias_sd"] == pytest.approx(fit.params["q"] * np.sqrt(fit.params["tau"] / 2))
-    assert "at its bound" in fit.summary()
+    assert "at its bound" in fit.summary() and fit.starts == {"bias": "stationary", "angle": "diffuse"}
 
 
 def test_a_new_process_with_an_empty_cache_gives_the_same_summary(path_and_fit, tmp_path):

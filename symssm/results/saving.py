@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ def load(path: str | os.PathLike[str], data: Any, data_options: dict[str, Any]) 
         )
     try:
         record = _restored(_from_version_1(stored) if stored["version"] == 1 else stored)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, StopIteration) as error:
         raise DataError(f"{path} is damaged: {'it lacks ' * isinstance(error, KeyError)}{error}") from None
     if data is None and not data_options:
         return record
@@ -162,17 +163,22 @@ def worked_out(record: Record) -> dict[str, Any]:
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Then a declared start held at the first row, the equations alone set the others, and t was held."""
-    spec = from_json(stored["model"])
-    starts, texts = {state.name: "diffuse" for state in spec.states}, list(stored["warnings"])
-    if spec.family == "linear":
-        kinds = structure.start_kinds(spec, bounded_values(spec, stored["fixed"], "fixed"))
-        starts = {name: kind.replace("normal", "declared") for name, kind in zip(starts, kinds, strict=True)}
+    """Then a declared start held at the first row, only the summary named the starts, and t was held."""
+    spec, model, texts = from_json(stored["model"]), dict(stored["model"]), list(stored["warnings"])
+    starts = {state.name: "diffuse" for state in spec.states}
+    line = next(text for text in stored["setting"] if text.startswith("Start: "))
+    for names, kind in re.findall(r"[:;] ([^;]*?) (?:from the|as) (stationary|declared)", line):
+        starts |= dict.fromkeys(re.split(", | and ", names), kind)
+    if not spec.hurst:  # a model with hidden states
         review = Review(spec, {})
         terms = [term for state in spec.states for term in review.input_terms(parse(state.drift))]
         timed = {str(term) for term in terms if review.uses(term, "t")}
         texts += [OUTDATED] * bool(timed - ({"t"} if spec.hold == "linear" else set()))
-    model = stored["model"] | ({"start_time": "first"} if spec.starts else {})
+    if any(starts[state.name] == "stationary" and not state.noise for state in spec.states):
+        now = structure.start_kinds(spec, bounded_values(spec, stored["fixed"], "fixed"))
+        quiet = [name for name, kind in zip(starts, now, strict=True) if starts[name] == "stationary" != kind]
+        model["starts"] = [*model["starts"], *({"state": name, "kind": "stationary"} for name in quiet)]
+    model |= {"start_time": "first"} if spec.starts else {}
     added = {"starts": starts, "start_parameters": 0, "origin": None, "start": {}, "intervals": None}
     return stored | added | {"model": model, "warnings": texts}
 
