@@ -81,7 +81,7 @@ class _Search:
         return [theta for _, theta in (leaders + followers)[: 4 + 2 * searched if searched else 1]]
 
     def _leaders(self) -> tuple[list[_Draw], list[_Draw]]:
-        """The draws from the best down, and apart from them those likely to share a better one's peak."""
+        """The draws from the best down, and apart from them those likely to share a better one's basin."""
         searched, last = self.settler.unsettled, math.inf
         leaders: list[_Draw] = []
         followers: list[_Draw] = []
