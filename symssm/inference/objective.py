@@ -54,10 +54,14 @@ class Evaluation(NamedTuple):
 
     def newton_step(self, block: Any) -> Floats | None:
         """The step to the maximum in some of the parameters, given the others, if the point is valid."""
-        if not (self.value > -np.inf and np.isfinite(curvature := self.curvature[block][:, block]).all()):
+        if self.value == -np.inf:
             return None
-        scale = np.sqrt(abs(curvature.diagonal())) + 1e-300
-        return np.linalg.lstsq(curvature / scale / scale[:, None], self.score[block] / scale, FLAT)[0] / scale
+        scale = np.sqrt(abs(self.curvature.diagonal()[block]))
+        scale[scale == 0] = np.inf
+        matrix, right = self.curvature[block][:, block] / scale / scale[:, None], self.score[block] / scale
+        if not (np.isfinite(matrix).all() and np.isfinite(right).all()):
+            return None
+        return np.linalg.lstsq(matrix, right, FLAT)[0] / scale
 
 
 INVALID = Evaluation(-np.inf)

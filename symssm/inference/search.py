@@ -143,7 +143,7 @@ class _Exploration:
                 self.votes.append(STRANDED if _is_stranded(optimum, start) else 1)
             if self.optima and sum(self.votes) >= likelihood.confirmations + self.doubts():
                 break
-        if len(self.optima) > 1 or (self.optima and self.optima[0].handicap):
+        if self.optima and (self.optima[0].handicap or (len(self.optima) > 1 and self.doubts() > 1)):
             self.hop()
 
     def optimise(self, start: Floats) -> Optimum | None:

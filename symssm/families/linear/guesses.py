@@ -29,6 +29,7 @@ from symssm.likelihood import Likelihood
 from symssm.support.arrays import Flags, Floats
 
 ATTEMPTS = 400  # many draws of signs are unstable
+PLAIN, LONG = 3, 500  # the guesses that come before any from the periodogram, on more than so many rows
 SHAPES = 6  # draws of the shapes, of which a guess takes the best
 TRIALS = 60  # random parameters at which to see if the drift can oscillate
 REACH = 80.0  # the longest step in a logarithm, which is far from overflow
@@ -129,8 +130,13 @@ class _Guesser:
         return np.random.default_rng(self.seed)
 
     def guess(self, attempt: int) -> Floats | None:
-        """If the drift can oscillate, the first and most later ones take eigenvalues from the periodogram."""
-        roots = self._roots(attempt, attempt % 3 != 1 and attempt != 2)
+        """If the drift can oscillate, most guesses take its eigenvalues from the periodogram.
+
+        On a long record plain ones come first. They are cheaper, and there a resonance that they miss
+        leaves loose parameters or misfit, which prolong the search.
+        """
+        turn = attempt - PLAIN * (len(self.likelihood.data.values) > LONG and not self._in_roots)
+        roots = self._roots(turn, turn == 0 or (turn > 2 and turn % 3 != 1) or 0 < turn < attempt)
         if not self.kinds.shape.any():
             theta = self._drawn(attempt, roots)
             return self._settled(theta, bool(roots))[1]
