@@ -20,7 +20,7 @@ from symssm.support.errors import DataError, ModelError, listed
 
 if TYPE_CHECKING:
     from symssm.data.dataset import Dataset
-    from symssm.inference.optimum import Optimum
+    from symssm.inference.objective import Optimum
     from symssm.inference.restriction import Dynamics
 
 

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.inference.coordinates import moved, stretches
-from symssm.inference.objective import INVALID, Evaluation, Objective
+from symssm.inference.objective import INVALID, Evaluation, Objective, Optimum
 from symssm.inference.optimise import optimise
-from symssm.inference.optimum import Optimum
+from symssm.inference.quadratic import moved, stretches
 from symssm.inference.search import maximise
 from symssm.inference.uncertainty import covariance, error_of
 from symssm.support.arrays import Floats

@@ -17,8 +17,7 @@ from symssm.data.dataset import Dataset
 from symssm.support.arrays import Flags, Floats
 
 if TYPE_CHECKING:
-    from symssm.inference.objective import Objective
-    from symssm.inference.optimum import Optimum
+    from symssm.inference.objective import Objective, Optimum
 
 NUDGE = 1e-3  # of a standard error, for a difference
 

@@ -5,10 +5,8 @@ import math
 import numpy as np
 
 from symssm.compiled.kernel import kernel
-from symssm.inference.coordinates import stretch
-from symssm.inference.factors import diagonalise
-from symssm.inference.objective import Objective
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import Objective, Optimum
+from symssm.inference.quadratic import diagonalise, stretch
 from symssm.support.arrays import Flags, Floats
 
 SINGULAR = 3e-13  # an eigenvalue of a curvature with a unit diagonal, too small to give a standard error

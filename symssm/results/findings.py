@@ -7,8 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from symssm.inference.objective import Objective
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import Objective, Optimum
 from symssm.inference.restriction import Dynamics
 from symssm.inference.uncertainty import relative_errors
 from symssm.results.outliers import outlier_warnings

@@ -14,8 +14,7 @@ import pandas as pd
 
 from symssm import cache
 from symssm.family import Family, family_of
-from symssm.inference.objective import Estimate
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import Estimate, Optimum
 from symssm.likelihood import Likelihood
 from symssm.results.survey import Ends, Quantity, Stored, Survey
 from symssm.spec.description import Spec

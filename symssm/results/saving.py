@@ -17,8 +17,7 @@ from symssm import structure
 from symssm.data.dataset import Dataset
 from symssm.data.prepare import prepare
 from symssm.data.states import quantile
-from symssm.inference.objective import Estimate
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import Estimate, Optimum
 from symssm.likelihood import Likelihood
 from symssm.results import intervals
 from symssm.results.estimation import likelihood_of

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symssm import cache
-from symssm.inference.coordinates import moved
-from symssm.inference.objective import Estimate
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile, too_large
+from symssm.inference.quadratic import moved
 from symssm.inference.restriction import Restriction
 from symssm.inference.trace import Trace
 from symssm.inference.uncertainty import covariance, error_of, looseness

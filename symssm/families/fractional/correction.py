@@ -18,9 +18,8 @@ from symssm.families.fractional.coefficients import hurst_values
 from symssm.families.fractional.domain import trimmed
 from symssm.families.fractional.likelihood import FractionalLikelihood
 from symssm.families.fractional.simulation import Simulator
-from symssm.inference.objective import Estimate
+from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.optimise import optimise
-from symssm.inference.optimum import Optimum
 from symssm.inference.uncertainty import covariance
 from symssm.support import progress, threads
 from symssm.support.arrays import Floats

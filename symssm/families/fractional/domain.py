@@ -24,7 +24,7 @@ from symssm.families.fractional.coefficients import (
 from symssm.families.fractional.likelihood import FractionalLikelihood
 from symssm.families.fractional.simulation import Simulator
 from symssm.families.fractional.steps import Steps
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import Optimum
 from symssm.spec.description import Spec
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError

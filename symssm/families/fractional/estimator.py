@@ -19,8 +19,7 @@ from symssm.families.fractional.residuals import METHODS
 from symssm.families.fractional.settling import Settler, roughness
 from symssm.families.fractional.square_root import SquareRoot, square_root_law
 from symssm.families.fractional.toeplitz import Toeplitz
-from symssm.inference.objective import Estimate
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import Estimate, Optimum
 from symssm.likelihood import Likelihood
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats

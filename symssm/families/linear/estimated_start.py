@@ -15,9 +15,8 @@ import numpy as np
 from symssm.data.dataset import Dataset
 from symssm.families.linear.exact import ExactLikelihood
 from symssm.families.linear.system import system_of
-from symssm.inference.objective import INVALID, Evaluation
+from symssm.inference.objective import INVALID, Evaluation, Optimum
 from symssm.inference.optimise import optimise
-from symssm.inference.optimum import Optimum
 from symssm.likelihood import Likelihood
 from symssm.spec.description import Parameter, Spec, Start
 from symssm.spec.grammar import parse

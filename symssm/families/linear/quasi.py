@@ -20,8 +20,7 @@ from symssm.families.linear.runs import Runs
 from symssm.families.linear.steady_state import Recursion
 from symssm.families.linear.system import Coefficients, System
 from symssm.families.linear.transitions import tabulate
-from symssm.inference.objective import INVALID, Evaluation
-from symssm.inference.optimum import Optimum
+from symssm.inference.objective import INVALID, Evaluation, Optimum
 from symssm.inference.restriction import Dynamics
 from symssm.inference.search import maximise
 from symssm.likelihood import Likelihood

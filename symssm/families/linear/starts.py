@@ -10,8 +10,8 @@ from symssm.families.linear.estimated_start import EstimatedStart, with_free_sta
 from symssm.families.linear.exact import ExactLikelihood
 from symssm.families.linear.start_check import LONG, deviate, stationary_verdict
 from symssm.families.linear.system import System, system_of
+from symssm.inference.objective import Optimum
 from symssm.inference.optimise import optimise
-from symssm.inference.optimum import Optimum
 from symssm.inference.uncertainty import covariance
 from symssm.likelihood import Likelihood
 from symssm.spec import limits

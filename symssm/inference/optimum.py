@@ -1,5 +1,0 @@
-"""Moved to objective.py."""
-
-from symssm.inference.objective import Optimum
-
-__all__ = ["Optimum"]
