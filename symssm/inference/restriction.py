@@ -27,6 +27,7 @@ class Dynamics(ABC):
 
     means: Flags  # the free parameters that set the mean alone
     integrated: Flags  # those of them whose information is J
+    thresholds: tuple[str, ...] = ()  # the parameters that place a kink in the drift, or set its size
 
     def __init__(self, data: Dataset) -> None:
         spans = data.times[data.edges[1:] - 1] - data.times[data.edges[:-1]]

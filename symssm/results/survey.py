@@ -14,7 +14,7 @@ from symssm import cache
 from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile, too_large
 from symssm.inference.quadratic import moved
-from symssm.inference.restriction import Restriction
+from symssm.inference.restriction import Dynamics, Restriction
 from symssm.inference.trace import Trace
 from symssm.inference.uncertainty import covariance, error_of, looseness
 from symssm.likelihood import Likelihood
@@ -30,6 +30,9 @@ SHIFT = 0.15  # of an estimate by the restriction, in standard errors, that cost
 REACH = 2.6  # of a trace, in the signed root: enough for a level of 0.99
 STEP, LONG_STEP = 0.9, 3.3  # from one of its points to the next; the latter for a profile that is rough
 MEAN_SHARE = 0.4  # of a mean's fall that the restriction may undo: more widens much and covers little more
+# A threshold's likelihood is rough, and its ratio runs larger than chi-squared. This Bartlett factor comes
+# from simulating a weak kink. Where the ratio is chi-squared after all, a 95% interval covers 0.977.
+KINKED = 1.35
 ANGLES = np.radians([20, 40, 60, 80])  # that share a fall out between two parameters
 VAGUE = 1.0  # a relative error so large that the likelihood may have other ridges
 MIXED = 3  # the most parameters over whose profiles a forecast is averaged
@@ -138,6 +141,7 @@ class Survey:
 
     def ends(self, name: str, z: float) -> Ends:
         """The default interval, for z standard errors of a normal one."""
+        z *= math.sqrt(KINKED) if self._is_threshold(name) else 1
         found = self._ends(name, z, restricted=True)
         if not self._rival:
             return found
@@ -233,7 +237,7 @@ class Survey:
         slopes, error = np.where(uses, jet[1:], 0), error_of(jet[1:] * uses, self.covariance)
         if not error > 0:
             return False
-        if self._restricts(name):
+        if self._restricts(name) or self._is_threshold(name):
             return False
         ridge = np.nan_to_num(self.covariance) @ slopes / error
         below = self._root(name, -PROBE * ridge, jet[0], error)
@@ -241,6 +245,10 @@ class Survey:
             return True
         above = self._root(name, PROBE * ridge, jet[0], error)
         return abs(above - below) / 2 < SKEW and abs((above + below) / 2 - PROBE) < FLATTENING
+
+    def _is_threshold(self, name: str) -> bool:
+        used = [self.names[i] for i in np.flatnonzero(self.uses(name))]
+        return self._dynamics is not None and all(each in self._dynamics.thresholds for each in used)
 
     def _restricts(self, name: str) -> bool:
         """Whether the restriction moves it. A mean's error is in doubt whenever any estimate is moved."""
@@ -331,8 +339,12 @@ class Survey:
         return Survey(*found, found[0].estimate(found[1]), self.derived)
 
     @cached_property
+    def _dynamics(self) -> Dynamics | None:
+        return self._criterion.dynamics(self.optimum.theta)
+
+    @cached_property
     def _candidate(self) -> Restriction | None:
-        dynamics = self._criterion.dynamics(self.optimum.theta)
+        dynamics = self._dynamics
         return Restriction(self._criterion, dynamics) if dynamics and dynamics.means.any() else None
 
     @cached_property

@@ -185,6 +185,10 @@ class FractionalDynamics(Dynamics):
         self.means = self.integrated = np.zeros(len(theta), dtype=bool)
         at = likelihood.at(theta, 1)
         in_noise = places(at.module, sum(at.module.IN_SCALE, at.module.IN_SHAPE))
+        if at.module.ROUNDED:
+            rows = [row for each in at.module.ROWS["drift"].values() for row in each]
+            placing = {name for name in likelihood.parameters if (name, name) in rows}
+            self.thresholds = tuple({name for row in rows if placing.intersection(row) for name in row})
         for drift in at.at("drift", self.points):
             if own := [i - 1 for i in drift.variables if i - 1 not in in_noise]:
                 pushes = drift.slopes(own)
