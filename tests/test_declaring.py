@@ -76,7 +76,7 @@ def test_an_expression_keeps_its_value(drift):
         (lambda: symssm.LinearModel(sympy.I * a, b, 1, s), "In a: .* not a finite real"),
         (lambda: symssm.LinearModel(a, float("nan"), 1, s), "In b"),
         (lambda: symssm.LinearModel(a, b, None, s), "In c"),
-        (lambda: symssm.LinearModel(sympy.gamma(a), b, 1, s), "gamma is not a function"),
+        (lambda: symssm.LinearModel(sympy.besselj(0, a), b, 1, s), "does not offer besselj"),
         (lambda: symssm.LinearModel("X", b, 1, s), "X, which is a state"),
         (lambda: symssm.LinearModel([[a, 0]], b, 1, s), "square"),
         (lambda: symssm.LinearModel([[a, 0], [k]], b, 1, s), "rows of one length"),

@@ -91,7 +91,7 @@ def _require_comparable(fits: dict[Any, Record]) -> None:
     for label, other in others:
         if other.fingerprint != one.fingerprint:
             raise DataError(f"{first} and {label} are fits of different data, so they cannot be compared.")
-        if (other.method == "quasi") != (one.method == "quasi"):
+        if other.is_quasi != one.is_quasi:
             raise DataError(f"Only one of {first} and {label} is a quasi-likelihood. Fit both by one method.")
 
 
@@ -104,7 +104,7 @@ def _on_common_rows(fits: dict[Any, Record]) -> tuple[dict[Any, float], int, int
     attached = all(record.attached is not None for record in fits.values())
     if all(record.nobs == one.nobs for record in fits.values()):
         alike = all(record.starts == one.starts for record in fits.values())
-        if alike or len(one.outputs) == 1 or one.method == "quasi" or not attached:
+        if alike or len(one.outputs) == 1 or one.is_quasi or not attached:
             return logliks, one.nobs, 0
     if not attached:
         raise DataError(

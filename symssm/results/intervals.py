@@ -190,7 +190,7 @@ def slopes(record: Record, function: Callable[[Floats], Floats], at: Floats) -> 
 @remembered
 def sandwich(record: Record) -> Floats:
     """The covariance from the scores' own spread, which holds when the noise is not as the model says."""
-    if record.method == "quasi":
+    if record.is_quasi:
         raise ModelError("Sandwich errors need a likelihood. Fit with method='exact'.")
     likelihood, edges = record.with_own_data("A sandwich error").likelihood, record.likelihood.data.edges
     used, scores = slopes(

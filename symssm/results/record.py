@@ -102,6 +102,10 @@ class Record:
         return family_of(self.spec)
 
     @property
+    def is_quasi(self) -> bool:
+        return self.method in self.family.quasi_methods
+
+    @property
     def states(self) -> tuple[str, ...]:
         return tuple(state.name for state in self.spec.states)
 

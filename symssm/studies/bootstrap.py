@@ -13,7 +13,7 @@ from symssm.inference.uncertainty import relative_errors
 from symssm.results.estimation import Replicates
 from symssm.results.record import Record
 from symssm.spec.description import Spec
-from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, outcome_table
+from symssm.studies.outcomes import FAILURES, Outcome, failure, fitted, outcome_table
 from symssm.studies.running import MOST_REPLICATIONS, root_seed, run, stream
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError
@@ -35,7 +35,7 @@ class Refit:
             data = self.replicates.draw(stream(self.seed, replication))
         except FAILURES as error:
             return failure(self.spec, error)
-        return attempt(self.spec, data, self.options)
+        return fitted(self.spec, self.options, data)
 
 
 def bootstrap(fit: Record, replications: int = 999, seed: Any = None, executor: Any = None) -> pd.DataFrame:

@@ -27,6 +27,7 @@ class Model(Protocol):
 
     spec: Spec
 
+    def fit(self, data: Any, **options: Any) -> Any: ...
     def simulate(self, params: Any, *design: Any, **options: Any) -> pd.DataFrame: ...
     def information(self, at: Any, *design: Any, **options: Any) -> pd.DataFrame: ...
 
@@ -46,15 +47,16 @@ class Experiment:
             data = self.data(replication)
         except FAILURES as error:
             return [failure(self.model.spec, error)] * len(self.estimators)
-        return [
-            attempt(self.model.spec, data, options, intervals=True) for options in self.estimators.values()
-        ]
+        return [self._outcome(data, options) for options in self.estimators.values()]
 
     def path(self, replication: int) -> pd.DataFrame:
         return self.model.simulate(self.truth, **self.design, seed=stream(self.seed, replication))
 
     def data(self, replication: int) -> Dataset:
         return prepare(self.model.spec, self.path(replication), dt=self.design["dt"])
+
+    def _outcome(self, data: Dataset, options: dict[str, Any]) -> Outcome:
+        return attempt(self.model.spec, lambda: self.model.fit(data, **options).record, intervals=True)
 
     def description(self) -> dict[str, Any]:
         """All that results depend on. The number of replications is not, so a study can be extended."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +44,15 @@ def failure(spec: Spec, error: Exception) -> Outcome:
     return Outcome(unknown, unknown, [], [], message=str(error) or type(error).__name__)
 
 
-def attempt(spec: Spec, data: Dataset, options: Mapping[str, Any], intervals: bool = False) -> Outcome:
+def attempt(spec: Spec, fit: Callable[[], Record], intervals: bool = False) -> Outcome:
     try:
-        return settled(estimate(spec, "model", data, **options), lambda fit: _outcome(fit, intervals))[1]
+        return settled(fit(), lambda record: _outcome(record, intervals))[1]
     except FAILURES as error:
         return failure(spec, error)
+
+
+def fitted(spec: Spec, options: Mapping[str, Any], data: Dataset) -> Outcome:
+    return attempt(spec, lambda: estimate(spec, "model", data, **options))
 
 
 def _outcome(fit: Record, intervals: bool) -> Outcome:
@@ -100,7 +104,7 @@ def fit_each(spec: Spec, data: Any, series: Any, executor: Any, options: dict[st
     assert dataset.labels is not None
     rehearse(spec, next(dataset.split()), fitting)
     outcomes: dict[int, Outcome] = {}
-    job = functools.partial(attempt, spec, options=fitting)
+    job = functools.partial(fitted, spec, fitting)
     run(job, enumerate(dataset.split()), len(dataset.labels), executor, outcomes.update)
     index = pd.Index(
         dataset.labels, name=series if isinstance(series, str) else "series", tupleize_cols=False

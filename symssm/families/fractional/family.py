@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from symssm.family import Family, Values
 
 if TYPE_CHECKING:
@@ -72,11 +70,7 @@ class FractionalFamily(Family):
         return _states().laws(likelihood, theta, wanted, smooth)
 
     def given_starts(self, likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
-        """The first complete level is kept, since the likelihood is conditioned on it."""
-        edges = likelihood.data.edges
-        known = np.append(np.flatnonzero(~np.isnan(likelihood.levels).any(axis=1)), edges[-1])
-        rows = known[np.searchsorted(known, edges[:-1])]
-        return [(int(row), likelihood.levels[min(row, edges[-1] - 1)].copy()) for row in rows]
+        return _states().given_starts(likelihood)
 
     def processes(self, likelihood: Any, theta: Floats) -> pd.DataFrame:
         return _states().processes(likelihood, theta)

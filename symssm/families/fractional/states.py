@@ -192,3 +192,11 @@ def processes(likelihood: FractionalLikelihood, theta: Floats) -> pd.DataFrame:
     return pd.DataFrame(
         np.hstack([y, z, q]), data.index(), pd.MultiIndex.from_product([["Y", "Z", "Q"], spec.noises])
     )
+
+
+def given_starts(likelihood: FractionalLikelihood) -> list[tuple[int, Floats | None]]:
+    """The first complete level is kept, since the likelihood is conditioned on it."""
+    edges = likelihood.data.edges
+    known = np.append(np.flatnonzero(~np.isnan(likelihood.levels).any(axis=1)), edges[-1])
+    rows = known[np.searchsorted(known, edges[:-1])]
+    return [(int(row), likelihood.levels[min(row, edges[-1] - 1)].copy()) for row in rows]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class LinearFamily(Family):
     name, methods, curves = "linear", ("exact", "quasi"), ("spectrum", "allan")
-    steady_design = 1e12
+    quasi_methods, steady_design = ("quasi",), 1e12
     options = {
         "m0": Option("quasi", "LIST", "Where the filter starts."),
         "drop": Option("quasi", "N|auto", "How many of the first terms to leave out."),

@@ -23,6 +23,8 @@ class Opening:
         anywhere = np.where(free, system.anywhere, fixed)
         self.rows = _first_rows(data)
         means, slopes, variance = self._law(anywhere)
+        # At arbitrary parameters, a function of a large input may overflow.
+        means, slopes = (np.nan_to_num(each, posinf=0, neginf=0) for each in (means, slopes))
         least = self._law(np.where(free, np.clip(1e-30 * anywhere, lower, upper), fixed))[2]
         sees, firsts = system.module.SEES[:, : system.size] != 0, data.values[self.rows]
         declared = ~(sees & (system.kinds != "normal")).any(axis=1) & ~np.isnan(firsts).all(axis=0)
