@@ -1,8 +1,8 @@
 """The Levenberg-Marquardt step that a quadratic model of the objective proposes, whatever the units.
 
 A parameter with one bound moves by the logarithm of its distance from it, one with two bounds by its logit,
-and one without any moves as it is. The small systems are solved by plain loops, since np.linalg in a kernel is
-slow to compile.
+and one without any moves as it is. The small systems are solved by plain loops, since np.linalg in a kernel
+is slow to compile.
 """
 
 import math
