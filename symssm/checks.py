@@ -144,7 +144,7 @@ class Report:
         return "\n".join([*parts, element("p", self._conclusion())])
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        evidence = "exact" if self.verdict.exact else "385 digits"
+        evidence = "exact" if self.verdict.exact else "locally" if self.verdict.sampled else "385 digits"
         statuses = {True: f"holds ({evidence})", False: f"FAILS ({evidence})", None: "undecided"}
         rows = [
             ("identifiable", statuses[self.identifiable], " ".join([self.verdict.message, *self.symmetries]))

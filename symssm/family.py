@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from symssm.support.arrays import Floats
 
 Values = Mapping[str, float]
-BUILT_IN = ("linear", "fractional")
+BUILT_IN = ("linear", "nonlinear", "fractional")
 
 
 class Option(NamedTuple):

@@ -251,6 +251,34 @@ class FractionalModel(Model, family="fractional"):
         return limit_contrast(self.spec, at, true, *design.grid(n, dt), first)
 
 
+class NonlinearModel(Model, family="nonlinear"):
+    """dX = drift dt + sigma dW (Itô), with hidden states and measurements of any law.
+
+    `measurements` maps each output to its law, as ("Poisson", exp(x)) or "Poisson(exp(x))", or to an
+    expression that is seen exactly. A last item {"lower": ..., "upper": ...} censors a law. `starts` maps
+    states to values or laws, and `impulses` maps columns of the data to their coefficient in each state.
+    """
+
+    def __init__(
+        self,
+        states: Any,
+        drift: Any,
+        sigma: Any,
+        measurements: Mapping[Any, Any],
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        starts: Mapping[Any, Any] | None = None,
+        inputs: Any = (),
+        impulses: Mapping[Any, Any] | None = None,
+        hold: str = "step",
+    ) -> None:
+        from symssm.symbolic.declare import nonlinear_spec
+
+        self.spec = nonlinear_spec(
+            states, drift, sigma, measurements, parameters, starts, inputs, impulses, hold
+        )
+
+
 def load(path: str | os.PathLike[str]) -> Model:
     """The model in a TOML file."""
     return Model.from_spec(read_model(path), Path(path).stem)

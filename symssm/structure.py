@@ -26,6 +26,7 @@ class Verdict:
     free: tuple[str, ...]
     identifiable: bool | None
     exact: bool = False  # decided in exact arithmetic
+    sampled: bool = False  # shown only locally, by the rank of the information at some parameters
     obstacle: str = ""  # why it is undecided
     undetermined: tuple[str, ...] = ()
     combinations: tuple[str, ...] = ()  # of undetermined parameters, that are determined

@@ -8,7 +8,19 @@ import pytest
 from common import EXAMPLES
 
 
-@pytest.mark.parametrize("name", ["inertial_sensor", "building", "light_curve", "panel", "interest_rate"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "inertial_sensor",
+        "building",
+        "light_curve",
+        "panel",
+        "interest_rate",
+        "epidemic",
+        "predator_prey",
+        "windy_building",
+    ],
+)
 def test_an_example_recovers_its_truth(name):
     found = runpy.run_path(str(EXAMPLES / f"{name}.py"))
     fit = found["fit"]

@@ -23,7 +23,7 @@ def require_distinct_times(spec: Spec, data: Dataset, fixed: Mapping[str, float]
     zeros = {"0", *(name for name, value in values.items() if value == 0)}
     moments = np.cumsum(data.spacing > 0) + data.series
     for column, output in enumerate(spec.outputs):
-        if all(size in zeros for _, size in output.noise):
+        if not output.is_count and all(size in zeros for _, size in output.noise):
             rows = np.flatnonzero(~np.isnan(data.values[:, column]))
             if len(repeats := np.flatnonzero(np.diff(moments[rows]) == 0)):
                 first, second = map(data.place, rows[repeats[0] :][:2])
@@ -62,6 +62,9 @@ def without_blank_inputs(spec: Spec, data: Dataset, roles: Roles) -> Dataset:
     inputs = data.inputs.copy()
     for number in np.flatnonzero(blanks.any(axis=0)):
         name, blank = spec.inputs[number], blanks[:, number]
+        if name in spec.impulses:
+            inputs[blank, number] = 0
+            continue
         if np.any(needed := blank & _rows_using(spec, data, name)) or blank.all():
             raise DataError(
                 f"Column {roles.columns[name]!r} is blank at {data.place(int(np.argmax(needed)))}, but the "
@@ -81,8 +84,8 @@ def _rows_using(spec: Spec, data: Dataset, name: str) -> Any:
     for defined, expression in spec.definitions:
         if uses(expression):
             names.add(defined)
-    in_states = any(uses(state.drift, *dict(state.noise).values()) for state in spec.states)
+    in_states = any(uses(*state.texts) for state in spec.states)
     if in_states or any(uses(start.mean, start.sd) for start in spec.starts):
         return True
-    readers = [uses(output.mean, *dict(output.noise).values()) for output in spec.outputs]
+    readers = [uses(*output.texts) for output in spec.outputs]
     return ~np.isnan(data.values[:, readers]).all(axis=1)

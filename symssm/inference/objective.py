@@ -79,6 +79,7 @@ class Objective(ABC):
     """A function to maximise. Only `evaluate` and `guesses` must be written; the rest guide the search."""
 
     costly_hessian = False  # compared with the score
+    resolution = 0.0  # a rise that its numerical error may hide, below which steps are pointless
     nobs = 0  # the values that an evaluation goes through
 
     def __init__(

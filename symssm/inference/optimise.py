@@ -49,7 +49,7 @@ def optimise(
             theta,
             free,
             2 if near else 1,
-            ROUGH if rough else TOLERANCE,
+            ROUGH if rough else max(TOLERANCE, likelihood.resolution),
         )
         ascend = _roughly if rough else _exactly
         converged = state.at.value > -math.inf and ascend(state, abandon, steps)
@@ -168,7 +168,7 @@ class _Optimiser:
         if self.next.lands and self.try_bounds():
             return True
         for _ in range(RETRIES[not (self.at.decrement > ROUNDING or self.next.escapes)]):
-            if not self.next.length > 0:
+            if not self.next.length > 0 or 0 < self.next.rise < self.likelihood.resolution:
                 break
             if self.step(self.next):
                 return True

@@ -176,6 +176,7 @@ class _Tethered(Objective):
     def __init__(self, inner: Objective, function: Function, anchor: float, give: float) -> None:
         super().__init__(inner.names, inner.lower, inner.upper, inner.fixed)
         self.inner, self.function, self.anchor, self.give = inner, function, anchor, give
+        self.resolution = inner.resolution
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         found, jet = self.inner.evaluate(theta, order), self.function(theta)

@@ -55,8 +55,9 @@ def _suspects(record: Record, data: Dataset) -> list[Cell]:
     # Among n values, k wild ones swell the noise until each is only about sqrt(n / k) deviations out.
     masked = min(0.8 * limit, max(math.sqrt(record.nobs / (2 * MOST)), 2))
     cells: list[Cell] = []
+    normal = [output.law == "Normal" and not output.limits for output in record.likelihood.spec.outputs]
     most = min(MOST, record.nobs // 5)
-    while len(cells) < most and (rivals := _standing_out(rest := _blanked(data, cells), limit)):
+    while len(cells) < most and (rivals := _standing_out(rest := _blanked(data, cells), limit, normal)):
         current, choices = (
             _loglik(record, _filled(data, cells)),
             [[cell] for cell in rivals] + _burst(rest, rivals),
@@ -77,11 +78,11 @@ def _burst(data: Dataset, rivals: list[Cell]) -> list[list[Cell]]:
     return [run] if 1 < len(run) < FEWEST else []
 
 
-def _standing_out(data: Dataset, limit: float) -> list[Cell]:
+def _standing_out(data: Dataset, limit: float, normal: list[bool]) -> list[Cell]:
     found = []
     for output, first in np.ndindex(data.values.shape[1], -(-len(data.values) // BLOCK)):
         block = data.values[first * BLOCK :][:BLOCK, output]
-        if len(data.values) > BLOCK and _is_calm(block, limit):
+        if not normal[output] or (len(data.values) > BLOCK and _is_calm(block, limit)):
             continue
         if len(rows := first * BLOCK + np.flatnonzero(block == block)) >= FEWEST:
             sizes = _surprises(data, rows, output)

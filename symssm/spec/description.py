@@ -7,13 +7,34 @@ pickled without sympy.
 import hashlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from symssm.spec.grammar import letters
 
 Loadings = tuple[tuple[str, str], ...]  # (a noise's name, its coefficient)
+
+# Each law's arguments as users write them, and the fields of an Output that hold them.
+LAWS = {
+    "Normal": {"mean": "mean", "sd": "scale"},
+    "LogNormal": {"mean of the log": "mean", "sd of the log": "scale"},
+    "StudentT": {"df": "shape", "location": "mean", "scale": "scale"},
+    "Poisson": {"mean": "mean"},
+    "NegativeBinomial": {"mean": "mean", "shape": "shape"},
+    "Binomial": {"trials": "shape", "p": "mean"},
+    "Bernoulli": {"p": "mean"},
+}
+
+
+def _later(default: Any) -> Any:
+    """A field that a key and a stored model hold only where it is not at its default."""
+    return field(default=default, repr=False, metadata={"later": True})
+
+
+def unused_fields(part: Any) -> list[str]:
+    """Of a Spec, a State or an Output: the fields that a stored model leaves out."""
+    return [f.name for f in fields(part) if f.metadata and getattr(part, f.name) == f.default]
 
 
 @dataclass(frozen=True)
@@ -27,20 +48,53 @@ class Parameter:
 
 @dataclass(frozen=True)
 class State:
-    """d(name) = drift * dt + the sum of coefficient * noise."""
+    """d(name) = drift * dt + the sum of coefficient * noise + the sum of coefficient * impulse."""
 
     name: str
     drift: str
     noise: Loadings = ()
+    jumps: Loadings = _later(())
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.drift, *dict(self.noise).values(), *(f"({text})*{name}" for name, text in self.jumps)
 
 
 @dataclass(frozen=True)
 class Output:
-    """name = mean + the sum of coefficient * standard normal. Without noise it is seen exactly."""
+    """name = mean + the sum of coefficient * standard normal. Without noise it is seen exactly.
+
+    Under another law, `LAWS` says which arguments `mean`, `scale` and `shape` are.
+    """
 
     name: str
     mean: str
     noise: Loadings = ()
+    law: str = _later("Normal")
+    shape: str = _later("")
+    lower: str = _later("")  # the limits of censoring
+    upper: str = _later("")
+
+    @property
+    def scale(self) -> str:
+        """That of an error of its own."""
+        return self.noise[0][1] if self.noise else "0"
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(getattr(self, name) for name in LAWS[self.law].values())
+
+    @property
+    def limits(self) -> dict[str, str]:
+        return {side: text for side, text in (("lower", self.lower), ("upper", self.upper)) if text}
+
+    @property
+    def is_count(self) -> bool:
+        return "scale" not in LAWS[self.law].values()
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.mean, *dict(self.noise).values(), *filter(None, (self.shape, self.lower, self.upper))
 
 
 @dataclass(frozen=True)
@@ -55,7 +109,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Spec:
-    family: Literal["linear", "fractional"]
+    family: str
     states: tuple[State, ...]
     outputs: tuple[Output, ...]
     parameters: tuple[Parameter, ...]
@@ -66,6 +120,7 @@ class Spec:
     hurst: tuple[tuple[str, str], ...] = ()  # (noise, a number or a parameter), fractional family
     epsilon: str = "1"  # multiplies every noise, fractional family
     ito: bool = True  # the noises named dW are read as Ito; those named dB are always geometric
+    impulses: tuple[str, ...] = _later(())  # the inputs that act at their row's time
     # These are no part of the key, as no generated code depends on them.
     implicit: bool = field(default=False, repr=False)  # a file without a [parameters] table
     start_time: float | Literal["first"] | None = field(default=None, repr=False)  # None: the data decide
@@ -103,14 +158,22 @@ class Spec:
     def key(self) -> str:
         """A hash of all that generated code and checks depend on, which start values are not."""
         parameters = tuple(replace(parameter, start=None) for parameter in self.parameters)
-        return hashlib.sha256(repr(replace(self, parameters=parameters)).encode()).hexdigest()[:20]
+        parts: tuple[Any, ...] = (self, *self.states, *self.outputs)
+        later = [
+            f"{getattr(part, 'name', '')}.{f.name}={getattr(part, f.name)!r}"
+            for part in parts
+            for f in fields(part)
+            if f.metadata and f.name not in unused_fields(part)
+        ]
+        text = "".join([repr(replace(self, parameters=parameters)), *later])
+        return hashlib.sha256(text.encode()).hexdigest()[:20]
 
     def expressions(self) -> Iterator[tuple[str, str]]:
         """Every expression, after the name of what it belongs to."""
         for state in self.states:
-            yield from ((state.name, text) for text in (state.drift, *dict(state.noise).values()))
+            yield from ((state.name, text) for text in state.texts)
         for output in self.outputs:
-            yield from ((output.name, text) for text in (output.mean, *dict(output.noise).values()))
+            yield from ((output.name, text) for text in output.texts)
         for start in self.starts:
             yield from ((f"{start.state}(0)", text) for text in (start.mean, start.sd))
         yield from self.definitions

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from symssm.spec import limits
-from symssm.spec.description import Output, Start, State
+from symssm.spec.description import LAWS, Output, Start, State
 from symssm.spec.grammar import (
     TYPESET,
     checked_name,
@@ -18,13 +19,19 @@ from symssm.spec.grammar import (
     quoted,
 )
 from symssm.spec.tree import ONE, ZERO, Node, negative, product, total
-from symssm.support.errors import ModelError
+from symssm.support.errors import ModelError, suggestion
 
 _FORMS = "A line is 'dX = f*dt + g*dW', 'y ~ Normal(mean, sd)', 'X(0) = value' or 'name = expression'."
+
+_RELATION = re.compile("((?<![<>=!])=(?!=)|~)")
+_LIMIT = re.compile(r",\s*(lower|upper)\s*=(?!=)")
+_CENSORED = "Write Censored(Normal(mean, sd), lower=..., upper=...), with one limit or both."
 
 
 @dataclass
 class Equations:
+    impulses: list[str] = field(default_factory=list)
+    plain: bool = True  # names are identifiers, as in a file, and not also sympy's TeX
     states: list[State] = field(default_factory=list)
     measurements: list[Output] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
@@ -34,12 +41,12 @@ class Equations:
 
     def spelt(self, name: object) -> str:
         """The first spelling of this name."""
-        checked = checked_name(name)
+        checked = checked_name(name, plain=self.plain)
         return self.spellings.setdefault(letters(checked), checked)
 
     def add(self, line: str, place: str) -> None:
-        sides = re.split("([=~])", line)
-        if len(sides) != 3 or not sides[0].strip():
+        sides = _RELATION.split(line, maxsplit=1)
+        if len(sides) != 3 or not sides[0].strip() or _RELATION.search(_LIMIT.sub("", sides[2])):
             raise ModelError(_FORMS)
         target = parse(sides[0])
         if target.kind not in ("name", "start"):
@@ -62,7 +69,7 @@ class Equations:
         law = law.strip()
         arguments = parse_arguments(law.removeprefix("Normal")) if re.match(r"Normal\s*\(", law) else []
         if len(arguments) != 2:
-            raise ModelError("After ~ comes Normal(mean, sd), or for a start Diffuse or Stationary.")
+            raise ModelError("After a start's ~ comes Normal(mean, sd), Diffuse or Stationary.")
         return str(self._respelt(arguments[0])), str(self._respelt(arguments[1]))
 
     def _add_start(self, state: str, relation: str, law: str) -> str:
@@ -77,26 +84,42 @@ class Equations:
         return f"{state}(0)"
 
     def _add_measurement(self, name: str, law: str) -> str:
-        mean, sd = self._normal(law)
-        noise = ((f"e{len(self.measurements) + 1}", sd),)
-        self.measurements.append(Output(name, mean, () if sd == "0" else noise))
+        law, bounds = _without_limits(law.strip())
+        kind = law.partition("(")[0].strip()
+        if kind not in LAWS:
+            hint = suggestion(kind, [*LAWS, "Censored"])
+            raise ModelError(f"After ~ comes a law such as Normal(mean, sd), not {quoted(kind)}. {hint}")
+        nodes = parse_arguments(law.removeprefix(kind)) if "(" in law else []
+        if len(nodes) != len(LAWS[kind]):
+            raise ModelError(f"The law is written {kind}({', '.join(LAWS[kind])}).")
+        given = dict(zip(LAWS[kind].values(), nodes, strict=True)) | bounds
+        texts: dict[str, Any] = {key: str(self._respelt(node)) for key, node in given.items()}
+        scale = texts.pop("scale", "0")
+        noise = () if scale == "0" else ((f"e{len(self.measurements) + 1}", scale),)
+        self.measurements.append(Output(name, noise=noise, law=kind, **texts))
         return name
 
     def _add_equation(self, name: str, right: Node) -> str:
-        if not _has_differential(right):
+        impulses = [self.spelt(each) for each in self.impulses] if re.fullmatch(r"d\w+", name) else []
+
+        def drives(factor: str) -> bool:
+            return is_differential(factor) or factor in impulses
+
+        if not any(map(drives, right.names())):
             self.definitions.append((self.spelt(name), str(right)))
             return self.spelt(name)
         if not (name.startswith("d") and name[1:].isidentifier()):
             raise ModelError("A line with dt or a noise is a state's equation, so its left side is like dX.")
-        terms = {key: total(parts) for key, parts in _coefficients(right).items()}
+        terms = {key: total(parts) for key, parts in _coefficients(right, drives).items()}
         drift = terms.pop("dt", ZERO)
-        noise = tuple((key, str(value)) for key, value in terms.items() if value != ZERO)
-        self.states.append(State(self.spelt(name[1:]), str(drift), noise))
+        pairs = [(key, str(value)) for key, value in terms.items() if value != ZERO]
+        noise, jumps = (tuple(p for p in pairs if (p[0] in impulses) == kind) for kind in (False, True))
+        self.states.append(State(self.spelt(name[1:]), str(drift), noise, jumps))
         return self.states[-1].name
 
 
-def parse_equations(text: str) -> Equations:
-    equations = Equations()
+def parse_equations(text: str, impulses: Iterable[str] = ()) -> Equations:
+    equations = Equations(list(impulses))
     for number, line in _lines(text):
         place = f"Line {number} of the equations, {quoted(line)}"
         with located(place):
@@ -111,7 +134,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
         if not (line := line.partition("#")[0].translate(TYPESET).strip()):
             continue
         runs_on = pieces and (pieces[-1][-1] in "+-*/(,=" or line[0] in "+-*/)")
-        if not runs_on or "=" in line or "~" in line:
+        if not runs_on or _RELATION.search(_LIMIT.sub("", f"{pieces[-1][-1]} {line}".lstrip("="))):
             if pieces:
                 yield first, " ".join(pieces)
             first, pieces = number, []
@@ -120,14 +143,21 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
         yield first, " ".join(pieces)
 
 
-def _has_differential(node: Node) -> bool:
-    return any(map(is_differential, node.names()))
+def _without_limits(law: str) -> tuple[str, dict[str, Node]]:
+    """The law inside Censored(...), and its limits."""
+    if not re.match(r"Censored\s*\(", law):
+        return law, {}
+    inner, *rest = _LIMIT.split(law.partition("(")[2].removesuffix(")"))
+    sides = rest[::2]
+    if not (law.endswith(")") and sides) or len(set(sides)) < len(sides) or "Censored" in inner:
+        raise ModelError(_CENSORED)
+    return inner.strip(), dict(zip(sides, map(parse, rest[1::2]), strict=True))
 
 
-def _coefficients(node: Node) -> dict[str, list[Node]]:
-    """The terms that multiply dt and each noise."""
-    carriers = [part for part in node.parts if _has_differential(part)]
-    if node.kind == "name" and is_differential(node.text):
+def _coefficients(node: Node, drives: Callable[[str], bool]) -> dict[str, list[Node]]:
+    """The terms that multiply dt, each noise and each impulse."""
+    carriers = [part for part in node.parts if any(map(drives, part.names()))]
+    if node.kind == "name" and drives(node.text):
         return {node.text: [ONE]}
     if not carriers:
         raise ModelError(
@@ -137,13 +167,13 @@ def _coefficients(node: Node) -> dict[str, list[Node]]:
     if node.kind == "sum":
         found: dict[str, list[Node]] = defaultdict(list)
         for part in node.parts:
-            for key, terms in _coefficients(part).items():
+            for key, terms in _coefficients(part, drives).items():
                 found[key] += terms
         return found
     if node.kind == "negative":
-        return {key: [negative(total(terms))] for key, terms in _coefficients(carriers[0]).items()}
+        return {key: [negative(total(terms))] for key, terms in _coefficients(carriers[0], drives).items()}
     if node.kind == "product" and len(carriers) == 1 and carriers[0].kind != "inverse":
-        inner = _coefficients(carriers[0])
+        inner = _coefficients(carriers[0], drives)
         limits.require_at_most(len(inner), limits.NOISES, "noises")
         limits.require_at_most(len(inner) * len(str(node)), limits.CHARACTERS, "characters, multiplied out")
         return {

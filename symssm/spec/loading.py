@@ -14,7 +14,7 @@ from symssm.spec.parameters import declared_parameter, number
 from symssm.spec.validation import validated
 from symssm.support.errors import ModelError, suggestion
 
-_KEYS = ("equations", "observed", "inputs", "hold", "hurst", "start_time", "parameters")
+_KEYS = ("equations", "observed", "inputs", "impulses", "hold", "hurst", "start_time", "parameters")
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{limits.NESTING}}}")
 
@@ -33,7 +33,8 @@ def read_model(path: str | os.PathLike[str]) -> Spec:
 
 def parse_model(text: str) -> Spec:
     document = _document(text)
-    equations = parse_equations(_equations(document))
+    equations = parse_equations(_equations(document), _names(document, "impulses", Equations()))
+    impulses = tuple(_names(document, "impulses", equations))
     observed = [] if equations.measurements else [state.name for state in equations.states]
     observed = _names(document, "observed", equations) if "observed" in document else observed
     draft = Spec(
@@ -43,7 +44,9 @@ def parse_model(text: str) -> Spec:
         parameters=(),
         starts=tuple(equations.starts),
         definitions=tuple(equations.definitions),
-        inputs=tuple(_names(document, "inputs", equations)),
+        inputs=tuple(name for name in _names(document, "inputs", equations) if name not in impulses)
+        + impulses,
+        impulses=impulses,
         hold=document.get("hold", "step"),
         implicit="parameters" not in document,
         start_time=document.get("start_time"),

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from symssm.spec.description import Loadings, Output, Parameter, Spec, Start, State
+from symssm.spec.description import LAWS, Loadings, Output, Parameter, Spec, Start, State, unused_fields
 from symssm.spec.grammar import checked_name, parse, quoted
 from symssm.spec.parameters import number
 from symssm.spec.validation import validated
@@ -15,25 +15,25 @@ def to_json(spec: Spec) -> dict[str, Any]:
     """Strict JSON: a missing bound is left out, and so is never an infinity."""
     absent = (None, -math.inf, math.inf)
     parameters = [{key: v for key, v in asdict(each).items() if v not in absent} for each in spec.parameters]
-    return {key: v for key, v in asdict(spec).items() if v is not None} | {"parameters": parameters}
+    parts = {"states": tuple(map(_fields, spec.states)), "outputs": tuple(map(_fields, spec.outputs))}
+    return _fields(spec) | parts | {"parameters": parameters}
+
+
+def _fields(part: Any) -> dict[str, Any]:
+    return {key: v for key, v in asdict(part).items() if v is not None and key not in unused_fields(part)}
 
 
 def from_json(stored: Any) -> Spec:
     try:
         draft = Spec(
-            family=_choice(stored["family"], "linear", "fractional"),
-            states=tuple(
-                State(checked_name(each["name"]), _expression(each["drift"]), _pairs(each["noise"]))
-                for each in stored["states"]
-            ),
-            outputs=tuple(
-                Output(checked_name(each["name"]), _expression(each["mean"]), _pairs(each["noise"]))
-                for each in stored["outputs"]
-            ),
+            family=checked_name(stored["family"]),
+            states=tuple(map(_state, stored["states"])),
+            outputs=tuple(map(_output, stored["outputs"])),
             parameters=tuple(map(_parameter, stored["parameters"])),
             starts=tuple(map(_start, stored["starts"])),
             definitions=_pairs(stored["definitions"]),
             inputs=tuple(map(checked_name, stored["inputs"])),
+            impulses=tuple(map(checked_name, stored.get("impulses", ()))),
             hold=stored["hold"],
             hurst=_pairs(stored["hurst"]),
             epsilon=_expression(stored["epsilon"]),
@@ -60,6 +60,18 @@ def _pairs(pairs: Any) -> Loadings:
     if len(dict(found)) < len(found):
         raise ModelError("A name is given twice.")
     return found
+
+
+def _state(entry: Any) -> State:
+    name, drift = checked_name(entry["name"]), _expression(entry["drift"])
+    return State(name, drift, _pairs(entry["noise"]), _pairs(entry.get("jumps", ())))
+
+
+def _output(entry: Any) -> Output:
+    name, mean = checked_name(entry["name"]), _expression(entry["mean"])
+    law = _choice(entry.get("law", "Normal"), *LAWS)
+    keys = ["shape"] * ("shape" in LAWS[law].values()) + [key for key in ("lower", "upper") if key in entry]
+    return Output(name, mean, _pairs(entry["noise"]), law, **{key: _expression(entry[key]) for key in keys})
 
 
 def _parameter(entry: Any) -> Parameter:

@@ -24,13 +24,15 @@ def _terms(pairs: Iterable[tuple[str, str]], scale: str = "1") -> list[Node]:
 
 
 def _state(state: State, epsilon: str) -> str:
-    right = total(_terms([("dt", state.drift)]) + _terms(state.noise, epsilon))
+    right = total(_terms([("dt", state.drift)]) + _terms(state.noise, epsilon) + _terms(state.jumps))
     return f"d{state.name} = {'0*dt' if right == ZERO else right}"
 
 
 def _measurement(output: Output, separate: bool) -> str:
     if separate and len(output.noise) <= 1:
-        return f"{output.name} ~ Normal({output.mean}, {output.noise[0][1] if output.noise else 0})"
+        law = f"{output.law}({', '.join(output.arguments)})"
+        limits = "".join(f", {side}={text}" for side, text in output.limits.items())
+        return f"{output.name} ~ " + (f"Censored({law}{limits})" if limits else law)
     errors = ", ".join(name for name, _ in output.noise)
     note = f"  # standard normal: {errors}" if errors else ""
     return f"{output.name} = {total([parse(output.mean), *_terms(output.noise)])}{note}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from symssm.spec import limits
 from symssm.spec.description import Output, Spec
+from symssm.spec.families import with_family
 from symssm.spec.grammar import checked_name, is_noise, is_reserved, letters, parse, quoted
 from symssm.spec.parameters import check_parameter, narrowed
 from symssm.spec.review import Review
@@ -25,20 +26,17 @@ def validated(draft: Spec, places: Mapping[str, str] | None = None, *, choose_fa
     _check_sizes(draft)
     _check_names(draft)
     review = Review(draft, places or {})
-    objection = review.objection_to_linear()
-    family = ("fractional" if objection else "linear") if choose_family else draft.family
-    if family == "linear" and objection:
-        raise ModelError(f"{objection}, which a linear model does not allow.")
     inputs = tuple(name for name in draft.inputs if name != "t") + ("t",) * ("t" in review.used)
-    spec = replace(draft, family=family, definitions=review.definitions, inputs=inputs)
-    if family == "fractional":
-        review.check_fractional(objection)
+    spec = with_family(replace(draft, definitions=review.definitions, inputs=inputs), review, choose_family)
+    if spec.family == "fractional":
         spec = _with_hurst(replace(spec, outputs=tuple(Output(s.name, s.name) for s in spec.states)))
     elif spec.hurst or spec.epsilon != "1":
         raise ModelError("hurst is given, but no equation has a fractional noise. Write dB in place of dW.")
     for parameter in spec.parameters:
         check_parameter(parameter)
-    return replace(spec, ito=family == "linear" or any(name.startswith("dW") for name in spec.noises))
+    return replace(
+        spec, ito=spec.family != "fractional" or any(name.startswith("dW") for name in spec.noises)
+    )
 
 
 def _start_time(given: Any) -> Any:
@@ -53,8 +51,11 @@ def _start_time(given: Any) -> Any:
 
 
 def _check_sizes(spec: Spec) -> None:
-    if not spec.states:
-        raise ModelError("The model has no state. A state's equation has dt or a noise: dX = -a*X*dt + b*dW.")
+    if not (spec.states or spec.outputs):
+        raise ModelError(
+            "The model has no state and no measurement. A state's equation has dt or a noise, as in "
+            "dX = -a*X*dt + b*dW, and a measurement is like y ~ Normal(mean, sd)."
+        )
     if not spec.outputs:
         raise ModelError("Nothing is observed. List a state in `observed`, or add a line y ~ Normal(X, s).")
     limits.require_at_most(len(spec.states), limits.STATES, "states")
@@ -89,6 +90,9 @@ def _check_names(spec: Spec) -> None:
         raise ModelError(f"{quoted(min(strays))} is observed, but is no state or named expression. {hint}")
     if repeated := [name for name, count in Counter(o.name for o in spec.outputs).items() if count > 1]:
         raise ModelError(f"{repeated[0]} is observed twice.")
+    jumping = {name for state in spec.states for name, _ in state.jumps}
+    for name in jumping.symmetric_difference(spec.impulses) | (jumping - {*roles["an input"]}):
+        raise ModelError(f"The impulse {name} must be a factor in a state's equation: dX = ... + F*{name}.")
     for name in spec.errors:
         checked_name(name)
     for name in spec.noises:

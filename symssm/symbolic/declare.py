@@ -14,7 +14,8 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symssm.spec import limits
 from symssm.spec.dependence import dependence
-from symssm.spec.description import Loadings, Output, Parameter, Spec, State
+from symssm.spec.description import LAWS, Loadings, Output, Parameter, Spec, State
+from symssm.spec.equations import Equations
 from symssm.spec.grammar import FUNCTIONS, checked_name, is_reserved, letters, located, parse, quoted
 from symssm.spec.parameters import declared_parameter, narrowed, number
 from symssm.spec.tree import ZERO, Node, negative, product, total
@@ -44,6 +45,7 @@ _REWRITTEN: dict[type, Any] = {
     sympy.conjugate: lambda x: x,
     sympy.re: lambda x: x,
 }
+_EXAMPLES = {"measurements": '{"y": ("Poisson", x)}', "starts": "{x: x0}", "impulses": '{"dose": [1, 0]}'}
 _declared: dict[int, dict[str, sympy.Expr]] = {}  # the user's own symbols, by the id of their Spec
 
 
@@ -134,6 +136,55 @@ def fractional_spec(
     return reader.finished(replace(draft, hurst=pairs), parameters, inputs, hold)
 
 
+def nonlinear_spec(
+    states: Any,
+    drift: Any,
+    sigma: Any,
+    measurements: Any,
+    parameters: Mapping[Any, Any] | None,
+    starts: Any,
+    inputs: Any,
+    jumps: Any,
+    hold: str,
+) -> Spec:
+    """dX = drift dt + sigma dW + the sum of coefficients * impulse, seen through laws."""
+    reader = _Reader()
+    names = reader.names("states", states)
+    drifts = reader.vector("drift", drift, len(names), repeat=False)
+    loading = reader.matrix("sigma", sigma, rows=len(names)) if names else [[]]
+    noises, lines = _numbered("dW", len(loading[0])), Equations(plain=False)
+    given = {"measurements": measurements, "starts": starts or {}, "impulses": jumps or {}}
+    for what in (what for what, table in given.items() if not isinstance(table, Mapping)):
+        raise ModelError(f"{what} must be a mapping from names, such as {_EXAMPLES[what]}.")
+    for what, suffix in ("measurements", ""), ("starts", "(0)"):
+        for key, law in given[what].items():
+            with located(place := f"In {what}, {key}"):
+                lines.add(f"{reader.names(what, [key])[0]}{suffix} {reader.law(law, bool(suffix))}", place)
+    kicks = {
+        reader.names("impulses", [k])[0]: reader.vector("impulses", v, len(names))
+        for k, v in given["impulses"].items()
+    }
+    draft = Spec(
+        family="nonlinear",
+        states=tuple(
+            State(
+                name,
+                str(drifts[i]),
+                _loadings(noises, loading[i]),
+                _loadings([*kicks], [v[i] for v in kicks.values()]),
+            )
+            for i, name in enumerate(names)
+        ),
+        outputs=tuple(lines.measurements),
+        parameters=(),
+        starts=tuple(lines.starts),
+        impulses=tuple(kicks),
+    )
+    return reader.finished(
+        draft, parameters, [*reader.names("inputs", () if inputs is None else inputs), *kicks], hold
+    )
+
+
 class _Reader:
     """Turns coefficients into trees, and keeps their names in order of first use."""
 
@@ -170,9 +221,29 @@ class _Reader:
                     raise ModelError(f"The number of {side} must be {wanted}, but it is {found}.")
             return [[self._entry(each) for each in row] for row in array]
 
+    def law(self, given: Any, is_start: bool) -> str:
+        """The right side of a line, from "Poisson(X)", ("Poisson", X), or a value that is known exactly."""
+        if isinstance(given, str) and given.partition("(")[0].strip() in (
+            *LAWS,
+            "Censored",
+            "Diffuse",
+            "Stationary",
+        ):
+            line = Equations(plain=False)
+            line.add(f"_{'(0)' * is_start} ~ {given}", "")
+            self.names("a law", [*line.spellings.values()][1:])
+            return f"~ {given}"
+        if not (isinstance(given, tuple | list) and given):
+            return f"= {self._entry(given)}" if is_start else f"~ Normal({self._entry(given)}, 0)"
+        name, *arguments = given
+        limits = arguments.pop() if arguments and isinstance(arguments[-1], Mapping) else {}
+        text = f"{checked_name(name)}({', '.join(str(self._entry(each)) for each in arguments)})"
+        sides = "".join(f", {checked_name(side)}={self._entry(each)}" for side, each in limits.items())
+        return f"~ Censored({text}{sides})" if sides else f"~ {text}"
+
     def finished(self, draft: Spec, table: Mapping[Any, Any] | None, inputs: Any, hold: Any) -> Spec:
         columns = self.names("inputs", () if inputs is None else inputs)
-        others = {*columns, *(state.name for state in draft.states)}
+        others = {*columns, *(each.name for each in draft.states), *(each.name for each in draft.outputs)}
         names = [name for name in self.spellings.values() if name not in others and not is_reserved(name)]
         declared = self._declared({} if table is None else table, names)
         parameters = tuple(self._assumed(declared.get(name, Parameter(name))) for name in names)

@@ -1,0 +1,1 @@
+"""Hidden nonlinear states, and measurements of any law, by a Gaussian filter that checks itself."""

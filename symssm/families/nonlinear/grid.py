@@ -1,0 +1,313 @@
+"""The point-mass filter for one state, in staged code. Exact for linear dynamics, and else in the limit.
+
+The state's law is a mixture of narrow normal laws. Its density is taken at the nodes of an even grid that
+follows it, and weighted there by the readings. Each node then spreads into a normal law again, by the moment
+equations. The sums are trapezoid rules with a spacing below every width in play, so they add almost no error.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symssm.compiled.staging import (
+    PLAIN,
+    Cells,
+    Real,
+    Table,
+    Variable,
+    count,
+    either,
+    plain,
+    select,
+    unless,
+    when,
+)
+from symssm.families.nonlinear.filter import Filter, Plan, Setting, Status, run
+from symssm.families.nonlinear.moments import Moments, Vector
+from symssm.families.nonlinear.prediction import Stretch
+from symssm.families.nonlinear.update import Context, Observer
+
+NODES = 320
+SPACING = 0.75  # of the narrowest sd that matters: the error in a normal law's mass is then 1e-15
+FLOOR = 0.85  # of a spacing: a narrower law is widened to this, with an error of 1e-6
+REACH = 7.5  # sds, of one law of the mixture
+POSTERIOR = 12.0  # sds: the window, where the readings are far narrower than the prediction
+ALLOWANCE, USUAL_STEPS = 200, 40  # solver steps for one node and piece: the most, and the most on average
+MOST_PIECES = 1024
+MEMORY = 1.5  # times the root of the pieces: the time constants that they cover at most
+OF_SD = 2e-3, 5e-2  # the solver's tolerance for a weight that matters, and for a lesser one
+MOST_LEAN = 0.1
+EDGE = 1e-3  # of the range: how near the first node comes to a boundary at 0
+MATTERS, NEGLIGIBLE = 1e-3, 1e-13  # weights
+
+
+def run_on_grid(plan: Plan, *tables: Table) -> None:
+    run(plan, *tables, maker=GridFilter)
+
+
+class GridFilter(Filter):
+    """`state` holds the mixture's mean and variance. A mixture of one law is left to the Gaussian filter."""
+
+    def __init__(self, plan: Plan, *tables: Any) -> None:
+        super().__init__(plan, *tables)
+        self.assesses, self.laws = False, Variable(1.0)
+        self.weights, self.means, self.variances, self.masses = (Cells(NODES, plan.kind) for _ in range(4))
+        self.leans = Cells(NODES * (not self.module.ADDITIVE), plan.kind)  # each law's skewness, over 6
+        self.lowest, self.spacing, self.nodes, self.gap = Variable(), Variable(), Variable(), Variable()
+        self.budget = Variable(NODES * ALLOWANCE)
+        self.origins, self.carried = Cells(NODES), Cells(NODES)  # the mean of the state on the row before
+
+    def predict(self, row: Real, stretch: Stretch, prior: Vector, following: Real) -> None:
+        with when(stretch.running_in):
+            super().predict(row, stretch, prior, following)
+            self._hold(self.state[0], self.state[1])
+        self._inputs = stretch.after
+        length = select(stretch.running_in, self.settings[Setting.SETTLE], stretch.length)
+        piece = self.settings[Setting.PIECE]
+        pieces = select(length > 0, np.fmin(np.fmax(np.ceil(length / piece - 1e-9), 1.0), MOST_PIECES), 0.0)
+        later = self._later_pieces(length, pieces)
+        self._next = plain(self._later_pieces(following, np.fmax(np.ceil(following / piece - 1e-9), 1.0)))
+        before = plain(self.state[0])
+        for i in count(0, self.laws.value if self.plan.records else 0):
+            self.origins[i] = self.means[i] - before
+        for k in count(0, pieces):
+            with when((k > 0) | (stretch.running_in & (self.state[1] > 0))):
+                self._spread(np.inf, -np.inf, np.inf)
+                self._gather(row)
+            own, end = select(k > 0, later, length - (pieces - 1) * later), length - (pieces - 1 - k) * later
+            part = stretch.part(self.plan.dynamics.varying, plain((end - own) / length), plain(end / length))
+            self._move(
+                row, replace(part, length=plain(own), pace=1.0 if self.module.LINEAR else own / plain(own))
+            )
+        if self.plan.impulses:
+            with when(
+                (sum(abs(stretch.after[i]) for i in self.plan.impulses) > 0) & unless(stretch.running_in)
+            ):
+                for i in count(0, self.laws.value):
+                    self.state.fill([self.means[i], self.variances[i]])
+                    self.predictor.jump(self.state, stretch.after)
+                    self.means[i], self.variances[i] = self.state[0], self.state[1]
+        self._summarise()
+
+    def observe(self, row: Real, inputs: Vector, table: Table, tails: Table) -> Real:
+        def as_one() -> Vector:
+            term = Filter.observe(self, row, inputs, table, tails)
+            self._hold(self.state[0], self.state[1])
+            return [term]
+
+        pins = self.conditioned[self.next_conditioned.value] >= 0
+        pins &= self.conditioned[self.next_conditioned.value] < (row + 1) * len(self.module.MEASUREMENTS)
+        alone = pins | unless(self.state[1] > 1e-24 * plain(self.state[0]) ** 2)
+        return either(alone, as_one, lambda: [self._weigh(row, inputs, table, tails)], PLAIN)[0]
+
+    def _weigh(self, row: Real, inputs: Vector, table: Table, tails: Table) -> Real:
+        """The Gaussian filter's update shows where the grid must lie, and how fine it must be."""
+        values, given, context = self.readings(row, inputs, table)
+        rough, measurements = context._replace(theta=[*map(plain, self.theta)]), self.module.MEASUREMENTS
+        mean, variance, term = Variable(plain(self.state[0])), Variable(plain(self.state[1])), Variable()
+        for measurement, value, seen in zip(measurements, values, given, strict=True):
+            with when(seen):
+                observer = Observer(
+                    measurement, rough, Moments([mean.value], [[variance.value]], []), PLAIN, False
+                )
+                law = observer.update(*observer.law.reading(value)).law
+                with when(law.cov[0][0] > 0):
+                    mean.value, variance.value = law.mean[0], law.cov[0][0]
+        sd, noise = np.sqrt(variance.value), self._noise(rough.theta, mean.value)
+        onward = select(noise * self._next > 0, np.sqrt(noise * self._next), np.inf)
+        sharp = sd < np.sqrt(plain(self.state[1])) / 4
+        window = (select(sharp, mean.value + side * POSTERIOR * sd, side * np.inf) for side in (-1, 1))
+        self._spread(np.fmin(0.7 * sd, onward), *window)
+        for number, (measurement, value, seen) in enumerate(zip(measurements, values, given, strict=True)):
+            with when(seen):
+                if self.plan.records:
+                    self._mixed_tails(number, context, value, tails.after(2 * number), term.value == 0)
+                log = self._weighted(measurement, context, value)
+                self.require(np.isfinite(log), Status.MEASUREMENT, row, number)
+                self.add(log, [(1.0, log)])
+                term.value += plain(log)
+        self._gather(row)
+        self._summarise()
+        return term.value
+
+    def _weighted(self, measurement: Any, context: Context, value: Real) -> Real:
+        """Weighs the masses by a reading's likelihood, and returns the log of the sum that divides them."""
+        logs, top, total = self.variances, Variable(-np.inf), Variable(0.0, self.plan.kind)
+        for j in count(0, self.nodes.value):
+            observer = Observer(
+                measurement, context, Moments([self._node(j)], [[0.0]], []), self.plan.kind, False
+            )
+            logs[j] = log = observer.update(*observer.law.reading(value)).log
+            top.value = select(self.masses[j] > 0, np.fmax(plain(log), top.value), top.value)
+        for j in count(0, self.nodes.value):
+            factor = select((logs[j] > -np.inf) & (self.masses[j] > 0), np.exp(logs[j] - top.value), 0.0)
+            self.masses[j], self.carried[j] = self.masses[j] * factor, self.carried[j] * plain(factor)
+            total.value += self.masses[j]
+        inverse = 1 / total.value
+        for j in count(0, self.nodes.value):
+            self.masses[j], self.carried[j] = self.masses[j] * inverse, self.carried[j] * plain(inverse)
+        return top.value + np.log(total.value)
+
+    def _mixed_tails(self, number: int, context: Context, value: Real, tails: Table, first: Real) -> None:
+        """For a row's first reading from the mixture, since the grid may cover only the posterior."""
+        with when(self.settings[Setting.ASSESS] > 0):
+            sums, total = [Variable(), Variable()], Variable()
+            for i in count(0, select(first, self.laws.value, self.nodes.value)):
+                weight, mean = (
+                    select(first, self.weights[i], self.masses[i]),
+                    select(first, self.means[i], self._node(i)),
+                )
+                law = Moments([mean], [[select(first, self.variances[i], 0.0)]], [])
+                observer = Observer(self.module.MEASUREMENTS[number], context, law, PLAIN, False)
+                self.take_tails(observer, value, tails)
+                with when(np.isfinite(tails[0]) | np.isfinite(tails[1])):
+                    total.value += weight
+                    for side, each in enumerate(sums):
+                        each.value += weight * np.exp(tails[side])
+            for side, each in enumerate(sums):
+                tails[side] = np.log(each.value / total.value)
+
+    def _node(self, j: Real) -> Real:
+        return self.lowest.value + j * self.spacing.value
+
+    def _hold(self, mean: Real, variance: Real) -> None:
+        self.laws.value, self.gap.value, self.origins[0] = 1.0, 0.0, 0.0
+        self.weights[0], self.means[0], self.variances[0] = 1.0, mean, variance
+        self.leans.fill([0.0] * (not self.module.ADDITIVE))
+
+    def _move(self, row: Real, stretch: Stretch) -> None:
+        """Each law over one piece of a step. One that leaves the domain loses its weight."""
+        for i in count(0, self.laws.value):
+            self.state.fill(self.packing.pack(Moments([self.means[i]], [[self.variances[i]]], [[0.0]])))
+            self.allowance.value = ALLOWANCE
+            if not self.module.LINEAR:
+                self.predictor.of_sd = select(self.weights[i] > MATTERS, *OF_SD)
+            arrived = self.predictor.advance(self.state, stretch) & (self.state[1] >= 0)
+            self.budget.value += USUAL_STEPS - (ALLOWANCE - self.allowance.value)
+            self.require(self.budget.value > 0, Status.STATES, row)
+            self.require(arrived | (self.weights[i] < MATTERS), Status.STATES, row)
+            self.means[i] = select(arrived, self.state[0], self.means[i])
+            self.variances[i] = select(arrived, self.state[1], 0.0)
+            self.weights[i] = select(arrived, self.weights[i], 0.0)
+            if not self.module.ADDITIVE:  # without this skewness, the error would be of the first order
+                sd = np.sqrt(self.variances[i])
+                up, down = (self._noise(self.theta, self.means[i] + side * sd) for side in (1, -1))
+                lean = (up - down) / (4 * (up + down))
+                self.leans[i] = select(np.isfinite(lean), np.fmax(np.fmin(lean, MOST_LEAN), -MOST_LEAN), 0.0)
+
+    def _later_pieces(self, length: Real, pieces: Real) -> Real:
+        """The length of all but the first. A fast state forgets, so they cover only the end of a step."""
+        if self.module.LINEAR:
+            return length / pieces
+        slope = self.module.dynamics(self.theta, self._inputs, [self.state[0]], [[self.state[1]]])[1][0][0]
+        memory = MEMORY * np.sqrt(pieces) / -slope
+        return (
+            select((self.settings[Setting.FORGETS] > 0) & (memory > 0) & (memory < length), memory, length)
+            / pieces
+        )
+
+    def _noise(self, theta: Vector, state: Real) -> Real:
+        return self.module.dynamics(theta, self._inputs, [state], [[0.0]])[2][0][0]
+
+    def _summarise(self) -> None:
+        centre, (first, second) = (
+            plain(self.means[np.floor(self.laws.value / 2)]),
+            (Variable(0.0, self.plan.kind) for _ in range(2)),
+        )
+        carried = Variable()
+        for i in count(0, self.laws.value):
+            offset = self.means[i] - centre
+            first.value += self.weights[i] * offset
+            second.value += self.weights[i] * (offset * offset + self.variances[i])
+            carried.value += plain(self.weights[i] * offset) * self.origins[i] if self.plan.records else 0.0
+        variance = second.value - first.value * first.value
+        self.state.fill(self.packing.pack(Moments([centre + first.value], [[variance]], [[carried.value]])))
+
+    def _spread(self, width: Real, lower: Real, upper: Real) -> None:
+        """The mixture's masses on a new grid, which resolves a `width` and keeps within two limits.
+
+        Laws that are too narrow for the grid, or for the gaps between them, are widened. The means are then
+        drawn together, so that the mixture keeps its variance (Liu and West).
+        """
+        low, high, narrowest = Variable(np.inf), Variable(-np.inf), Variable(width)
+        for i in count(0, self.laws.value):
+            weight, mean, sd = plain(self.weights[i]), plain(self.means[i]), np.sqrt(plain(self.variances[i]))
+            with when(weight > NEGLIGIBLE):
+                reach = select(weight > 1e-6, REACH, REACH / 2) * sd
+                low.value, high.value = np.fmin(mean - reach, low.value), np.fmax(mean + reach, high.value)
+                narrowest.value = select(weight > MATTERS, np.fmin(sd, narrowest.value), narrowest.value)
+        if not self.module.ADDITIVE:  # a state does not cross a zero of its noise
+            bounded = unless(self._noise([*map(plain, self.theta)], Variable().value) > 0) & (
+                self.state[0] > 0
+            )
+            lower = np.fmax(select(bounded, EDGE * (high.value - low.value), -np.inf), lower)
+        low.value, high.value = np.fmax(lower, low.value), np.fmin(upper, high.value)
+        span, margin = high.value - low.value, math.ceil(REACH * FLOOR)
+        self.spacing.value = spacing = np.fmax(SPACING * narrowest.value, span / (NODES - 2 * margin - 2))
+        extra = select(spacing * FLOOR > narrowest.value, margin, 0.0)
+        self.lowest.value = np.fmax(low.value - extra * spacing, lower)
+        self.nodes.value = select(span > 0, np.fmin(np.ceil(span / spacing) + 2 * extra + 1, NODES), 0.0)
+        self._widen(spacing)
+        for j in count(0, self.nodes.value):
+            self.masses[j], self.carried[j] = 0.0, 0.0
+        for i in count(0, self.laws.value):
+            self._deposit(i, spacing)
+
+    def _widen(self, spacing: Real) -> None:
+        added, last = Variable(0.0, self.plan.kind), self.laws.value - 1
+        for i in count(0, self.laws.value):
+            before, after = np.fmax(i - 1, 0.0), np.fmin(i + 1, last)
+            gap = np.fmin(
+                abs(plain(self.means[after] - self.means[i])), abs(plain(self.means[i] - self.means[before]))
+            )
+            least = (FLOOR * np.fmax(np.fmin(gap, 2 * self.gap.value), spacing)) ** 2
+            with when(self.variances[i] < least):
+                added.value += self.weights[i] * (least - self.variances[i])
+                self.variances[i] = least
+        with when((added.value > 1e-9 * spacing * spacing) & (last > 0)):
+            self._summarise()
+            mean, between = self.state[0], Variable(0.0, self.plan.kind)
+            for i in count(0, self.laws.value):
+                between.value += self.weights[i] * (self.means[i] - mean) ** 2
+            share = np.sqrt(np.fmax(1 - added.value / between.value, 0.0))
+            for i in count(0, self.laws.value):
+                self.means[i] = mean + share * (self.means[i] - mean)
+
+    def _deposit(self, i: Real, spacing: Real) -> None:
+        """One law's density at successive nodes, by two products for each in place of an exponential."""
+        kind, variance = self.plan.kind, self.variances[i] / (spacing * spacing)
+        centre, reach = (self.means[i] - self.lowest.value) / spacing, REACH * np.sqrt(plain(variance))
+        first = np.fmax(np.ceil(plain(centre) - reach), 0.0)
+        offset, precision = first - centre, 1 / variance
+        mass = Variable(
+            self.weights[i] * np.sqrt(precision / (2 * math.pi)) * np.exp(-0.5 * offset * offset * precision),
+            kind,
+        )
+        ratio, change = Variable(np.exp(-(offset + 0.5) * precision), kind), np.exp(-precision)
+        for j in count(first, np.fmin(plain(centre) + reach, self.nodes.value)):
+            share = mass.value
+            if not self.module.ADDITIVE:  # Edgeworth's first term
+                z = (j - centre) * np.sqrt(precision)
+                share *= 1 + self.leans[i] * z * (z * z - 3)
+            self.masses[j] += share
+            if self.plan.records:
+                self.carried[j] += share * self.origins[i]
+            mass.value, ratio.value = mass.value * ratio.value, ratio.value * change
+
+    def _gather(self, row: Real) -> None:
+        """The nodes that have any mass become the mixture, as laws with no variance."""
+        self.laws.value, self.gap.value, total = 0.0, self.spacing.value, Variable(0.0, self.plan.kind)
+        for j in count(0, self.nodes.value):
+            with when(self.masses[j] > NEGLIGIBLE):
+                i = self.laws.value
+                self.weights[i], self.means[i], self.variances[i] = self.masses[j], self._node(j), 0.0
+                self.origins[i], self.laws.value = self.carried[j] / plain(self.masses[j]), i + 1
+                if not self.module.ADDITIVE:
+                    self.leans[i] = 0.0
+                total.value += self.masses[j]
+        self.require(total.value > 0.5, Status.STATES, row)
+        inverse = 1 / total.value
+        for i in count(0, self.laws.value):
+            self.weights[i] *= inverse

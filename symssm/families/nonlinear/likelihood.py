@@ -1,0 +1,142 @@
+"""The likelihood of a nonlinear model, by the moment filter or by the extended Kalman filter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from symssm import cache
+from symssm.data.dataset import Dataset
+from symssm.families.nonlinear.engine import Engine, Failure, Grid, Rows
+from symssm.families.nonlinear.filter import Result, Status
+from symssm.families.nonlinear.moments import downstream
+from symssm.families.nonlinear.readings import require_possible
+from symssm.families.nonlinear.sizes import Sizes
+from symssm.families.nonlinear.starts import opening, start_kinds
+from symssm.inference.objective import INVALID, Evaluation
+from symssm.likelihood import Likelihood
+from symssm.spec.description import Spec
+from symssm.support.arrays import Floats
+from symssm.support.errors import ModelError
+
+SUBSAMPLE = 500  # the rows that a search begins on, if there are at least three times as many
+GROWTH = 12  # from one subsample to the next
+AFFORDABLE = 20_000  # rows
+KURTOSIS = 1.5  # a factor on the error for what skewness does not show, measured against exact likelihoods
+GRID_RESOLUTION = 1e-3  # its nodes move with the parameters, which leaves 0.01 standard errors in a score
+TINY = 1e-3  # of its typical size, below which a parameter's value no longer sets its unit
+
+
+class FilterLikelihood(Likelihood):
+    grid_error = 0.0
+    _assessed: tuple[bytes, int, float] = b"", 0, 0.0
+
+    def __init__(self, spec: Spec, data: Dataset, method: str, fixed: Mapping[str, float]) -> None:
+        super().__init__(spec, data, fixed)
+        self.method, module = method, cache.module(spec)
+        require_possible(spec, data)
+        if method == "ekf" and any(output.limits for output in spec.outputs):
+            raise ModelError("method='ekf' cannot use censored values. Leave method out.")
+        noisy = downstream(module, module.NOISY)
+        self.is_rigid = not (module.LINEAR or all(noisy)) and not any(
+            output.limits for output in spec.outputs
+        )
+        located = [output.is_count or output.mean != "0" for output in spec.outputs]
+        self.sizes = Sizes(spec, data, located, any(noisy))
+        self.suits_grid = (
+            noisy == (True,) and method != "ekf" and all(o.noise or o.is_count for o in spec.outputs)
+        )
+        self.is_gaussian = module.LINEAR and all(
+            not measurement.states or (measurement.linear and output.law != "StudentT" and not output.limits)
+            for measurement, output in zip(module.MEASUREMENTS, spec.outputs, strict=True)
+        )
+        self.costly_hessian = len(spec.names) > 5
+        self.begin(start_kinds(spec, fixed))
+
+    def begin(self, kinds: tuple[str, ...]) -> None:
+        self.starts = dict(zip(self.starts, kinds, strict=True))
+        self.engine = Engine(self.spec, kinds, self.method == "ekf", self.sizes.span)
+        self.rows = Rows.of(
+            self.spec, self.data, opening(self.spec, self.data, kinds, self.sizes, self.fixed)
+        )
+        self.nobs = (
+            int(np.count_nonzero(self.rows.values == self.rows.values)) - len(self.rows.conditioned) + 1
+        )
+
+    def on(self, rows: Rows) -> Self:
+        other = self.copy()
+        other.rows = rows
+        return other
+
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        if order == 0 or not len(theta):
+            value = self.engine.value(self.rows, theta)
+            return Evaluation(value) if value > -np.inf else INVALID
+        if order == 1:
+            found = self.engine.score(self.rows, theta)
+        else:
+            found = self.engine.hessian(self.rows, theta, np.maximum(abs(theta), self._least_units))
+        if found is None or not np.isfinite(found[2][self.free][:, self.free]).all():
+            return INVALID
+        value, score, curvature = found
+        return Evaluation(value, np.nan_to_num(score), np.nan_to_num(curvature if order == 1 else -curvature))
+
+    def log_units(self) -> Floats:
+        return np.array([float(name in self.sizes.equations.logarithms) for name in self.names])
+
+    def subsamples(self) -> Iterator[Likelihood]:
+        count = SUBSAMPLE
+        while 3 * count <= self.rows.edges[-1]:
+            yield self.on(self.rows.head(count))
+            count *= GROWTH
+
+    def affordable(self) -> Likelihood:
+        return self if self.rows.edges[-1] < 2 * AFFORDABLE else self.on(self.rows.head(AFFORDABLE))
+
+    @property
+    def confirmations(self) -> int:
+        return super().confirmations + 2 * self.is_rigid
+
+    def gridded(self, grid: Grid | None) -> Self:
+        other = self.copy()
+        other.method, other.engine = "grid" if grid else "moments", replace(self.engine, grid=grid)
+        other.resolution = GRID_RESOLUTION if grid else 0.0
+        return other
+
+    def divergence(self, theta: Floats) -> float:
+        """About the Kullback-Leibler divergence D of the Gaussian filter from the exact one.
+
+        A prediction of skewness g is g²/12 from normal. The estimates' bias is at most sqrt(2 D) errors.
+        """
+        if not self.is_gaussian and self._assessed[:2] != (key := (theta.tobytes(), id(self.rows))):
+            found = self.engine.run(self.rows, np.array(theta), assess=True)
+            self._assessed = *key, 0.0 if found.failure else float(found.results[Result.SKEWNESS]) / 12
+        return self._assessed[2]
+
+    def approximation(self, theta: Floats) -> float:
+        if self.engine.grid:
+            return self.grid_error
+        divergence = self.divergence(theta)
+        return KURTOSIS * (divergence + math.sqrt(2 * divergence))
+
+    def explained(self, failure: Failure, place: str = "") -> str:
+        place = place or f"{self.data.place(failure.row)} (t = {self.data.times[failure.row]:g})"
+        if failure.status == Status.STATES:
+            return (
+                f"The states cannot be carried on to {place}: they blow up, leave their domain, or change "
+                "too fast for the solver."
+            )
+        return (
+            f"{self.spec.outputs[failure.output].name} has no likelihood at {place}: its law cannot produce "
+            "that value, or a state or a parameter has left the law's domain."
+        )
+
+    @cached_property
+    def _least_units(self) -> Floats:
+        typical, logarithms = self.sizes.typical({}), self.sizes.equations.logarithms
+        return TINY * np.array([1.0 if name in logarithms else typical[name] for name in self.spec.names])

@@ -1,0 +1,91 @@
+"""Integrals over one variable, in staged code: the trapezoid rule around the integrand's mode.
+
+For a smooth integrand that decays, the rule's error falls exponentially with the number of nodes. Unlike
+Gauss-Hermite it also follows a skewed tail for as long as that matters, and shows its own error.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from symssm.compiled.staging import (
+    Cells,
+    Kind,
+    Real,
+    Variable,
+    coefficient,
+    count,
+    loop,
+    plain,
+    seeded,
+    select,
+    unless,
+    when,
+)
+
+SPACING = 0.75  # in standard deviations: the error for a normal density is 1e-15
+NEGLIGIBLE = 3e-7  # a node's weight beside the mode's, at which a tail ends
+COARSE = (
+    1e-3  # the error of every other node, above which the spacing is halved; the rule's is its square or less
+)
+FINEST = 1 / 32  # of the first spacing
+MOST_NODES = 20_000
+CLOSE = 0.5  # to the mode, in standard deviations
+MOST_NEWTON_STEPS = 200
+CURVE = Kind(2, 1)
+
+Node = Callable[[Real], tuple[Real, Sequence[Real]]]
+
+
+def integrate(node: Node, top: Real, kind: Kind, reach: Real = 0.0) -> tuple[Real, list[Real]]:
+    """The log of the integral of a weight, and the weighted means of some quantities.
+
+    `node` gives the weight's log and the quantities, at a place that is counted in standard deviations from
+    the mode. `top` is about the largest log. The nodes go at least as far down as `reach`.
+    """
+    spacing, sums = Variable(SPACING), Cells(8, kind)
+    with loop() as finish:
+        sums.fill([0.0] * sums.size)
+        alternating = Variable()
+        for side in count(
+            0, 2
+        ):  # a loop for each tail, so that no node has to wait for the last one's weight
+            direction = 1 - 2 * side
+            index, sign = Variable(-side), Variable(direction)
+            with loop() as stop:
+                log, quantities = node(place := index.value * spacing.value)
+                with when(log > -np.inf):  # inside the law's domain
+                    weight = np.exp(log - top)
+                    sums.fill([sums[i] + weight * each for i, each in enumerate([1.0, *quantities])])
+                    alternating.value += sign.value * plain(weight)
+                index.value, sign.value = index.value + direction, -sign.value
+                ends = unless(log > top + math.log(NEGLIGIBLE)) & ((side == 0) | (place < reach))
+                stop(ends | (abs(index.value) > MOST_NODES))
+        rough = abs(alternating.value) > COARSE * plain(sums[0])
+        finish(unless(rough) | (spacing.value <= SPACING * FINEST))
+        spacing.value /= 2
+    inverse = 1 / sums[0]
+    return top + np.log(sums[0] * spacing.value), [sums[i + 1] * inverse for i in range(len(quantities))]
+
+
+def mode(log_likelihood: Callable[[Real], Real]) -> tuple[Real, Real, Real]:
+    """Of a standard normal density times a likelihood: the mode, the sd there, and the log without constants.
+
+    Newton's steps are halved until they gain. Outside the domain, places on both sides are tried.
+    """
+    best, height, step, bend = Variable(), Variable(-np.inf), Variable(), Variable(1.0)
+    turns = Variable()
+    with loop() as stop:
+        place = best.value + step.value
+        found = log_likelihood(seeded(place))
+        here, slope = plain(found) - place * place / 2, coefficient(found, 1) - place
+        gains = (here > height.value) & np.isfinite(slope)
+        retry = select(height.value > -np.inf, step.value / 2, select(step.value > 0, 0.0, 0.5) - step.value)
+        best.value, height.value = select(gains, place, best.value), select(gains, here, height.value)
+        bend.value = select(gains, np.fmax(1 - 2 * coefficient(found, 2), 1.0), bend.value)
+        step.value = select(gains, slope / bend.value, retry)
+        turns.value += 1
+        close = (height.value > -np.inf) & (step.value * step.value * bend.value < CLOSE**2)
+        stop(close | (turns.value > MOST_NEWTON_STEPS))
+    return best.value + select(gains, step.value, 0.0), 1 / np.sqrt(bend.value), height.value
