@@ -125,6 +125,9 @@ class Spec:
     implicit: bool = field(default=False, repr=False)  # a file without a [parameters] table
     start_time: float | Literal["first"] | None = field(default=None, repr=False)  # None: the data decide
 
+    def __hash__(self) -> int:
+        return hash(self.key)  # a fit looks a model up many times, and hashing every field is slow
+
     @cached_property
     def free(self) -> tuple[Parameter, ...]:
         return tuple(parameter for parameter in self.parameters if parameter.value is None)
