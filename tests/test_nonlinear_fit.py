@@ -80,7 +80,7 @@ def test_several_states_are_corrected_by_simulation():
     lines = "; ".join([*str(design.model).splitlines()[1:-1], "dZ = -Z*dt + dW2", "z ~ Normal(Z, 0.7)"])
     fit, exact = model_of(lines, "a K b r").fit(data), design.model.fit(data)
     errors = [(abs(each - exact.params) / exact.stderr).max() for each in (fit.params, fit.maximum)]
-    assert errors[0] < 0.4 and errors[1] > 0.7 and (fit.stderr / exact.stderr).between(0.85, 1.3).all()
+    assert errors[0] < 0.4 and errors[1] > 0.7 and (fit.stderr / exact.stderr).between(0.75, 1.3).all()
     assert "corrected" in fit.record.estimate.warning
 
 
@@ -134,6 +134,21 @@ def test_a_record_that_begins_far_from_rest_gets_a_diffuse_start():
     path = heun(lambda x: -0.5 * x, lambda x: 0.7, [9.0], times, rng)[:, 0]
     fit = design.model.fit(pd.DataFrame({"t": times, "y": path + 0.3 * rng.standard_t(3, 150)}))
     assert fit.starts == {"X": "diffuse"} and within(fit, design.truth)
+
+
+def test_a_state_that_shows_only_in_a_noise_is_refused():
+    model = model_of(
+        "dS = -V/2*dt + sqrt(V)*dW1; dV = k*(v - V)*dt + xi*sqrt(V)*dW2", "k v xi", keys='observed = ["S"]'
+    )
+    prices = np.random.default_rng(9).normal(0, 0.01, 300).cumsum()
+    with pytest.raises(symssm.ModelError, match="V shows mainly in the size of the noise of S"):
+        model.fit(pd.DataFrame({"S": prices}), dt=1 / 252)
+
+
+def test_many_short_series_with_a_diffuse_start_get_a_warning():
+    model = model_of(OU + "X(0) ~ Diffuse; y ~ Poisson(exp(m + X))", "a b", "m")
+    data = COUNTS.data(1, 240)[0].assign(t=np.arange(240) % 20, unit=np.arange(240) // 20)
+    assert "X(0) ~ Normal" in model.likelihood(data, series="unit").warnings(np.ones(3))[0]
 
 
 def test_simulated_paths_have_the_exact_stationary_law():

@@ -5,6 +5,7 @@ Here Python's own `if` and `for` act while staging, and `when`, `loop` and `coun
 Python floats mix freely with numbers, and a literal 0 drops the terms that it multiplies.
 
 A number may carry its Taylor coefficients of order 1 and 2 along several directions, one in each vector lane.
+A `Batch` uses the lanes for several plain values instead.
 """
 
 from __future__ import annotations
@@ -75,12 +76,18 @@ class Flag:
     """The outcome of a comparison. Any comparison with NaN is false."""
 
     name: str
+    width: int = 1  # of the batch that was compared
 
     def __and__(self, other: Any) -> Flag:
-        return Flag(_code.emit(f"and i1 {self.name}, {_truth(other)}"))
+        return self._combined("and", other)
 
     def __or__(self, other: Any) -> Flag:
-        return Flag(_code.emit(f"or i1 {self.name}, {_truth(other)}"))
+        return self._combined("or", other)
+
+    def _combined(self, operation: str, other: Any) -> Flag:
+        width = max(self.width, getattr(other, "width", 1))
+        x, y = (_across(_truth(each), "i1", getattr(each, "width", 1), width) for each in (self, other))
+        return Flag(_code.emit(f"{operation} {_typed('i1', width)} {x}, {y}"), width)
 
     __rand__, __ror__ = __and__, __or__
 
@@ -89,15 +96,14 @@ class Flag:
 
 
 def unless(condition: Any) -> Any:
-    return (
-        Flag(_code.emit(f"xor i1 {condition.name}, true")) if isinstance(condition, Flag) else not condition
-    )
+    return condition._combined("xor", True) if isinstance(condition, Flag) else not condition
 
 
 class Number:
     """`parts` are the operands that hold its value and its Taylor coefficients."""
 
     logarithm: Real = None  # where it is known to be an exponential
+    width = 1
 
     def __init__(self, parts: Sequence[str], lanes: int = 1) -> None:
         self.parts, self.kind = list(parts), Kind(len(parts) - 1, lanes if len(parts) > 1 else 1)
@@ -175,6 +181,60 @@ class Number:
         return UFUNCS[ufunc.__name__](*(x if isinstance(x, Number) else float(x) for x in arguments))
 
 
+class Batch(Number):
+    """Several plain values, on which each operation acts at once."""
+
+    def __init__(self, operand: str, width: int) -> None:
+        super().__init__([operand])
+        self.width = width
+
+    @staticmethod
+    def of(values: Sequence[float]) -> Batch:
+        return Batch(f"<{', '.join(f'double {_number(x).parts[0]}' for x in values)}>", len(values))
+
+    def operand(self, x: Real) -> str:
+        return _across(_number(x).parts[0], "double", _number(x).width, self.width)
+
+    def _with(self, name: str, x: Real, y: Real) -> Batch:
+        return Batch(
+            _operation(name, _typed("double", self.width), self.operand(x), self.operand(y)), self.width
+        )
+
+    def __add__(self, other: Real) -> Real:
+        return self if is_zero(other) else self._with("fadd", self, other)
+
+    def __sub__(self, other: Real) -> Real:
+        return self._with("fsub", self, other)
+
+    def __rsub__(self, other: Real) -> Real:
+        return self._with("fsub", other, self)
+
+    def __neg__(self) -> Number:
+        return self._with("fsub", -0.0, self)
+
+    def __mul__(self, other: Real) -> Real:
+        return 0.0 if is_zero(other) else self._with("fmul", self, other)
+
+    def __rtruediv__(self, other: Real) -> Real:
+        return self._with("fdiv", other, self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def _compared(self, relation: str, other: Real) -> Flag:
+        operands = f"{_typed('double', self.width)} {self.parts[0]}, {self.operand(other)}"
+        return Flag(_code.emit(f"fcmp {relation} {operands}"), self.width)
+
+    def at(self, lane: int) -> Number:
+        return Number(
+            [_code.emit(f"extractelement {_typed('double', self.width)} {self.parts[0]}, i32 {lane}")]
+        )
+
+    def total(self) -> Number:
+        name, kind = f"llvm.vector.reduce.fadd.v{self.width}f64", _typed("double", self.width)
+        _code.declared[f"declare double @{name}(double, {kind})"] = None
+        return Number([_code.emit(f"call reassoc double @{name}(double -0.0, {kind} {self.parts[0]})")])
+
+
 UFUNCS: dict[str, Callable[..., Real]] = {}  # filled in by elementary.py
 
 
@@ -185,7 +245,7 @@ def is_zero(x: Real) -> bool:
 
 def plain(x: Real) -> Real:
     """Without its derivatives."""
-    return Number(x.parts[:1]) if isinstance(x, Number) else x
+    return Number(x.parts[:1]) if isinstance(x, Number) and x.kind.order else x
 
 
 def seeded(x: Real, slope: Real = 1.0, order: int = 2) -> Number:
@@ -217,6 +277,17 @@ def through(x: Real, value: Real, derivatives: Callable[[], tuple[Real, Real]]) 
 
 def call(function: str, *arguments: Real) -> Number:
     """A function of C's maths library or of LLVM, on the values alone."""
+    if (batch := _batch_among(arguments)) is not None:
+        kind, gathered = _typed("double", batch.width), "poison"
+        if function.startswith("llvm."):
+            name = function.replace(".f64", f".v{batch.width}f64")
+            _code.declared[f"declare {kind} @{name}({', '.join([kind] * len(arguments))})"] = None
+            operands = ", ".join(f"{kind} {batch.operand(each)}" for each in arguments)
+            return Batch(_code.emit(f"call {kind} @{name}({operands})"), batch.width)
+        for lane in range(batch.width):
+            value = call(function, *(x.at(lane) if isinstance(x, Batch) else x for x in arguments))
+            gathered = _code.emit(f"insertelement {kind} {gathered}, double {value.parts[0]}, i32 {lane}")
+        return Batch(gathered, batch.width)
     types = ", ".join(["double"] * len(arguments))
     _code.declared[f"declare double @{function}({types}) nounwind willreturn speculatable readnone"] = None
     operands = ", ".join(f"double {_number(each).parts[0]}" for each in arguments)
@@ -225,8 +296,11 @@ def call(function: str, *arguments: Real) -> Number:
 
 def power_of_two(exponent: Number) -> Number:
     """For a whole exponent within the range of normal floats."""
-    biased = _code.emit(f"bitcast double {(exponent + (2**52 + 1023)).parts[0]} to i64")
-    return Number([_code.emit(f"bitcast i64 {_code.emit(f'shl i64 {biased}, 52')} to double")])
+    real, whole = (_typed(each, exponent.width) for each in ("double", "i64"))
+    biased = _code.emit(f"bitcast {real} {(exponent + (2**52 + 1023)).parts[0]} to {whole}")
+    shifted = _code.emit(f"shl {whole} {biased}, {_across('52', 'i64', 1, exponent.width)}")
+    found = _code.emit(f"bitcast {whole} {shifted} to {real}")
+    return Batch(found, exponent.width) if exponent.width > 1 else Number([found])
 
 
 def select(condition: Any, yes: Real, no: Real) -> Real:
@@ -234,6 +308,10 @@ def select(condition: Any, yes: Real, no: Real) -> Real:
         return yes if condition else no
     if is_zero(yes) and is_zero(no):
         return 0.0
+    if (width := max(condition.width, _number(yes).width, _number(no).width)) > 1:
+        batch = Batch("", width)
+        choices = ", ".join(f"{_typed('double', width)} {batch.operand(each)}" for each in (yes, no))
+        return Batch(_code.emit(f"select {_typed('i1', condition.width)} {condition.name}, {choices}"), width)
     kind = max(_number(yes).kind, _number(no).kind)
     each = zip(kind.types, _widened(yes, kind), _widened(no, kind), strict=True)
     return Number(
@@ -398,13 +476,25 @@ def _operation(name: str, kind: str, x: str, y: str) -> str:
 
 
 def _spread(operand: str, kind: Kind) -> str:
-    if not kind.order:
-        return operand
-    vector = kind.types[1]
-    first = _code.emit(f"insertelement {vector} poison, double {operand}, i32 0")
-    return _code.emit(
-        f"shufflevector {vector} {first}, {vector} poison, <{kind.lanes} x i32> zeroinitializer"
-    )
+    return _broadcast(operand, "double", kind.lanes) if kind.order else operand
+
+
+def _across(operand: str, element: str, own: int, width: int) -> str:
+    return operand if own == width else _broadcast(operand, element, width)
+
+
+def _broadcast(operand: str, element: str, width: int) -> str:
+    vector = f"<{width} x {element}>"
+    first = _code.emit(f"insertelement {vector} poison, {element} {operand}, i32 0")
+    return _code.emit(f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
+
+
+def _typed(element: str, width: int) -> str:
+    return f"<{width} x {element}>" if width > 1 else element
+
+
+def _batch_among(numbers: Sequence[Real]) -> Batch | None:
+    return next((each for each in numbers if isinstance(each, Batch)), None)
 
 
 def _dot(kind: Kind, pairs: list[tuple[str, str]]) -> str:

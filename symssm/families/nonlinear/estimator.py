@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from symssm.families.nonlinear import accuracy, states
 from symssm.families.nonlinear.engine import Grid
 from symssm.families.nonlinear.guesses import guesses
@@ -16,6 +18,7 @@ from symssm.likelihood import Likelihood
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
 
+PANEL, SHORT_SERIES = 10, 100  # series, and the rows of each, at which diffuse starts add up to a bias
 LONG = 200  # time scales of the data, beyond which a false start cannot bend the estimates far
 
 
@@ -34,6 +37,7 @@ class NonlinearLikelihood(FilterLikelihood):
         """The search uses the Gaussian filter, which gives way to a grid if its error matters."""
         own = self.gridded(None) if self.method == "grid" else self
         optimum = own.maximum(start, restarts)
+        states.require_visible(own, optimum.theta)
         own, optimum = own._with_sound_start(optimum, restarts)
         if own.suits_grid and (self.method == "grid" or accuracy.wants_grid(own, optimum)):
             return accuracy.refined(own, optimum) or (own, optimum)
@@ -61,6 +65,16 @@ class NonlinearLikelihood(FilterLikelihood):
     def estimate(self, optimum: Optimum) -> Estimate:
         plain = super().estimate(optimum)
         return accuracy.corrected(self, optimum, plain) if self.method == "moments" else plain
+
+    def warnings(self, theta: Floats) -> list[str]:
+        lengths, exact = np.diff(self.data.edges), {o.name for o in self.spec.outputs if o.mean == o.name}
+        vague = [name for name, kind in self.starts.items() if kind == "diffuse" and name not in exact]
+        if not vague or len(lengths) < PANEL or np.median(lengths) > SHORT_SERIES:
+            return []
+        return [
+            f"{vague[0]} has a diffuse start in each of many short series, which biases the estimates. "
+            f"Estimate its law instead, with a line {vague[0]}(0) ~ Normal(m0, s0)."
+        ]
 
     def _freed(self) -> tuple[str, ...]:
         """The kinds of start with no stationary one but those that are declared."""

@@ -14,11 +14,12 @@ from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
 from symssm.support.arrays import Floats
 
-SCREENED_ROWS = 256
+SCREENED_ROWS = 256, 2_000  # the fewest and the most
 WORK = 2_000  # draws times rows in the first batch; each later one doubles, up to
 MOST_DRAWS = 256
 KEPT = 2  # of each batch
-BATCHES = 40
+BATCHES = 3, 40  # the fewest and the most
+SEARCHED = 40_000  # rows times batches, which bounds the search of a long record
 WIDTHS = 0.5, 1.0, 0.7, 1.5, 1.0, 2.5  # of the batches' draws, in turn
 ALLOWANCE = 100  # solver steps for each row: a draw that needs more is far off
 SLACKS = (
@@ -30,16 +31,20 @@ RELAXED_STEPS = 30
 
 
 def guesses(likelihood: FilterLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
-    rng, rows = np.random.default_rng(0), likelihood.rows.head(SCREENED_ROWS)
-    engine, count = replace(likelihood.engine, allowance=ALLOWANCE), WORK // int(rows.edges[-1])
-    for batch, width in zip(range(BATCHES), itertools.cycle(WIDTHS)):
+    size = int(likelihood.rows.edges[-1])
+    batches = int(np.clip(SEARCHED // size, *BATCHES))
+    rng, rows = np.random.default_rng(0), likelihood.rows.head(int(np.clip(size // 20, *SCREENED_ROWS)))
+    engine, count = replace(likelihood.engine, allowance=ALLOWANCE), WORK // min(size, SCREENED_ROWS[0])
+    for batch, width in zip(range(batches), itertools.cycle(WIDTHS)):
         count = min(count * (1 + bool(batch)), MOST_DRAWS)
-        draws = likelihood.sizes.draws(known, likelihood.lower, likelihood.upper, count, width, rng)
+        draws = likelihood.sizes.draws(
+            known, likelihood.lower, likelihood.upper, count, width, rng, slow=batch % 3 == 1
+        )
         values = np.array([engine.value(rows, theta) for theta in draws])
         for rank, i in enumerate(np.argsort(-values)[:KEPT]):
             if likelihood.is_rigid and (batch + rank) % 2 == 0:
                 yield _synchronised(likelihood.holding(known), draws[i if values[i] > -np.inf else rank])
-            elif values[i] > -np.inf or batch == BATCHES - 1:
+            elif values[i] > -np.inf or batch == batches - 1:
                 yield draws[i]
 
 

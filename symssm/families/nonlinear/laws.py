@@ -155,6 +155,11 @@ class StudentT(Law):
         ways = lambda: self._averaged(error, spread), lambda: self._mixed(error, side, spread, kind)
         return Evidence(*either(simple, *ways, kind))
 
+    def deviance(self, value: Real, spread: Real) -> Real:
+        """Roughly twice the log-likelihood that a value loses by its distance from the location."""
+        df, error, variance = map(plain, (self.df, value - self.mean, spread + self.scale * self.scale))
+        return (df + 1) * np.log1p(error * error / (df * variance))
+
     def _density(self, error: Real) -> Evidence:
         df, square = self.df, self.scale * self.scale
         constant = (

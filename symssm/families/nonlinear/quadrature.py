@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symssm.compiled.staging import (
+    Batch,
     Cells,
     Kind,
     Real,
@@ -23,6 +24,7 @@ from symssm.compiled.staging import (
     unless,
     when,
 )
+from symssm.support.arrays import Floats
 
 SPACING = 0.75  # in standard deviations: the error for a normal density is 1e-15
 NEGLIGIBLE = 3e-7  # a node's weight beside the mode's, at which a tail ends
@@ -33,6 +35,7 @@ FINEST = 1 / 32  # of the first spacing
 MOST_NODES = 20_000
 CLOSE = 0.5  # to the mode, in standard deviations
 MOST_NEWTON_STEPS = 200
+FIXED_NODES, FIXED_SPACING, BATCH = 24, 0.7, 8
 CURVE = Kind(2, 1)
 
 Node = Callable[[Real], tuple[Real, Sequence[Real]]]
@@ -67,6 +70,30 @@ def integrate(node: Node, top: Real, kind: Kind, reach: Real = 0.0) -> tuple[Rea
         spacing.value /= 2
     inverse = 1 / sums[0]
     return top + np.log(sums[0] * spacing.value), [sums[i + 1] * inverse for i in range(len(quantities))]
+
+
+def plain_moments(
+    log_weight: Callable[[Real], Real], top: Real, powers: int
+) -> tuple[Real, Real, list[Real]]:
+    """Whether a fixed rule suffices, the log of the integral, and the means of the first powers of the place.
+
+    The weight may carry no derivatives, so that the nodes can go side by side.
+    """
+    indices = np.arange(FIXED_NODES) - (FIXED_NODES - 1) / 2
+    blocks = np.split(FIXED_SPACING * indices, FIXED_NODES // BATCH)
+    weights = [np.exp(log_weight(Batch.of(block)) - top) for block in blocks]
+
+    def total(factors: Callable[[Floats], Floats]) -> Real:
+        return sum(w * Batch.of([*factors(block)]) for w, block in zip(weights, blocks, strict=True)).total()
+
+    mass, *sums = (total(lambda block: block**power) for power in range(powers + 1))  # noqa: B023
+    ends, alternating = (
+        weights[0].at(0) + weights[-1].at(BATCH - 1),
+        total(lambda _: (-1.0) ** np.arange(BATCH)),
+    )
+    inverse = 1 / mass
+    suffices = (ends * inverse < NEGLIGIBLE / 10) & (abs(alternating) * inverse < COARSE)
+    return suffices, top + np.log(mass * FIXED_SPACING), [each * inverse for each in sums]
 
 
 def mode(log_likelihood: Callable[[Real], Real]) -> tuple[Real, Real, Real]:

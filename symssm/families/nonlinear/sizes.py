@@ -52,12 +52,17 @@ class Sizes:
         count: int,
         width: float,
         rng: np.random.Generator,
+        slow: bool = False,
     ) -> Floats:
-        """Parameters for which each equation is off by about `width` in logs, with either sign if allowed."""
+        """Parameters for which each equation is off by about `width` in logs, with either sign if allowed.
+
+        `slow` time scales reach up to the span, since a faint slow state does not show in the data's own.
+        """
         levels = np.where(rng.random((count, 1)) < 0.5, self.spread, max(self.spread, width / 2))
         slack = self.equations.slack
         sds = np.where(slack == balance.LOOSE, 1.0, levels * (slack == balance.LEVEL)) * width
         shifts = 1.5 * width * rng.standard_normal(count)
+        shifts += slow * rng.random(count) * max(math.log(self.span / self.time_scale / 10), 0)
         names, solved = self._solved(known, sds * rng.standard_normal(sds.shape), shifts)
         theta = np.empty((count, len(self.spec.names)))
         for i, name in enumerate(self.spec.names):

@@ -17,14 +17,16 @@ from symssm.families.nonlinear.engine import Rows
 from symssm.families.nonlinear.filter import Plan
 from symssm.families.nonlinear.laws import Regression
 from symssm.families.nonlinear.likelihood import FilterLikelihood
-from symssm.families.nonlinear.moments import dot, product, zeros
+from symssm.families.nonlinear.moments import dot, downstream, product, zeros
 from symssm.support.arrays import Floats, Integers
-from symssm.support.errors import DataError
+from symssm.support.errors import DataError, ModelError
 
 ALLOWANCE = 10**6  # solver steps for each row, since a forecast may reach far
 NODES = 15  # of Gauss-Hermite's rule, for the outputs' moments
 AT_REST = 0.0124  # the level of the test of a stationary start: 2.5 sds for one state
 FIRST_ROWS, MOST_ROWS = 100, 20_000  # that it reads, of one series and of several
+UNSEEN = 10  # the ratio of a state's information in a noise to that in the drifts, beyond which it is lost
+NUDGE = 1e-6  # of a state, for a difference
 SINGULAR = 1e-13  # an eigenvalue of a correlation matrix that is only rounding
 
 
@@ -138,6 +140,34 @@ def starts_at_rest(settled: FilterLikelihood, free: FilterLikelihood, theta: Flo
         return False
     squares = ((means - centres) ** 2 / np.einsum("sii->si", covs + spreads))[:, used]
     return bool(np.nansum(squares) < chdtri(squares.size, AT_REST))
+
+
+def require_visible(likelihood: FilterLikelihood, theta: Floats) -> None:
+    """A Gaussian filter learns of a hidden state from the drifts that hold it, and not from their noise."""
+    module = likelihood.engine.module
+    measured, size = {i for each in module.MEASUREMENTS for i in each.states}, len(module.STATES)
+    hidden = [j for j, noisy in enumerate(downstream(module, module.NOISY)) if noisy and j not in measured]
+    if module.ADDITIVE or not hidden:
+        return
+    rows = likelihood.rows.head(FIRST_ROWS)
+    means, count = Recording.of(likelihood, theta, rows).after[0].T, int(rows.edges[-1])
+    with np.errstate(all="ignore"):
+        _, slopes, noises = module.dynamics(theta, rows.inputs[:count].T, means, zeros(size))
+        for j in hidden:
+            nudge = NUDGE * (abs(means[j]) + (means[j] == 0))
+            moved = module.dynamics(
+                theta, rows.inputs[:count].T, means + np.eye(size)[j, :, None] * nudge, zeros(size)
+            )[2]
+            others = [i for i in range(size) if i != j and module.NOISY[i]]
+            in_noise = [np.nanmedian(((moved[i][i] / noises[i][i] - 1) / nudge) ** 2 / 2) for i in others]
+            in_drift = [np.nanmedian(slopes[i][j] ** 2 * rows.steps[:count] / noises[i][i]) for i in others]
+            if sum(in_noise) > UNSEEN * sum(in_drift):
+                loudest = module.STATES[others[int(np.argmax(in_noise))]]
+                raise ModelError(
+                    f"{module.STATES[j]} shows mainly in the size of the noise of "
+                    f"{loudest}, from which the filter learns nothing. "
+                    "Write the changes as a measurement instead, as in change ~ Normal(0, s*exp(V/2))."
+                )
 
 
 def _with_times(likelihood: FilterLikelihood, wanted: Times) -> tuple[Rows, Integers]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from symssm.compiled.elementary import HALF_LOG_2PI
-from symssm.compiled.staging import Kind, Real, either, is_zero, plain, select
-from symssm.families.nonlinear.laws import Count, Evidence, Law, Measurement, Normal, Regression
+from symssm.compiled.staging import PLAIN, Kind, Number, Real, either, is_zero, plain, seeded, select
+from symssm.families.nonlinear.laws import Count, Evidence, Law, Measurement, Normal, Regression, StudentT
 from symssm.families.nonlinear.moments import Moments, Vector, dot, symmetric, times, zeros
-from symssm.families.nonlinear.quadrature import CURVE, integrate, mode
+from symssm.families.nonlinear.quadrature import CURVE, integrate, mode, plain_moments
 
 KNOWN = 1e-26  # a feature's variance over its squared mean, below which it is rounding
+INFORMATIVE = 0.9999  # the posterior's sd over the prior's, above which fixed nodes would lose digits
 USUAL = 3.0  # a squared standardised error beyond which a row's score overstates its information
 
 
@@ -80,7 +81,9 @@ class Observer:
         if isinstance(law, Normal) and is_zero(side):
             information = [(-bend, law.mean), (bend * bend / 2, part.variance + law.sd * law.sd)]
         else:
-            rest = _weight(select(bend < 0, -slope * slope / bend, 1.0))
+            heavy = law.uncensored
+            deviance = heavy.deviance(value, part.variance) if isinstance(heavy, StudentT) else None
+            rest = _weight(select(bend < 0, -slope * slope / bend, 1.0) if deviance is None else deviance)
             information = [
                 (select(bend < 0, -bend, slope * slope), law.mean),
                 (rest, found.log - slope * law.mean),
@@ -117,7 +120,18 @@ class Observer:
             found = evidence(feature.mean, kind)
             return [found.log, 0.0, 0.0, found.slope, found.bend, 0.0, 0.0, feature.mean]
 
-        results = either(uncertain, lambda: self._posterior(evidence), known, kind)
+        probe = self.measurement.law(
+            [*map(seeded, self.context.theta)], *self.context[1:], plain(location.mean), plain(feature.mean)
+        )
+        is_plain = (
+            is_zero(side)
+            and is_zero(spread)
+            and not any(
+                isinstance(each, Number) and each.kind.order
+                for each in (*vars(probe).values(), location.mean)
+            )
+        )
+        results = either(uncertain, lambda: self._posterior(evidence, is_plain), known, kind)
         log, shift, variance, slope, bend, cross, third, at = results
         if is_zero(spread):
             slope = bend = cross = 0.0
@@ -134,11 +148,11 @@ class Observer:
         skews = [plain(x) ** 3 * plain(third) for x in a]
         return Update(Moments(mean, cov, prior.carried), log, [(_weight(square), log)], skews)
 
-    def _posterior(self, evidence: Callable[..., Evidence]) -> Vector:
+    def _posterior(self, evidence: Callable[..., Evidence], is_plain: bool) -> Vector:
         """The log-likelihood, and the moments of the feature's change and of the location's evidence.
 
-        A feature that must be positive is given the log-normal law with its mean and variance. The nodes
-        move with the prior as far as the posterior does, which keeps the derivatives' digits at any width.
+        A feature that must be positive is given the log-normal law with its mean and variance. If the law
+        `is_plain`, with no parameter beyond its feature, a quicker rule is tried first.
         """
         feature, positive = self.feature, self.measurement.positive
         centre, variance = feature.mean, feature.variance
@@ -146,11 +160,58 @@ class Observer:
             variance = np.log1p(variance / (centre * centre))
             centre = np.log(centre) - variance / 2
         sd, point = np.sqrt(variance), np.exp if positive else lambda x: x
-        optimum, width, top = mode(lambda u: evidence(point(plain(centre) + plain(sd) * u), CURVE, plain).log)
-        middle, share = centre + sd * optimum, width * width
+        peak, width, top = mode(lambda u: evidence(point(plain(centre) + plain(sd) * u), CURVE, plain).log)
+
+        def general() -> Vector:
+            return self._moving_nodes(evidence, centre, sd, peak, width, top)
+
+        if positive or not is_plain:
+            return general()
+        middle, unit = plain(centre) + plain(sd) * peak, width * plain(sd)
+
+        def log_weight(place: Real) -> Real:
+            return evidence(middle + unit * place, PLAIN, plain).log - (peak + width * place) ** 2 / 2
+
+        suffices, log, powers = plain_moments(log_weight, top, max(3, 2 + 2 * self.kind.order))
+        ways = (
+            lambda: self._fixed_nodes(log, [1.0, *powers], (middle - centre) / sd, unit / sd, unit),
+            general,
+        )
+        return either(suffices & (width < INFORMATIVE), *ways, self.kind)
+
+    def _fixed_nodes(self, log: Real, powers: Vector, first: Real, stride: Real, unit: Real) -> Vector:
+        """Only the prior's log has derivatives, and it is quadratic, so they follow from higher moments."""
+        linear, square = (x - plain(x) for x in (-first * stride, -0.5 * stride * stride))
+        tilts = [1.0, linear, square, 0.0, 0.0]  # the series of exp(linear k + square k²) in the place k
+        if self.kind.order == 2:
+            tilts[2:] = square + linear * linear / 2, linear * square, square * square / 2
+        tilts = tilts[: 1 + 2 * self.kind.order]
+        mass, one, two = (dot(tilts, powers[power : power + len(tilts)]) for power in range(3))
+        x, constant = one / mass, -0.5 * first * first
+        total = log + constant - plain(constant) + np.log(mass * stride) - HALF_LOG_2PI
+        shift = unit * (first / stride + x)
+        third = unit**3 * (powers[3] - powers[1] * (3 * powers[2] - 2 * powers[1] ** 2))
+        return [
+            total,
+            shift,
+            unit * unit * (two / mass - x * x),
+            0.0,
+            0.0,
+            0.0,
+            third,
+            plain(self.feature.mean + shift),
+        ]
+
+    def _moving_nodes(
+        self, evidence: Callable[..., Evidence], centre: Real, sd: Real, peak: Real, width: Real, top: Real
+    ) -> Vector:
+        """They move with the prior as far as the posterior does, so that derivatives keep their digits."""
+        feature, positive = self.feature, self.measurement.positive
+        point = np.exp if positive else lambda x: x
+        middle, share = centre + sd * peak, width * width
         moved = middle - plain(middle)
         middle, unit = plain(middle) + share * moved, width * (plain(sd) + share * (sd - plain(sd)))
-        first, stride = optimum + (share - 1) * moved / sd, unit / sd
+        first, stride = peak + (share - 1) * moved / sd, unit / sd
         terms = -0.5 * first * first, -first * stride, -0.5 * stride * stride
 
         def node(place: Real) -> tuple[Real, Vector]:

@@ -1,0 +1,87 @@
+"""Nonlinear fits beside hand-written JAX, in processor time: a first fit, a warm one, and a long record.
+
+python benchmarks/nonlinear_speed.py [--rows N] [--long N]
+
+D is a stochastic Lotka-Volterra model, and F counts of a hidden Ornstein-Uhlenbeck process. JAX is given
+start values, and symssm is not. The first fit compiles only if SYMSSM_CACHE_DIR is empty.
+"""
+
+import argparse
+import time
+
+import nonlinear_baselines as baselines
+import numpy as np
+import pandas as pd
+from scipy import signal
+
+import symssm
+
+
+def model_of(lines, positive):
+    table = "\n".join(f"{name} = {{ min = 0 }}" for name in positive)
+    return symssm.loads(f"equations = {lines!r}\n[parameters]\n{table}")
+
+
+D = model_of(
+    [
+        "dU = (alpha - beta*exp(V) - 0.05*exp(U))*dt + s1*dW1",
+        "dV = (delta*exp(U) - gamma)*dt + s2*dW2",
+        "U(0) ~ Normal(0.7, sqrt(0.1))",
+        "V(0) ~ Normal(0.6, sqrt(0.1))",
+        "prey ~ Normal(U, r)",
+        "predator ~ Normal(V, r)",
+    ],
+    baselines.D_TRUTH,
+)
+F = model_of(["dX = -a*X*dt + b*dW", "y ~ Poisson(exp(m + X))"], baselines.F_TRUTH)
+ROBUST = model_of(["dX = -a*X*dt + b*dW", "y ~ StudentT(nu, m + X, s)"], ["a", "b", "nu", "m", "s"])
+
+
+def timed(fit, repeats=7):
+    seconds = []
+    for _ in range(1 + repeats):
+        began = time.process_time()
+        fit()
+        seconds.append(time.process_time() - began)
+    return seconds[0], float(np.median(seconds[1:]))
+
+
+def compare(name, baseline, fits):
+    first, warm = timed(baseline)
+    print(f"{name}, JAX: first {first:.1f} s, warm {1000 * warm:.1f} ms", flush=True)
+    for label, fit in fits.items():
+        first, own = timed(fit)
+        print(
+            f"{name}, {label}: first {first:.1f} s, warm {1000 * own:.1f} ms, {warm / own:.1f} times as fast"
+        )
+
+
+def gyroscope(rows):
+    """A slow drift under far larger noise, with a shock."""
+    rng = np.random.default_rng(1)
+    rates = (
+        1 + signal.lfilter([1e-3], [1, -0.9995], rng.standard_normal(rows)) + 0.3 * rng.standard_normal(rows)
+    )
+    rates[rows // 2 :][:20] += 100 * rng.standard_normal(20)
+    return rates
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=5000)
+    parser.add_argument("--long", type=int, default=10**6)
+    options = parser.parse_args()
+    (t, y), (times, counts) = baselines.d_data(1, options.rows), baselines.f_data(1, options.rows)
+    d, f = (
+        pd.DataFrame({"t": t, "prey": y[:, 0], "predator": y[:, 1]}),
+        pd.DataFrame({"t": times, "y": counts}),
+    )
+    compare(
+        "D",
+        lambda: baselines.d_fit(t, y),
+        {"ekf": lambda: D.fit(d, "ekf").stderr, "default": lambda: D.fit(d).stderr},
+    )
+    compare("F", lambda: baselines.f_fit(times, counts), {"default": lambda: F.fit(f).stderr})
+    for rows in options.long // 10, options.long:
+        rates = gyroscope(rows)
+        print(f"Student's law, {rows:,} rows: {timed(lambda: ROBUST.fit(rates, dt=0.01), 1)[1]:.2f} s")  # noqa: B023
