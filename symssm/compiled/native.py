@@ -38,14 +38,9 @@ class Native:
             address = self._engine.get_function_address("main")
         self._function = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * tables)(address)
 
-    def __call__(self, *tables: Floats | int) -> int:
-        """A table may be given by its `address`, if the caller keeps it alive."""
-        return int(self._function(*[each if isinstance(each, int) else address(each) for each in tables]))
-
-
-def address(table: Floats) -> int:
-    assert table.dtype == float and table.flags.c_contiguous
-    return int(table.ctypes.data)
+    def __call__(self, *tables: Floats) -> int:
+        assert all(table.dtype == float and table.flags.c_contiguous for table in tables)
+        return int(self._function(*[table.ctypes.data for table in tables]))
 
 
 @functools.cache

@@ -259,7 +259,7 @@ class _Optimiser:
     def take_last_step(self) -> bool:
         """A loose parameter may still move in its fifth digit. One more step settles it, if that is cheap."""
         return (
-            not self.likelihood.costly_hessian
+            not (self.likelihood.costly_hessian or self.likelihood.resolution)
             and SETTLED < self.next.longest < STRAIGHT
             and self.step(self.next)
         )

@@ -18,7 +18,7 @@ SCREENED_ROWS = 256, 2_000  # the fewest and the most
 WORK = 2_000  # draws times rows in the first batch; each later one doubles, up to
 MOST_DRAWS = 256
 KEPT = 2  # of each batch
-BATCHES = 3, 40  # the fewest and the most
+BATCHES = 4, 40  # the fewest and the most
 SEARCHED = 40_000  # rows times batches, which bounds the search of a long record
 WIDTHS = 0.5, 1.0, 0.7, 1.5, 1.0, 2.5  # of the batches' draws, in turn
 ALLOWANCE = 100  # solver steps for each row: a draw that needs more is far off
@@ -32,7 +32,7 @@ RELAXED_STEPS = 30
 
 def guesses(likelihood: FilterLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
     size = int(likelihood.rows.edges[-1])
-    batches = int(np.clip(SEARCHED // size, *BATCHES))
+    batches = int(np.clip(SEARCHED // len(likelihood.data.values), *BATCHES))
     rng, rows = np.random.default_rng(0), likelihood.rows.head(int(np.clip(size // 20, *SCREENED_ROWS)))
     engine, count = replace(likelihood.engine, allowance=ALLOWANCE), WORK // min(size, SCREENED_ROWS[0])
     for batch, width in zip(range(batches), itertools.cycle(WIDTHS)):

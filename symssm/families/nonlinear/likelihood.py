@@ -29,6 +29,7 @@ GROWTH = 12  # from one subsample to the next
 AFFORDABLE = 20_000  # rows
 KURTOSIS = 1.5  # a factor on the error for what skewness does not show, measured against exact likelihoods
 GRID_RESOLUTION = 1e-3  # its nodes move with the parameters, which leaves 0.01 standard errors in a score
+LONG_RESOLUTION = 1e-5  # what the solver's changes of step may add up to on a long record
 TINY = 1e-3  # of its typical size, below which a parameter's value no longer sets its unit
 
 
@@ -55,6 +56,7 @@ class FilterLikelihood(Likelihood):
             not measurement.states or (measurement.linear and output.law != "StudentT" and not output.limits)
             for measurement, output in zip(module.MEASUREMENTS, spec.outputs, strict=True)
         )
+        self.resolution = LONG_RESOLUTION * (len(data.values) > 4 * SUBSAMPLE)
         self.costly_hessian = len(spec.names) > 5
         self.begin(start_kinds(spec, fixed))
 
@@ -81,10 +83,15 @@ class FilterLikelihood(Likelihood):
             found = self.engine.score(self.rows, theta)
         else:
             found = self.engine.hessian(self.rows, theta, np.maximum(abs(theta), self._least_units))
-        if found is None or not np.isfinite(found[2][self.free][:, self.free]).all():
+        if (
+            found is None
+            or not np.isfinite(found[2][self.free][:, self.free] if self.fixed else found[2]).all()
+        ):
             return INVALID
         value, score, curvature = found
-        return Evaluation(value, np.nan_to_num(score), np.nan_to_num(curvature if order == 1 else -curvature))
+        if self.fixed:  # a parameter that is held need have no derivative
+            score, curvature = np.nan_to_num(score), np.nan_to_num(curvature)
+        return Evaluation(value, score, curvature if order == 1 else -curvature)
 
     def log_units(self) -> Floats:
         return np.array([float(name in self.sizes.equations.logarithms) for name in self.names])
@@ -105,7 +112,7 @@ class FilterLikelihood(Likelihood):
     def gridded(self, grid: Grid | None) -> Self:
         other = self.copy()
         other.method, other.engine = "grid" if grid else "moments", replace(self.engine, grid=grid)
-        other.resolution = GRID_RESOLUTION if grid else 0.0
+        other.resolution = GRID_RESOLUTION if grid else self.resolution
         return other
 
     def divergence(self, theta: Floats) -> float:

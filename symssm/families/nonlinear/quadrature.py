@@ -81,10 +81,11 @@ def plain_moments(
     """
     indices = np.arange(FIXED_NODES) - (FIXED_NODES - 1) / 2
     blocks = np.split(FIXED_SPACING * indices, FIXED_NODES // BATCH)
-    weights = [np.exp(log_weight(Batch.of(block)) - top) for block in blocks]
+    weights = [np.exp(log_weight(Batch.of([*block])) - top) for block in blocks]
 
-    def total(factors: Callable[[Floats], Floats]) -> Real:
-        return sum(w * Batch.of([*factors(block)]) for w, block in zip(weights, blocks, strict=True)).total()
+    def total(factors: Callable[[Floats], Real]) -> Real:
+        terms: Real = sum(w * Batch.of([*factors(block)]) for w, block in zip(weights, blocks, strict=True))
+        return terms.total()
 
     mass, *sums = (total(lambda block: block**power) for power in range(powers + 1))  # noqa: B023
     ends, alternating = (
