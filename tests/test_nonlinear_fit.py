@@ -151,6 +151,19 @@ def test_many_short_series_with_a_diffuse_start_get_a_warning():
     assert "X(0) ~ Normal" in model.likelihood(data, series="unit").warnings(np.ones(3))[0]
 
 
+def test_states_that_only_doses_move_start_at_rest():
+    lines = "dgut = -ka*gut*dt + dose; dblood = (ka*gut - 0.1*blood)*dt; y ~ LogNormal(log(blood/V), s)"
+    times = np.array([0, 0.5, 1, 2, 4, 8, 12, 24])
+    levels = 100 / 30 * 1.5 / 1.4 * (np.exp(-0.1 * times) - np.exp(-1.5 * times))
+    levels = np.where(times > 0, levels * np.random.default_rng(1).lognormal(0, 0.05, 8), np.nan)
+    data = pd.DataFrame({"t": times, "y": levels, "dose": np.where(times > 0, np.nan, 100)})
+    fit = model_of(lines, "ka V s", keys='impulses = ["dose"]').fit(data)
+    assert set(fit.starts.values()) == {"stationary"} and within(fit, {"ka": 1.5, "V": 30}, 5)
+    assert fit.forecast(times=[30]).mean["gut"].item() == pytest.approx(
+        100 * np.exp(-30 * fit.params["ka"]), abs=1e-9
+    )
+
+
 def test_simulated_paths_have_the_exact_stationary_law():
     well = DESIGNS["coarse well"].model.simulate({"a": 1, "b": 0.7, "r": 0.5}, 4000, 15.0, seed=1)
     grid = np.linspace(-4, 4, 2001)

@@ -11,6 +11,7 @@ from symssm.families.nonlinear import accuracy, states
 from symssm.families.nonlinear.engine import Grid
 from symssm.families.nonlinear.guesses import guesses
 from symssm.families.nonlinear.likelihood import FilterLikelihood
+from symssm.families.nonlinear.moments import downstream
 from symssm.families.nonlinear.starts import start_kinds
 from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.optimise import optimise
@@ -77,10 +78,12 @@ class NonlinearLikelihood(FilterLikelihood):
         ]
 
     def _freed(self) -> tuple[str, ...]:
-        """The kinds of start with no stationary one but those that are declared."""
-        declared = {start.state for start in self.spec.starts}
-        each = zip(self.spec.states, start_kinds(self.spec, self.fixed), strict=True)
-        return tuple(kind if state.name in declared or state.jumps else "diffuse" for state, kind in each)
+        """The kinds of start, with each stationary one diffuse unless it is declared or has no noise."""
+        declared, module = {start.state for start in self.spec.starts}, self.engine.module
+        each = zip(
+            module.STATES, start_kinds(self.spec, self.fixed), downstream(module, module.NOISY), strict=True
+        )
+        return tuple("diffuse" if noisy and name not in declared else kind for name, kind, noisy in each)
 
     def _with_sound_start(self, optimum: Optimum, restarts: bool) -> tuple[Self, Optimum]:
         """A stationary start is given up if the data begin far from it, as a cooling curve does.

@@ -138,7 +138,7 @@ def starts_at_rest(settled: FilterLikelihood, free: FilterLikelihood, theta: Flo
         centres, spreads, _ = (each[firsts] for each in Recording.of(settled, theta, blank).before)
     except DataError:  # these parameters have no stationary law
         return False
-    squares = ((means - centres) ** 2 / np.einsum("sii->si", covs + spreads))[:, used]
+    squares = (means - centres)[:, used] ** 2 / np.einsum("sii->si", covs + spreads)[:, used]
     return bool(np.nansum(squares) < chdtri(squares.size, AT_REST))
 
 
