@@ -23,7 +23,7 @@ from symssm.support.arrays import Floats
 HARMLESS = 0.45  # a bound on the bias. The bias itself was 0.1 to 0.8 of its bound, wherever we measured it.
 SHORT, SLIGHT = 1_000, 0.05  # rows on which a grid is cheap enough to be worth any bias bound above this
 EXCERPT = 50_000  # rows of a long record, on which the bias is measured before a grid runs over all of it
-FEWEST_PIECES, MOST_PIECES = 4, 64  # of the usual step, on a grid
+FEWEST_PIECES, MOST_PIECES = 4, 32  # of the usual step, on a grid
 MOST_STEPS = 40  # of the optimiser on a grid
 LEAST_ERROR = 0.02  # of a log-likelihood on a grid with pieces: the solver's share
 RESOLVED = 0.1  # what halving the pieces may change: of the log-likelihood, and in standard errors

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,8 @@ LONG = 200  # time scales of the data, beyond which a false start cannot bend th
 
 class NonlinearLikelihood(FilterLikelihood):
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
-        return guesses(self, known)
+        """A grid is too slow to search on, so it offers only the Gaussian filter's first guess."""
+        return islice(guesses(self.gridded(None), known), 1) if self.engine.grid else guesses(self, known)
 
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Optimum:
         try:

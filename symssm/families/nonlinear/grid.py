@@ -38,6 +38,7 @@ ALLOWANCE, USUAL_STEPS = 200, 40  # solver steps for one node and piece: the mos
 MOST_PIECES = 1024
 MEMORY = 1.5  # times the root of the pieces: the time constants that they cover at most
 OF_SD = 2e-3, 5e-2  # the solver's tolerance for a weight that matters, and for a lesser one
+FORGOTTEN = 15.0  # time constants: what a step holds before them is skipped
 MOST_LEAN = 0.1
 EDGE = 1e-3  # of the range: how near the first node comes to a boundary at 0
 MATTERS, NEGLIGIBLE = 1e-3, 1e-13  # weights
@@ -68,6 +69,7 @@ class GridFilter(Filter):
         piece = self.settings[Setting.PIECE]
         pieces = select(length > 0, np.fmin(np.fmax(np.ceil(length / piece - 1e-9), 1.0), MOST_PIECES), 0.0)
         later = self._later_pieces(length, pieces)
+        first = np.fmin(length - (pieces - 1) * later, FORGOTTEN / MEMORY * np.sqrt(pieces) * later)
         self._next = plain(self._later_pieces(following, np.fmax(np.ceil(following / piece - 1e-9), 1.0)))
         before = plain(self.state[0])
         for i in count(0, self.laws.value if self.plan.records else 0):
@@ -76,7 +78,7 @@ class GridFilter(Filter):
             with when((k > 0) | (stretch.running_in & (self.state[1] > 0))):
                 self._spread(np.inf, -np.inf, np.inf)
                 self._gather(row)
-            own, end = select(k > 0, later, length - (pieces - 1) * later), length - (pieces - 1 - k) * later
+            own, end = select(k > 0, later, first), length - (pieces - 1 - k) * later
             part = stretch.part(self.plan.dynamics.varying, plain((end - own) / length), plain(end / length))
             self._move(
                 row, replace(part, length=plain(own), pace=1.0 if self.module.LINEAR else own / plain(own))
