@@ -75,13 +75,13 @@ def test_a_wild_value_under_fractional_noise():
 def test_a_value_within_the_swing_of_a_wave_stands_out():
     y = np.sin(np.arange(400) / 2) + 0.003 * np.random.default_rng(0).standard_normal(400)
     data = OU.likelihood(spiked(y, [100], 0.1), dt=1).given
-    assert outliers._standing_out(data, 5)[-1] == (100, 0)
+    assert outliers._standing_out(data, 5, [True])[-1] == (100, 0)
 
 
 def test_what_the_model_explains_is_not_wild():
     times = np.r_[np.arange(100) / 100, 50, 100 + np.arange(100) / 100]
     y = path(times, 3, noise=0.01)
-    assert outliers._standing_out((fit := OU.fit(y, time=times)).likelihood.given, 5)
+    assert outliers._standing_out((fit := OU.fit(y, time=times)).likelihood.given, 5, [True])
     assert not outlier_warnings(fit)
 
 

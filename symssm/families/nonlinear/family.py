@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from symssm.family import Family, Values
 from symssm.support.errors import ModelError, suggestion
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from symssm.data.dataset import Dataset
     from symssm.data.times import Laws, Times
     from symssm.likelihood import Likelihood
