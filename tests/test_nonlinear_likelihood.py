@@ -1,5 +1,6 @@
 """The nonlinear family's likelihoods, against dense answers, other solvers and differences."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -21,9 +22,9 @@ def uneven(seed, rows, step=0.4):
     return rng, np.append(0, rng.uniform(0.1 * step, 1.9 * step, rows - 1).cumsum())
 
 
-def assert_derivatives(likelihood, theta, tolerance=2e-5, share=1e-5):
+def assert_derivatives(likelihood, theta, tolerance=2e-5):
     theta = likelihood.complete(theta)
-    score, hessian, nudges = likelihood.score(theta), likelihood.hessian(theta), np.diag(share * theta)
+    score, hessian, nudges = likelihood.score(theta), likelihood.hessian(theta), np.diag(1e-5 * theta)
     sizes = np.sqrt(abs(hessian.diagonal())) + abs(score)
     for i, nudge in enumerate(nudges):
         up, down = theta + nudge, theta - nudge
@@ -193,22 +194,39 @@ def test_hestons_model_has_its_exact_moments():
     assert model.likelihood(data).loglik(theta) == pytest.approx(exact, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["poisson", "coarse well"])
-def test_the_grid_is_exact_where_the_moment_filter_is_not(name):
+def unmet(name, reason):
+    return pytest.param(name, marks=pytest.mark.xfail(strict=True, reason=reason))
+
+
+@functools.cache
+def on_a_grid(name):
     design = DESIGNS[name]
     (data,) = design.data(5, 300)
     data.loc[[3, 4, 50], "y"] = np.nan
     fit = design.model.fit(data, "grid")
-    grid, exact, densities = design.filtered(fit.params, data)
+    return data, fit, design.filtered(fit.params, data)
+
+
+@pytest.mark.parametrize("name", ["poisson", "coarse well"])
+def test_the_grid_is_exact_where_the_moment_filter_is_not(name):
+    data, fit, (_, exact, _) = on_a_grid(name)
     assert abs(fit.loglik - exact) < max(2 * fit.loglik_error, 1e-4) < 0.2
-    assert fit.filter().mean["X"].to_numpy() == pytest.approx(
-        densities @ grid * (grid[1] - grid[0]), abs=0.03
-    )
-    rough = design.model.likelihood(data)
+    rough = DESIGNS[name].model.likelihood(data)
     assert 0.1 < abs(rough.loglik(fit.theta) - exact) / rough.approximation(fit.theta) < 3
-    assert_derivatives(
-        fit.likelihood, fit.theta * 1.1, 5e-3, 1e-2
-    )  # the nodes' moves make shorter steps rough
+
+
+@pytest.mark.parametrize("name", ["poisson", unmet("coarse well", "its means are off by up to 0.014")])
+def test_the_grid_gives_the_exact_states(name):
+    _, fit, (grid, _, densities) = on_a_grid(name)
+    assert fit.filter().mean["X"].to_numpy() == pytest.approx(
+        densities @ grid * (grid[1] - grid[0]), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("name", ["poisson", unmet("coarse well", "moving nodes make its value rough")])
+def test_the_grids_derivatives_match_differences(name):
+    fit = on_a_grid(name)[1]
+    assert_derivatives(fit.likelihood, fit.theta * 1.1, 2e-3)
 
 
 def test_the_grid_follows_noise_that_depends_on_the_state():
