@@ -259,7 +259,7 @@ class Table:
         self.compiling = {"symssm": {}, "jax": {}}
         self.higher, self.faults = [], []
         print("first: with any compiling. warm: the same call again. Peers: their time over the warm one.")
-        ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one optimise':>10}{'command':>9}"
+        ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one start':>10}{'command':>9}"
         print(f"{'model':26}{'steps':7}{ours}", *(f"{name:>12}{'gap':>9}" for name in self.peers))
 
     def row(self, shape, even, n):
