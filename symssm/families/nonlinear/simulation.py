@@ -1,6 +1,7 @@
 """Simulated states and measurements."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -131,7 +132,7 @@ def _require_motion(spec: Spec, simulator: Simulator, unknown: np.ndarray) -> No
     """A start that nothing gives is 0, unless the state would stay there for ever."""
     module, start = simulator.module, simulator.means[0]
     for i in np.flatnonzero(unknown):
-        others = np.where(unknown & (np.arange(len(start)) != i), 1 / np.e, start)
+        others = np.where(unknown & (np.arange(len(start)) != i), 1 / math.e, start)
         with np.errstate(all="ignore"):
             drift, _, diffusion = module.dynamics(
                 simulator.theta, simulator.inputs[0], others, zeros(len(start))
