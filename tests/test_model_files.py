@@ -19,6 +19,7 @@ from symssm.spec.grammar import parse
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.storage import from_json, to_json
 from symssm.spec.text import equations
+from symssm.spec.validation import conditional
 from symssm.support.errors import ModelError
 from symssm.symbolic.expressions import Scope, symbol
 
@@ -29,6 +30,33 @@ seeded = settings(max_examples=300, derandomize=True, deadline=None, database=No
 
 def model(lines, rest=""):
     return common.model(lines, rest).spec
+
+
+def test_a_series_own_model_has_the_effects_for_parameters():
+    spec = model(
+        f"{OU}; y ~ Normal(X, s); a ~ LogNormal(typical, w); typical = m + g*weight",
+        'random = ["a"]\ninputs = ["weight"]\n[units]\nt = "h"\n'
+        '[parameters]\nb = { by = "site" }\ns = {}\nm = {}\ng = {}\nw = {}',
+    )
+    own = conditional(spec)
+    assert (spec.family, own.family, own.inputs, own.definitions) == ("population", "linear", (), ())
+    assert own.parameters == (Parameter("b"), Parameter("s"), Parameter("a", 0))
+    assert from_json(json.loads(json.dumps(to_json(spec)))) == spec
+
+
+@pytest.mark.parametrize(
+    ("lines", "rest", "family"),
+    [
+        ("dX = -a*X*dt + dB", "hurst = 0.3", "fractional"),
+        ("dX = -a*X*dt + dB; y ~ Normal(X, s)", "hurst = 0.3", "linear"),
+        ("dX = a*dB + b*dW", "hurst = 0.3", "linear"),
+        ("dX = a*dB", 'flicker = ["dB"]', "linear"),
+        ("dX = dB; y = average(X, w)", 'hurst = 0.3\nobserved = ["y"]\ninputs = ["w"]', "linear"),
+        (f"{OU}; y ~ Normal(average(X^2, 1), s)", "", "nonlinear"),
+    ],
+)
+def test_noises_and_windows_choose_the_family(lines, rest, family):
+    assert model(lines, rest).family == family
 
 
 def test_a_model_is_sorted_into_its_parts():
@@ -142,8 +170,29 @@ def test_a_start_may_use_the_starts_above_it():
         (f"{OU}; dZ = r*dX*dt", "", "dX cannot stand on a right side"),
         (f"{OU}; dW = dt", "", "reserved|both a noise"),
         (f"{OU}; t = 2", "", "reserved"),
-        ("dX = -a*X*dt + dB; y ~ Normal(X, s)", "hurst = 0.3", "dB is a fractional noise.*measurement noise"),
-        ("dX = dB; dY = X*dt + dW", 'observed = ["Y"]\nhurst = 0.7', "dB is a fractional noise.*X is hidden"),
+        (
+            "dX = -X^3*dt + dB; y ~ Normal(X, s)",
+            "hurst = 0.3",
+            "dB is a fractional.*measurement noise.*X\\^3",
+        ),
+        ("dX = dB; dY = X^2*dt + dW", 'observed = ["Y"]\nhurst = 0.7', "dB is a fractional.*X is hidden"),
+        ("dX = dB", 'flicker = ["dB2"]', "flicker lists dB2"),
+        ("dX = dB", 'flicker = ["dB"]\nhurst = 0.3', "flicker noise has no Hurst index"),
+        ("dX = -average(X, 1)*dt + dW", "", "cannot stand in a state's equation"),
+        (f"{OU}; y ~ Normal(average(X, X), s)", "", "width.*not X"),
+        (f"{OU}; y ~ Normal(average(X, -1), s)", "", "is negative"),
+        (f"{OU}; y ~ Normal(average(average(X, 1), 2), s)", "", "average of an average"),
+        (f"{OU}; y ~ Normal(X, s); z ~ Normal(average(y, 1), s)", "", "y cannot stand here"),
+        (OU, 'random = ["a"]', "a needs a law"),
+        (f"{OU}; a ~ Poisson(m)", 'random = ["a"]', "Normal or LogNormal"),
+        (f"{OU}; a ~ Normal(X, w)", 'random = ["a"]', "not X"),
+        (f"{OU}; a ~ Normal(b, w); b ~ Normal(m, w)", 'random = ["a", "b"]', "effects above it, but not b"),
+        (f"{OU}; a ~ Normal(m*t, w)", 'random = ["a"]', "but not t"),
+        (f"{OU}; c ~ Normal(m, w)", 'random = ["c"]', "random effect c is in no equation"),
+        (OU, "[parameters]\na = { by = 1 }\nb = {}", "must name one column"),
+        (OU, '[units]\nx = "m"', "Did you mean 'X'"),
+        (OU, "[units]\nX = 1", "needs text in quotes"),
+        (OU, '[units]\nX = "m"\nobserved = ["X"]', "Move it above"),
         ("dX = -X*dt + dW", 'impulses = ["u"]', "impulse u must be a factor"),
         ("dX = u*dB", 'inputs = ["u"]\nhurst = 0.7', "hold the input u"),
         ("dX = X*dB; X(0) ~ Stationary", "hurst = 0.7", "conditioned on its first level"),

@@ -26,6 +26,7 @@ class Dependence:
     input: str = ""  # one of the inputs that it holds
     nonlinear: Node | None = None  # a term that is not linear in the states
     modulated: Node | None = None  # a term in which an input multiplies a state
+    averaged: Node | None = None  # an average over a window
     value: float | None = None  # set for a constant
     size: int = 1
     depth: int = 1
@@ -68,6 +69,8 @@ def _combined(node: Node, parts: list[Dependence]) -> Dependence:
         return replace(bare, value=_constant(node, values))
     if power == 0 or (node.kind == "product" and 0 in values):  # a fixed value may switch a term off
         return replace(bare, value=float(power == 0))
+    if node.text == "average":
+        return _average(node, *parts, bare)
     holders = [part for part in parts if part.state]
     linear = node.kind in ("sum", "negative") or power == 1 or (node.kind == "product" and len(holders) == 1)
     modulated = node.kind == "product" and any(part.input and not part.state for part in parts)
@@ -82,7 +85,20 @@ def _combined(node: Node, parts: list[Dependence]) -> Dependence:
             node if holders and not linear and node.text not in CONDITIONS else None,
         ),
         modulated=_first([part.modulated for part in parts], node if holders and modulated else None),
+        averaged=_first([part.averaged for part in parts], None),
     )
+
+
+def _average(node: Node, inner: Dependence, width: Dependence, bare: Dependence) -> Dependence:
+    """An integral over time, which is a state even if only inputs stand in it."""
+    if inner.averaged:
+        raise ModelError(f"{quoted(node)} is an average of an average. Use one window.")
+    if width.state:
+        raise ModelError(f"The width in {quoted(node)} may hold parameters and inputs, not {width.state}.")
+    if width.value is not None and width.value < 0:
+        raise ModelError(f"The width in {quoted(node)} is negative.")
+    state = inner.state or str(node)
+    return replace(inner, state=state, averaged=node, value=None, size=bare.size, depth=bare.depth)
 
 
 def _first(inner: list[Node | None], own: Node | None) -> Node | None:

@@ -27,13 +27,16 @@ LAWS = {
 }
 
 
-def _later(default: Any) -> Any:
-    """A field that a key and a stored model hold only where it is not at its default."""
-    return field(default=default, repr=False, metadata={"later": True})
+EFFECT_LAWS = ("Normal", "LogNormal")
+
+
+def _later(default: Any, keyed: bool = True) -> Any:
+    """A field that a stored model, and if `keyed` the key, holds only where it is not at its default."""
+    return field(default=default, repr=False, metadata={"keyed": keyed})
 
 
 def unused_fields(part: Any) -> list[str]:
-    """Of a Spec, a State or an Output: the fields that a stored model leaves out."""
+    """Of a Spec or a part of one: the fields that a stored model leaves out."""
     return [f.name for f in fields(part) if f.metadata and getattr(part, f.name) == f.default]
 
 
@@ -44,6 +47,17 @@ class Parameter:
     max: float = math.inf
     start: float | None = None
     value: float | None = None  # set when the model itself fixes it
+    by: str = _later("")  # the column whose labels each have a value of their own
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A random effect, drawn once for each series. Under "LogNormal" the mean and sd are those of its log."""
+
+    name: str
+    law: str
+    mean: str
+    sd: str
 
 
 @dataclass(frozen=True)
@@ -117,13 +131,17 @@ class Spec:
     definitions: tuple[tuple[str, str], ...] = ()  # (name, expression), each after those it uses
     inputs: tuple[str, ...] = ()  # ends with "t" if the equations use the time
     hold: Literal["step", "linear"] = "step"
-    hurst: tuple[tuple[str, str], ...] = ()  # (noise, a number or a parameter), fractional family
+    hurst: tuple[tuple[str, str], ...] = ()  # (noise, a number or a parameter)
     epsilon: str = "1"  # multiplies every noise, fractional family
     ito: bool = True  # the noises named dW are read as Ito; those named dB are always geometric
     impulses: tuple[str, ...] = _later(())  # the inputs that act at their row's time
+    flicker: tuple[str, ...] = _later(())  # the noises whose rate has the spectrum 1/|omega|
+    effects: tuple[Effect, ...] = _later(())  # each after those that its law uses
     # These are no part of the key, as no generated code depends on them.
     implicit: bool = field(default=False, repr=False)  # a file without a [parameters] table
     start_time: float | Literal["first"] | None = field(default=None, repr=False)  # None: the data decide
+    priors: tuple[tuple[str, str], ...] = _later((), keyed=False)  # (a name, its law)
+    units: tuple[tuple[str, str], ...] = _later((), keyed=False)  # (a name, its label)
 
     def __hash__(self) -> int:
         return hash(self.key)  # a fit looks a model up many times, and hashing every field is slow
@@ -147,6 +165,10 @@ class Spec:
         """Whether it matters where t = 0 is."""
         return "t" in self.inputs or isinstance(self.start_time, float)
 
+    @property
+    def differs_by_series(self) -> bool:
+        return bool(self.effects) or any(parameter.by for parameter in self.parameters)
+
     @cached_property
     def noises(self) -> tuple[str, ...]:
         """The states' noises, such as "dW1", in the order of the columns of every noise matrix."""
@@ -161,12 +183,12 @@ class Spec:
     def key(self) -> str:
         """A hash of all that generated code and checks depend on, which start values are not."""
         parameters = tuple(replace(parameter, start=None) for parameter in self.parameters)
-        parts: tuple[Any, ...] = (self, *self.states, *self.outputs)
+        parts: tuple[Any, ...] = (self, *self.states, *self.outputs, *parameters)
         later = [
             f"{getattr(part, 'name', '')}.{f.name}={getattr(part, f.name)!r}"
             for part in parts
             for f in fields(part)
-            if f.metadata and f.name not in unused_fields(part)
+            if f.metadata.get("keyed") and f.name not in unused_fields(part)
         ]
         text = "".join([repr(replace(self, parameters=parameters)), *later])
         return hashlib.sha256(text.encode()).hexdigest()[:20]
@@ -179,6 +201,8 @@ class Spec:
             yield from ((output.name, text) for text in output.texts)
         for start in self.starts:
             yield from ((f"{start.state}(0)", text) for text in (start.mean, start.sd))
+        for effect in self.effects:
+            yield from ((effect.name, text) for text in (effect.mean, effect.sd))
         yield from self.definitions
         yield from (("hurst", text) for _, text in self.hurst)
         yield "epsilon", self.epsilon

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symssm.spec import limits
-from symssm.spec.description import LAWS, Output, Start, State
+from symssm.spec.description import EFFECT_LAWS, LAWS, Effect, Output, Start, State
 from symssm.spec.grammar import (
     TYPESET,
     checked_name,
@@ -31,10 +31,12 @@ _CENSORED = "Write Censored(Normal(mean, sd), lower=..., upper=...), with one li
 @dataclass
 class Equations:
     impulses: list[str] = field(default_factory=list)
+    random: list[str] = field(default_factory=list)
     plain: bool = True  # names are identifiers, as in a file, and not also sympy's TeX
     states: list[State] = field(default_factory=list)
     measurements: list[Output] = field(default_factory=list)
     starts: list[Start] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
     definitions: list[tuple[str, str]] = field(default_factory=list)
     places: dict[str, str] = field(default_factory=dict)  # the line that gives "X", "y" or "X(0)"
     spellings: dict[str, str] = field(default_factory=dict)  # of each name, in order of first use
@@ -54,7 +56,7 @@ class Equations:
         if target.kind == "start":
             given = self._add_start(self.spelt(target.text), *sides[1:])
         elif sides[1] == "~":
-            given = self._add_measurement(self.spelt(target.text), sides[2])
+            given = self._add_law(self.spelt(target.text), sides[2])
         else:
             given = self._add_equation(target.text, self._respelt(parse(sides[2])))
         if given in self.places:
@@ -83,7 +85,8 @@ class Equations:
             self.starts.append(Start(state, "normal", str(self._respelt(parse(law)))))
         return f"{state}(0)"
 
-    def _add_measurement(self, name: str, law: str) -> str:
+    def _add_law(self, name: str, law: str) -> str:
+        """That of a measurement, or of a random effect."""
         law, bounds = _without_limits(law.strip())
         kind = law.partition("(")[0].strip()
         if kind not in LAWS:
@@ -95,6 +98,11 @@ class Equations:
         given = dict(zip(LAWS[kind].values(), nodes, strict=True)) | bounds
         texts: dict[str, Any] = {key: str(self._respelt(node)) for key, node in given.items()}
         scale = texts.pop("scale", "0")
+        if letters(name) in map(letters, self.random):
+            if kind not in EFFECT_LAWS or bounds:
+                raise ModelError(f"{name} is a random effect, whose law is Normal or LogNormal.")
+            self.effects.append(Effect(name, kind, texts["mean"], scale))
+            return name
         noise = () if scale == "0" else ((f"e{len(self.measurements) + 1}", scale),)
         self.measurements.append(Output(name, noise=noise, law=kind, **texts))
         return name
@@ -118,12 +126,15 @@ class Equations:
         return self.states[-1].name
 
 
-def parse_equations(text: str, impulses: Iterable[str] = ()) -> Equations:
-    equations = Equations(list(impulses))
+def parse_equations(text: str, impulses: Iterable[str] = (), random: Iterable[str] = ()) -> Equations:
+    equations = Equations(list(impulses), list(random))
     for number, line in _lines(text):
         place = f"Line {number} of the equations, {quoted(line)}"
         with located(place):
             equations.add(line, place)
+    drawn = [letters(effect.name) for effect in equations.effects]
+    for name in (name for name in equations.random if letters(name) not in drawn):
+        raise ModelError(f"The random effect {name} needs a law. Add a line such as {name} ~ Normal(m, w).")
     return equations
 
 

@@ -24,16 +24,21 @@ def with_family(spec: Spec, review: Review, choose: bool) -> Spec:
     not_fractional = next(_against_fractional(spec, review), "")
     rough = [(owner, noise) for owner, noise, _ in review.noises if noise.startswith("dB")]
     family = spec.family
+    invertible = len(spec.noises) == len(spec.states) and all(state.noise for state in spec.states)
     if choose and not not_linear:
-        family = "linear"
+        family = "fractional" if rough and invertible and not not_fractional else "linear"
     elif choose:
         suits = rough or spec.hurst or not (not_fractional or _lacks_lamperti_coordinates(spec, review))
         family = "fractional" if suits else "nonlinear"
     if family == "linear" and not_linear:
         raise ModelError(f"{not_linear}, which a linear model does not allow.")
     if family == "fractional" and not_fractional:
-        cause = f"{rough[0][1]} is a fractional noise" if rough else "The model is of the fractional family"
-        raise ModelError(f"{cause}, which needs every state seen exactly. {not_fractional}.")
+        if rough and not_linear:
+            raise ModelError(
+                f"{rough[0][1]} is a fractional noise, which needs either a linear model or every state seen "
+                f"exactly. {not_fractional}. {not_linear}."
+            )
+        raise ModelError(f"The fractional family needs every state seen exactly. {not_fractional}.")
     if family == "fractional":
         review.require_parameters_only("epsilon", spec.epsilon, "epsilon")
     if family == "nonlinear" and (rough or sum(len(each.noise) for each in spec.outputs) > len(spec.errors)):
@@ -50,8 +55,6 @@ def _against_linear(spec: Spec, review: Review) -> Iterator[str]:
         if found.modulated:
             yield f"{review.place(owner)}: In {quoted(found.modulated)} an input multiplies a state"
     for owner, noise, found in review.noises:
-        if noise.startswith("dB"):
-            yield f"{review.place(owner)}: {noise} is a fractional noise"
         if name := found.state or found.input:
             yield f"{review.place(owner)}: The coefficient of {noise} depends on {name}"
     for owner, text, found in review.scales:
@@ -83,6 +86,8 @@ def _against_fractional(spec: Spec, review: Review) -> Iterator[str]:
             yield f"{review.place(owner)}: Nor may the coefficient of {noise} hold the input {found.input}"
     if spec.impulses:
         yield "Nor may it have impulses"
+    if spec.flicker:
+        yield "Nor may it have flicker noise"
 
 
 def _lacks_lamperti_coordinates(spec: Spec, review: Review) -> bool:

@@ -25,6 +25,7 @@ FUNCTIONS: dict[str, Callable[..., float]] = {
     "min": min,
     "max": max,
     "where": lambda condition, then, otherwise: then if condition else otherwise,
+    "average": lambda constant, width: constant,
 }
 # These give 1 or 0, and work on arrays too.
 CONDITIONS: dict[str, Callable[..., Any]] = {
@@ -32,7 +33,7 @@ CONDITIONS: dict[str, Callable[..., Any]] = {
     "and": lambda *parts: math.prod(parts),
     "or": lambda *parts: 1 - math.prod(1 - part for part in parts),
 }
-_ARGUMENTS = {"min": 2, "max": 2, "where": 3}
+_ARGUMENTS = {"min": 2, "max": 2, "where": 3, "average": 2}
 _SYNONYMS = {"ln": "log", "Abs": "abs", "Min": "min", "Max": "max", "loggamma": "lgamma"}
 _SYNONYMS |= {f"arc{name}": f"a{name}" for name in _INVERTIBLE}
 _NUMPY = {"min": "minimum", "max": "maximum"} | {f"a{name}": f"arc{name}" for name in _INVERTIBLE}
@@ -213,7 +214,7 @@ def _number(token: str) -> Node:
 
 def _call(name: str, arguments: list[Node]) -> Node:
     function = _SYNONYMS.get(name, name)
-    if arguments == [ZERO] and (function not in FUNCTIONS or function == "gamma"):  # which has a pole there
+    if arguments == [ZERO] and function not in FUNCTIONS.keys() - {"gamma", "average"}:  # not values at 0
         return Node("start", name)
     if function not in FUNCTIONS:
         hint = suggestion(name, FUNCTIONS)
@@ -221,4 +222,6 @@ def _call(name: str, arguments: list[Node]) -> Node:
     wanted = _ARGUMENTS.get(function, 1)
     if len(arguments) != wanted:
         raise ModelError(f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(arguments)}.")
+    if function == "average" and arguments[1] == ZERO:
+        return arguments[0]
     return Node("call", function, tuple(arguments))

@@ -14,7 +14,8 @@ from symssm.spec.parameters import declared_parameter, number
 from symssm.spec.validation import validated
 from symssm.support.errors import ModelError, suggestion
 
-_KEYS = ("equations", "observed", "inputs", "impulses", "hold", "hurst", "start_time", "parameters")
+_KEYS = ("equations", "observed", "inputs", "impulses", "random", "hold", "hurst", "flicker", "start_time")
+_TABLES = ("parameters", "priors", "units")
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{limits.NESTING}}}")
 
@@ -33,7 +34,8 @@ def read_model(path: str | os.PathLike[str]) -> Spec:
 
 def parse_model(text: str) -> Spec:
     document = _document(text)
-    equations = parse_equations(_equations(document), _names(document, "impulses", Equations()))
+    listed = (_names(document, key, Equations()) for key in ("impulses", "random"))
+    equations = parse_equations(_equations(document), *listed)
     impulses = tuple(_names(document, "impulses", equations))
     observed = [] if equations.measurements else [state.name for state in equations.states]
     observed = _names(document, "observed", equations) if "observed" in document else observed
@@ -50,9 +52,13 @@ def parse_model(text: str) -> Spec:
         hold=document.get("hold", "step"),
         implicit="parameters" not in document,
         start_time=document.get("start_time"),
+        flicker=tuple(dict.fromkeys(_names(document, "flicker", equations))),
+        effects=tuple(equations.effects),
+        priors=_texts(document, "priors", equations, 'a = "LogNormal(0, 1)"'),
+        units=_texts(document, "units", equations, 't = "h"'),
     )
     draft = replace(draft, hurst=_hurst(document.get("hurst", {}), draft, equations))
-    parameters = _implied(draft, equations) if draft.implicit else _table(document["parameters"], equations)
+    parameters = _implied(draft, equations) if draft.implicit else _parameters(document, equations)
     return validated(replace(draft, parameters=parameters), equations.places, choose_family=True)
 
 
@@ -70,8 +76,10 @@ def _document(text: str) -> dict[str, Any]:
             f'The model is not valid TOML: {error}. A model file begins like equations = "dX = b*dW".'
         ) from None
     for key in document:
-        if key not in _KEYS:
-            raise ModelError(f"{quoted(key)} is not a key of a model file. {suggestion(key, _KEYS)}")
+        if key not in _KEYS + _TABLES:
+            raise ModelError(
+                f"{quoted(key)} is not a key of a model file. {suggestion(key, _KEYS + _TABLES)}"
+            )
     return document
 
 
@@ -92,7 +100,7 @@ def _names(document: dict[str, Any], key: str, equations: Equations) -> list[str
 
 def _hurst(entry: Any, draft: Spec, equations: Equations) -> tuple[tuple[str, str], ...]:
     if not isinstance(entry, dict):
-        fractional = [name for name in draft.noises if name.startswith("dB")]
+        fractional = [name for name in draft.noises if name.startswith("dB") and name not in draft.flicker]
         entry = dict.fromkeys(fractional or ["dB"], entry)
     with located("In hurst"):
         return tuple(
@@ -118,11 +126,27 @@ def _implied(draft: Spec, equations: Equations) -> tuple[Parameter, ...]:
     )
 
 
-def _table(table: Any, equations: Equations) -> tuple[Parameter, ...]:
-    if not isinstance(table, dict):
-        raise ModelError("parameters must be a table, with lines such as a = { min = 0 } below [parameters].")
-    for key in table:
-        if key in _KEYS and letters(key) not in equations.spellings:
-            raise ModelError(f"{key} stands below [parameters], so it is read as one. Move it above.")
+def _parameters(document: dict[str, Any], equations: Equations) -> tuple[Parameter, ...]:
+    table = _table(document, "parameters", equations, "a = { min = 0 }")
     with located("In [parameters]"):
         return tuple(declared_parameter(equations.spelt(name), entry) for name, entry in table.items())
+
+
+def _texts(
+    document: dict[str, Any], key: str, equations: Equations, line: str
+) -> tuple[tuple[str, str], ...]:
+    table = _table(document, key, equations, line)
+    with located(f"In [{key}]"):
+        for name in (name for name, entry in table.items() if not isinstance(entry, str)):
+            raise ModelError(f"{quoted(name)} needs text in quotes, as in {line}.")
+        return tuple((equations.spelt(name), entry) for name, entry in table.items())
+
+
+def _table(document: dict[str, Any], key: str, equations: Equations, line: str) -> dict[str, Any]:
+    table = document.get(key, {})
+    if not isinstance(table, dict):
+        raise ModelError(f"{key} must be a table, with lines such as {line} below [{key}].")
+    for name in table:
+        if name in _KEYS and letters(name) not in equations.spellings:
+            raise ModelError(f"{name} stands below [{key}], so it is read as one. Move it above.")
+    return table

@@ -1,4 +1,4 @@
-"""Parameters as users declare them: a number, or a table of min, max and start."""
+"""Parameters as users declare them: a number, or a table of min, max, start and by."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from symssm.spec.description import Parameter
 from symssm.spec.grammar import quoted
 from symssm.support.errors import ModelError, suggestion
 
-_KEYS = ("min", "max", "start")
+_KEYS = ("min", "max", "start", "by")
 
 
 def declared_parameter(name: str, entry: Any) -> Parameter:
@@ -20,8 +20,16 @@ def declared_parameter(name: str, entry: Any) -> Parameter:
             fixing = key in ("value", "fixed")
             hint = f"To fix it, write {name} = 0.3." if fixing else suggestion(str(key), _KEYS)
             raise ModelError(f"The parameter {name} has the unknown key {quoted(key)}. {hint}")
-    given = {key: number(value, f"The {key} of {name}") for key, value in entry.items() if value is not None}
-    return Parameter(name, **given)
+    return parameter_from(name, entry)
+
+
+def parameter_from(name: str, entry: Mapping[str, Any]) -> Parameter:
+    """From a table of its fields."""
+    given = {key: value for key, value in entry.items() if value is not None}
+    by = given.pop("by", "")
+    if not isinstance(by, str) or (not by and entry.get("by") is not None):
+        raise ModelError(f'The by of {name} must name one column, as in by = "site", not {quoted(by)}.')
+    return Parameter(name, by=by, **{key: number(v, f"The {key} of {name}") for key, v in given.items()})
 
 
 def number(value: Any, what: str) -> float:

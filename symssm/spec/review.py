@@ -22,21 +22,23 @@ class Review:
         self.known |= {state.name: Dependence(state=state.name) for state in spec.states}
         self.known |= {name: Dependence(input=name) for name in (*spec.inputs, "t")}
         self.known |= {parameter.name: Dependence(value=parameter.value) for parameter in spec.parameters}
+        self.known |= {effect.name: Dependence() for effect in spec.effects}
         self._check_declared()
         self._check_used()
         self.definitions = self._ordered_definitions()
         for name, text in self.definitions:
             self.known[name] = self._read(name, text)
-        self.means = [(state.name, self._read(state.name, state.drift)) for state in spec.states]
+        self.means = [(state.name, self._read_dynamics(state.name, state.drift)) for state in spec.states]
         self.scales: list[tuple[str, str, Dependence]] = []
         self._read_outputs()
         self.noises = [
-            (s.name, name, self._read(s.name, text)) for s in spec.states for name, text in s.noise
+            (s.name, name, self._read_dynamics(s.name, text)) for s in spec.states for name, text in s.noise
         ]
         for state in spec.states:
             for _, text in state.jumps:
-                self._read(state.name, text)
+                self._read_dynamics(state.name, text)
         self._check_starts()
+        self._check_effects()
 
     def input_terms(self, node: Node) -> list[Node]:
         """The functions of the inputs that an expression is a weighted sum of, beside the states."""
@@ -63,6 +65,15 @@ class Review:
         limits.require_at_most(self.size, limits.SIZE, "operations with its names written out")
         return found
 
+    def _read_dynamics(self, state: str, text: str) -> Dependence:
+        found = self._read(state, text)
+        if found.averaged:
+            raise ModelError(
+                f"{self.place(state)}: {quoted(found.averaged)} cannot stand in a state's equation. "
+                "An average belongs in a measurement or an observed expression."
+            )
+        return found
+
     def _check_declared(self) -> None:
         declared = [*self.known, *dict(self.spec.definitions), *(output.name for output in self.spec.outputs)]
         allowed, changes = set(declared), {f"d{state.name}" for state in self.spec.states}
@@ -80,6 +91,7 @@ class Review:
 
     def _check_used(self) -> None:
         roles = {each.name: "parameter" for each in self.spec.parameters}
+        roles |= {each.name: "random effect" for each in self.spec.effects}
         for name, role in (roles | dict.fromkeys(self.spec.inputs, "input")).items():
             if name not in self.used and name != "t":
                 raise ModelError(f"The {role} {name} is in no equation. Remove it, or correct its spelling.")
@@ -103,6 +115,9 @@ class Review:
             name, place = output.name, self.place(output.name)
             self.means.append((name, self._read(name, output.mean, known)))
             self.scales += [(name, text, self._read(name, text)) for _, text in output.noise]
+            for node in parse(output.mean).walk():
+                if node.kind == "call" and node.text == "average":
+                    self._read(name, str(node))  # which may hold no measurement
             for side, text in output.limits.items():
                 self.require_no_state(name, text, f"The {side} limit")
             if output.shape:
@@ -136,6 +151,17 @@ class Review:
             if start.kind == "normal":
                 self._check_normal_start(owner, start, given)
                 given[owner] = Dependence(state=owner)
+
+    def _check_effects(self) -> None:
+        for index, effect in enumerate(self.spec.effects):
+            barred = ["t", *self.spec.impulses, *(each.name for each in self.spec.effects[index:])]
+            for text in effect.mean, effect.sd:
+                self.require_no_state(effect.name, text, "A random effect's law")
+                for name in (name for name in barred if self.uses(parse(text), name)):
+                    raise ModelError(
+                        f"{self.place(effect.name)}: A random effect's law may hold parameters, inputs that "
+                        f"are constant in a series, and the effects above it, but not {name}."
+                    )
 
     def _check_normal_start(self, owner: str, start: Start, given: dict[str, Dependence]) -> None:
         self.scales.append((owner, start.sd, self.require_no_state(owner, start.sd, "A start's sd")))

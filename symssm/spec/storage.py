@@ -4,17 +4,28 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from symssm.spec.description import LAWS, Loadings, Output, Parameter, Spec, Start, State, unused_fields
+from symssm.spec.description import (
+    EFFECT_LAWS,
+    LAWS,
+    Effect,
+    Loadings,
+    Output,
+    Parameter,
+    Spec,
+    Start,
+    State,
+    unused_fields,
+)
 from symssm.spec.grammar import checked_name, parse, quoted
-from symssm.spec.parameters import number
+from symssm.spec.parameters import parameter_from
 from symssm.spec.validation import validated
 from symssm.support.errors import ModelError
 
 
 def to_json(spec: Spec) -> dict[str, Any]:
     """Strict JSON: a missing bound is left out, and so is never an infinity."""
-    absent = (None, -math.inf, math.inf)
-    parameters = [{key: v for key, v in asdict(each).items() if v not in absent} for each in spec.parameters]
+    absent = (-math.inf, math.inf)
+    parameters = [{key: v for key, v in _fields(each).items() if v not in absent} for each in spec.parameters]
     parts = {"states": tuple(map(_fields, spec.states)), "outputs": tuple(map(_fields, spec.outputs))}
     return _fields(spec) | parts | {"parameters": parameters}
 
@@ -39,6 +50,10 @@ def from_json(stored: Any) -> Spec:
             epsilon=_expression(stored["epsilon"]),
             implicit=bool(stored["implicit"]),
             start_time=stored.get("start_time"),
+            flicker=tuple(map(checked_name, stored.get("flicker", ()))),
+            effects=tuple(map(_effect, stored.get("effects", ()))),
+            priors=_texts(stored.get("priors", ())),
+            units=_texts(stored.get("units", ())),
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ModelError(f"The saved model is damaged: {error}") from None
@@ -62,6 +77,10 @@ def _pairs(pairs: Any) -> Loadings:
     return found
 
 
+def _texts(pairs: Any) -> tuple[tuple[str, str], ...]:
+    return tuple((checked_name(name), str(text)) for name, text in pairs)
+
+
 def _state(entry: Any) -> State:
     name, drift = checked_name(entry["name"]), _expression(entry["drift"])
     return State(name, drift, _pairs(entry["noise"]), _pairs(entry.get("jumps", ())))
@@ -75,10 +94,12 @@ def _output(entry: Any) -> Output:
 
 
 def _parameter(entry: Any) -> Parameter:
-    name = checked_name(entry["name"])
-    return Parameter(
-        name, **{key: number(v, f"The {key} of {name}") for key, v in entry.items() if key != "name"}
-    )
+    return parameter_from(checked_name(entry["name"]), {key: v for key, v in entry.items() if key != "name"})
+
+
+def _effect(entry: Any) -> Effect:
+    name, law = checked_name(entry["name"]), _choice(entry["law"], *EFFECT_LAWS)
+    return Effect(name, law, _expression(entry["mean"]), _expression(entry["sd"]))
 
 
 def _start(entry: Any) -> Start:

@@ -8,13 +8,14 @@ from symssm.spec.tree import ZERO, Node, product, total
 
 
 def equations(spec: Spec) -> list[str]:
-    """The states, measurements, starts and named expressions, in the grammar of model files."""
+    """Every line, in the grammar of model files."""
     measured = [output for output in spec.outputs if output != Output(output.name, output.name)]
     separate = sum(len(output.noise) for output in measured) == len(spec.errors)
     return [
         *(_state(state, spec.epsilon) for state in spec.states),
         *(_measurement(output, separate) for output in measured),
         *map(_start, spec.starts),
+        *(f"{each.name} ~ {each.law}({each.mean}, {each.sd})" for each in spec.effects),
         *(f"{name} = {text}" for name, text in spec.definitions),
     ]
 

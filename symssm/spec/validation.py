@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from symssm.spec import limits
-from symssm.spec.description import Output, Spec
+from symssm.spec.description import Output, Parameter, Spec
 from symssm.spec.families import with_family
 from symssm.spec.grammar import checked_name, is_noise, is_reserved, letters, parse, quoted
 from symssm.spec.parameters import check_parameter, narrowed
@@ -27,15 +27,54 @@ def validated(draft: Spec, places: Mapping[str, str] | None = None, *, choose_fa
     _check_names(draft)
     review = Review(draft, places or {})
     inputs = tuple(name for name in draft.inputs if name != "t") + ("t",) * ("t" in review.used)
-    spec = with_family(replace(draft, definitions=review.definitions, inputs=inputs), review, choose_family)
-    if spec.family == "fractional":
-        spec = _with_hurst(replace(spec, outputs=tuple(Output(s.name, s.name) for s in spec.states)))
-    elif spec.hurst or spec.epsilon != "1":
-        raise ModelError("hurst is given, but no equation has a fractional noise. Write dB in place of dW.")
+    spec = replace(draft, definitions=review.definitions, inputs=inputs)
+    _check_labels(spec)
+    spec = _population(spec, review) if spec.differs_by_series else _single(spec, review, choose_family)
     for parameter in spec.parameters:
         check_parameter(parameter)
+    return spec
+
+
+def conditional(spec: Spec, places: Mapping[str, str] | None = None) -> Spec:
+    """The model of one series, in its own family, with the random effects as its last parameters.
+
+    The parameters, inputs and named expressions that only the effects' laws use are left out.
+    """
+    bare = replace(spec, effects=(), definitions=(), priors=(), units=())
+    used = {name for _, text in bare.expressions() for name in parse(text).names()}
+    for name, text in reversed(spec.definitions):
+        used.update(parse(text).names() if name in used else ())
+    effects = (Parameter(e.name, 0.0 if e.law == "LogNormal" else -math.inf) for e in spec.effects)
+    draft = replace(
+        bare,
+        parameters=tuple(replace(each, by="") for each in (*spec.parameters, *effects) if each.name in used),
+        definitions=tuple(pair for pair in spec.definitions if pair[0] in used),
+        inputs=tuple(name for name in spec.inputs if name in used),
+    )
+    return validated(draft, places, choose_family=True)
+
+
+def _population(spec: Spec, review: Review) -> Spec:
+    """With the bounds and the order of outputs that its series' own family sets."""
+    own = conditional(spec, review.places)
+    bounds = {each.name: (each.min, each.max) for each in own.parameters}
+    parameters = tuple(narrowed(p, *bounds[p.name]) if p.name in bounds else p for p in spec.parameters)
+    order = [output.name for output in own.outputs]
+    outputs = tuple(sorted(spec.outputs, key=lambda output: order.index(output.name)))
+    return replace(spec, family="population", parameters=parameters, outputs=outputs, ito=own.ito)
+
+
+def _single(draft: Spec, review: Review, choose_family: bool) -> Spec:
+    spec = _with_hurst(with_family(draft, review, choose_family))
+    if spec.family != "fractional":
+        if spec.epsilon != "1":
+            raise ModelError("Only a model of the fractional family has an epsilon.")
+        return replace(spec, ito=True)
     return replace(
-        spec, ito=spec.family != "fractional" or any(name.startswith("dW") for name in spec.noises)
+        spec,
+        outputs=tuple(Output(state.name, state.name) for state in spec.states),
+        hurst=tuple((name, dict(spec.hurst).get(name, "0.5")) for name in spec.noises),
+        ito=any(name.startswith("dW") for name in spec.noises),
     )
 
 
@@ -76,6 +115,7 @@ def _check_names(spec: Spec) -> None:
         "a measurement": [output.name for output in spec.outputs if output.name not in seen_exactly],
         "an input": [name for name in spec.inputs if name != "t"],
         "a parameter": [parameter.name for parameter in spec.parameters],
+        "a random effect": [effect.name for effect in spec.effects],
     }
     taken: dict[str, str] = {}
     for role, names in roles.items():
@@ -102,9 +142,28 @@ def _check_names(spec: Spec) -> None:
             raise ModelError(f"{name} is both a noise and the change of the state {name[1:]}. Rename one.")
 
 
+def _check_labels(spec: Spec) -> None:
+    parts: tuple[Any, ...] = (*spec.states, *spec.outputs, *spec.parameters, *spec.effects)
+    names = ["t", *spec.inputs, *dict(spec.definitions), *(part.name for part in parts)]
+    for name, label in spec.units:
+        if name not in names:
+            raise ModelError(f"[units] has {name}, which is no name of the model. {suggestion(name, names)}")
+        if len(label) > limits.NAME_LENGTH or not label.isprintable():
+            raise ModelError(
+                f"The unit of {name} must be one line of {limits.NAME_LENGTH} characters or less."
+            )
+
+
 def _with_hurst(spec: Spec) -> Spec:
+    """With each Hurst index checked and bounded, in the order of the noises."""
     given = dict(spec.hurst)
-    fractional = [name for name in spec.noises if name.startswith("dB")]
+    rough = [name for name in spec.noises if name.startswith("dB")]
+    for name in (name for name in spec.flicker if name not in rough):
+        hint = suggestion(name, rough) if rough else "Write dB in place of dW."
+        raise ModelError(f"flicker lists {name}, which is not one of the model's noises dB. {hint}")
+    fractional = [name for name in rough if name not in spec.flicker]
+    if given and not fractional and spec.flicker:
+        raise ModelError("hurst is given, but flicker noise has no Hurst index. Remove it.")
     for name, text in given.items():
         if name not in fractional and not (name in spec.noises and text == "0.5"):
             hint = suggestion(name, fractional) if fractional else "Write dB in place of dW."
@@ -122,4 +181,4 @@ def _with_hurst(spec: Spec) -> Spec:
     for parameter in parameters:
         if parameter.name in given.values() and parameter.start in (0, 1):
             raise ModelError(f"The start of the Hurst index {parameter.name} must lie inside (0, 1).")
-    return replace(spec, parameters=parameters, hurst=tuple((n, given.get(n, "0.5")) for n in spec.noises))
+    return replace(spec, parameters=parameters, hurst=tuple((n, given[n]) for n in fractional))

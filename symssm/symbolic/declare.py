@@ -304,7 +304,7 @@ class _Reader:
 
 def _variables(expression: sympy.Basic) -> list[sympy.Expr]:
     """Its symbols, entries of matrices and functions of time such as u(t), each of which is one name."""
-    if isinstance(expression, _VARIABLES):
+    if isinstance(expression, _VARIABLES) and type(expression).__name__ != "average":
         return [expression]
     return [each for part in expression.args for each in _variables(part)]
 

@@ -14,6 +14,7 @@ from symssm.spec.tree import COMPARISONS, Node
 from symssm.support.errors import ModelError
 
 MOST_CANCELLED = 100  # operations; sympy can take minutes to cancel a long quotient
+AVERAGE = sympy.Function("average", real=True)  # of an expression and a width
 
 
 class Scope:
@@ -30,7 +31,8 @@ class Scope:
         self.states = [symbol(state.name) for state in spec.states]
         self.inputs = [symbol(name) for name in spec.inputs]
         self.starts = [symbol(f"{state.name}(0)") for state in spec.states]
-        symbols = self.parameters + self.states + self.inputs + self.starts
+        self.effects = [symbol(effect.name) for effect in spec.effects]
+        symbols = self.parameters + self.states + self.inputs + self.starts + self.effects
         symbols += [symbol(output.name) for output in spec.outputs]
         self._meanings = {"pi": sympy.pi} | {each.name: each for each in symbols}
         self._meanings |= {name: exact(repr(float(value))) for name, value in values.items()}
@@ -55,7 +57,7 @@ class Scope:
     @cached_property
     def derived(self) -> dict[str, sympy.Expr]:
         """The named expressions that hold parameters only."""
-        varying = {*self.states, *self.inputs}
+        varying = {*self.states, *self.inputs, *self.effects}
         names = [name for name, _ in self.spec.definitions if not self._meanings[name].free_symbols & varying]
         return {name: self.expression(name) for name in names}
 
@@ -208,6 +210,7 @@ _OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
     "log2": lambda x: sympy.log(x) / sympy.log(2),
     "log10": lambda x: sympy.log(x) / sympy.log(10),
     "logistic": lambda x: 1 / (1 + _exp(-x)),
+    "average": AVERAGE,
     "abs": sympy.Abs,
     "min": lambda x, y: (x + y - sympy.Abs(x - y)) / 2,
     "max": lambda x, y: (x + y + sympy.Abs(x - y)) / 2,
