@@ -11,7 +11,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from symssm.support.errors import ModelError
+from symssm.support.errors import ModelError, suggestion
 
 if TYPE_CHECKING:
     import numpy as np
@@ -63,6 +63,11 @@ class Family(Protocol):
         rng: np.random.Generator,
     ) -> dict[str, Floats]:
         """The states and outputs at the times. `step` is set if they are even, and x0 is NaN where free."""
+
+    def require_method(self, method: str | None) -> None:
+        if method is not None and method not in self.methods:
+            hint = suggestion(str(method), self.methods)
+            raise ModelError(f"A {self.name} model has no method {method!r}. {hint}")
 
     def source(self, spec: Spec) -> str:
         """The text of the model's generated module."""

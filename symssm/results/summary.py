@@ -56,7 +56,8 @@ def _reading(spec: Spec) -> str:
     wiener = [name for name in spec.noises if name.startswith("dW")]
     hursts = [f"the Hurst index of {name} is {hurst}" for name, hurst in spec.hurst if name not in wiener]
     parts = [f"{listed(wiener)} read as Itô"] if wiener else []
-    if others := [name for name in spec.noises if name not in wiener]:
+    hursts += [f"{name} is flicker noise" for name in spec.flicker]
+    if others := [name for name in spec.noises if name not in (*wiener, *spec.flicker)]:
         parts.append(f"{listed(others)} read as geometric (Stratonovich at H = 1/2)")
     return "; ".join(parts + hursts) or "none in the states"
 

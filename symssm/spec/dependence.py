@@ -70,7 +70,7 @@ def _combined(node: Node, parts: list[Dependence]) -> Dependence:
     if power == 0 or (node.kind == "product" and 0 in values):  # a fixed value may switch a term off
         return replace(bare, value=float(power == 0))
     if node.text == "average":
-        return _average(node, *parts, bare)
+        return _average(node, parts[0], parts[1], bare)
     holders = [part for part in parts if part.state]
     linear = node.kind in ("sum", "negative") or power == 1 or (node.kind == "product" and len(holders) == 1)
     modulated = node.kind == "product" and any(part.input and not part.state for part in parts)
