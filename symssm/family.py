@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from symssm.data.times import Laws, Times
     from symssm.likelihood import Likelihood
     from symssm.spec.description import Spec
-    from symssm.support.arrays import Floats
+    from symssm.support.arrays import Floats, Integers
 
 Values = Mapping[str, float]
 BUILT_IN = ("linear", "nonlinear", "fractional")
@@ -137,6 +137,20 @@ class Family(Protocol):
         """The states' law on every row or at the wanted times, given the data up to then or all of it."""
         raise self._lacks("estimates of the states")
 
+    def predictions(self, likelihood: Any, theta: Floats, origins: Integers) -> tuple[Floats, Floats]:
+        """The means and covariances of each row's values, noise included, given its series up to a row.
+
+        That row is its origin, or -1 for none. Origins lie before their rows, and never fall in a series.
+        The values are those of `data.values`, blank or not, and a mean that is undetermined is NaN.
+        """
+        raise self._lacks("predictions")
+
+    def paths(
+        self, likelihood: Any, theta: Floats, wanted: Times | None, count: int, rng: np.random.Generator
+    ) -> Floats:
+        """Joint draws of the states given all of the data, by draw, row or wanted time, and state."""
+        raise self._lacks("drawn paths")
+
     def needed_inputs(self, likelihood: Any, theta: Floats) -> list[bool]:
         """Which inputs a forecast must be given."""
         return [True] * len(likelihood.spec.inputs)
@@ -146,8 +160,8 @@ class Family(Protocol):
         return [(row, None) for row in likelihood.data.edges[:-1].tolist()]
 
     def signal(self, likelihood: Any, theta: Floats, output: int, accumulates: bool | None) -> Any:
-        """An output as a signal, with `spectrum()` and `allan()`."""
-        raise self._lacks("spectra and Allan deviations")
+        """Formulas for an output's spectrum and Allan deviation. Without them, both are simulated."""
+        return None
 
     def processes(self, likelihood: Any, theta: Floats) -> pd.DataFrame:
         raise self._lacks("the processes Y, Z and Q")
