@@ -30,6 +30,7 @@ class Optimum:
     ahead: Floats | None = None  # where the next step would lead
     doubt: str | None = None  # why the search may have missed a higher maximum
     handicap: float = 0.0  # see Objective.handicap
+    rivals: tuple[Floats, ...] = ()  # the other maxima that the search met
 
     @property
     def merit(self) -> float:
