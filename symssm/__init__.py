@@ -8,7 +8,7 @@ from symssm.version import __version__
 if TYPE_CHECKING:  # for editors and type checkers
     from symssm.families.fractional.noise import fgn
     from symssm.fit import Fit
-    from symssm.model import FractionalModel, LinearModel, Model, NonlinearModel, load, load_fit, loads
+    from symssm.model import FractionalModel, LinearModel, Model, NonlinearModel, carma, load, load_fit, loads
     from symssm.results.comparison import compare
     from symssm.studies.study import Study, study
     from symssm.support.errors import DataError, ModelError
@@ -23,6 +23,7 @@ _HOMES = {
     "ModelError": "support.errors",
     "NonlinearModel": "model",
     "Study": "studies.study",
+    "carma": "model",
     "compare": "results.comparison",
     "fgn": "families.fractional.noise",
     "load": "model",

@@ -13,6 +13,7 @@ import pandas as pd
 from symssm import cache, design
 from symssm.data.times import lead_times, require_start_at_zero
 from symssm.family import family_of
+from symssm.spec.carma import carma_spec
 from symssm.spec.description import Spec
 from symssm.spec.loading import parse_model, read_model
 from symssm.spec.text import equations
@@ -279,14 +280,23 @@ class NonlinearModel(Model, family="nonlinear"):
         )
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """The model in a TOML file."""
-    return Model.from_spec(read_model(path), Path(path).stem)
+def load(path: str | os.PathLike[str], indices: Mapping[str, Any] | None = None) -> Model:
+    """The model in a TOML file. `indices` replaces sizes and lists in its table of that name."""
+    return Model.from_spec(read_model(path, indices), Path(path).stem)
 
 
-def loads(text: str) -> Model:
+def loads(text: str, indices: Mapping[str, Any] | None = None) -> Model:
     """The model in a TOML text."""
-    return Model.from_spec(parse_model(text))
+    return Model.from_spec(parse_model(text, indices))
+
+
+def carma(p: int, q: int = 0, noise: str = "fitted") -> Model:
+    """CARMA(p, q): y = mean + b(D) X, where a(D) X is white noise and D is the derivative in time.
+
+    Here a(z) = z^p + a1 z^(p-1) + ... + ap and b(z) = b0 + b1 z + ... + bq z^q. The measurement noise's sd is
+    "fitted" as s, "given" in a column named error, "both" of these in quadrature, or "none".
+    """
+    return Model.from_spec(carma_spec(p, q, noise), f"carma_{p}_{q}")
 
 
 def load_fit(path: str | os.PathLike[str], data: Any = None, **data_options: Any) -> Fit:

@@ -46,6 +46,7 @@ from symssm.plots.library import write_picture
 @outputs.file("--report", help="Write the summary, diagnostics and pictures as one HTML page.")
 def fit(
     model_file: str,
+    indices: Any,
     data_file: str,
     each: bool,
     workers: int | None,
@@ -80,7 +81,7 @@ def fit(
         raise click.UsageError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
     if each and out:
         outputs.require_table(out)
-    model = symssm.load(model_file)
+    model = symssm.load(model_file, indices)
     settings = {name: value for name, value in settings.items() if value is not None}
     data = sys.stdin.buffer if data_file == "-" else data_file
     if each:

@@ -25,9 +25,9 @@ from symssm.support.errors import counted
     "--precision", type=float, metavar="SHARE", help="Find the n for this relative error, such as 0.1."
 )
 @options.as_json
-def check(model_file: str, as_json: bool, **settings: Any) -> None:
+def check(model_file: str, indices: Any, as_json: bool, **settings: Any) -> None:
     """Say whether a model can be estimated, and with --at, --n and --dt how precisely."""
-    model = symssm.load(model_file)
+    model = symssm.load(model_file, indices)
     report = model.check(**with_inputs(model, **settings))
     if as_json:
         outputs.echo_json(report.to_dict())
@@ -40,11 +40,11 @@ def check(model_file: str, as_json: bool, **settings: Any) -> None:
 @options.model_file
 @click.argument("folder", required=False, type=click.Path(file_okay=False))
 @click.option("--out", "-o", type=click.Path(file_okay=False), help="The same as FOLDER.")
-def generate(model_file: str, folder: str | None, out: str | None) -> None:
+def generate(model_file: str, indices: Any, folder: str | None, out: str | None) -> None:
     """Write a model's generated module into FOLDER (by default ./generated), and print its path."""
     if folder and out:
         raise click.UsageError("Give FOLDER or --out, not both.")
-    click.echo(symssm.load(model_file).generate(folder or out or "generated"))
+    click.echo(symssm.load(model_file, indices).generate(folder or out or "generated"))
 
 
 @click.command()
@@ -57,12 +57,14 @@ def generate(model_file: str, folder: str | None, out: str | None) -> None:
 @outputs.table(
     "--out", "-o", help="A .csv, .tsv, .csv.gz, .xlsx or .parquet file. By default standard output."
 )
-def simulate(model_file: str, params: dict[str, float] | None, out: Path | None, **settings: Any) -> None:
+def simulate(
+    model_file: str, indices: Any, params: dict[str, float] | None, out: Path | None, **settings: Any
+) -> None:
     """Simulate a path, as a table that fit takes."""
     from symssm.data.files import write_table
 
     outputs.require_distinct([model_file, settings["inputs_file"], settings["times"]], [out])
-    model = symssm.load(model_file)
+    model = symssm.load(model_file, indices)
     write_table(model.simulate(params or {}, **with_inputs(model, **settings)), out)
 
 
@@ -129,6 +131,7 @@ def cache(action: str, clear: bool) -> None:
 @options.as_json
 def study(
     model_file: str,
+    indices: Any,
     truth: dict[str, float] | None,
     workers: int | None,
     scheduler: str | None,
@@ -142,7 +145,7 @@ def study(
 
     read = [model_file, settings["inputs_file"], settings["times"]]
     outputs.require_distinct(read, [settings["checkpoint"], out, plot])
-    model = symssm.load(model_file)
+    model = symssm.load(model_file, indices)
     with options.executor(workers, scheduler) as executor:
         result = symssm.study(model, truth or {}, executor=executor, **with_inputs(model, **settings))
     if as_json:

@@ -77,6 +77,17 @@ def kinds(texts: tuple[str, ...]) -> str | dict[str, str]:
     return texts[0] if len(texts) == 1 and "=" not in texts[0] else pairs(texts)
 
 
+def indices(texts: tuple[str, ...]) -> dict[str, Any]:
+    """Texts such as n=3, months=3,12 or axes=x,y. A list of one ends with a comma."""
+    from symssm.spec.indices import literal  # with numpy
+
+    found = {}
+    for name, text in pairs(texts).items():
+        values = [literal(part.strip()) for part in text.split(",") if part.strip()]
+        found[name] = values if "," in text else values[0]
+    return found
+
+
 def estimators(texts: tuple[str, ...]) -> dict[str, dict[str, Any]]:
     """Texts such as quasi, method=quasi, or late:method=quasi,drop=100,fixed.b=0.3."""
     found = {}
@@ -141,7 +152,10 @@ def executor(workers: int | None, scheduler: str | None) -> Iterator[Any]:
         yield client
 
 
-model_file = click.argument("model_file", metavar="MODEL.toml")
+model_file = together(
+    click.argument("model_file", metavar="MODEL.toml"),
+    repeated("--index", "indices", read=indices, help="Replace a size or a list in the model's [indices]."),
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 seed = click.option(
     "--seed", type=click.IntRange(0), metavar="N", help="The same seed gives the same results."

@@ -18,6 +18,7 @@ from symssm.spec.grammar import (
     parse_arguments,
     quoted,
 )
+from symssm.spec.indices import Indices
 from symssm.spec.tree import ONE, ZERO, Node, negative, product, total
 from symssm.support.errors import ModelError, suggestion
 
@@ -126,12 +127,15 @@ class Equations:
         return self.states[-1].name
 
 
-def parse_equations(text: str, impulses: Iterable[str] = (), random: Iterable[str] = ()) -> Equations:
+def parse_equations(
+    text: str, indices: Indices, impulses: Iterable[str] = (), random: Iterable[str] = ()
+) -> Equations:
     equations = Equations(list(impulses), list(random))
     for number, line in _lines(text):
         place = f"Line {number} of the equations, {quoted(line)}"
         with located(place):
-            equations.add(line, place)
+            for each in indices.lines(line):
+                equations.add(each, place)
     drawn = [letters(effect.name) for effect in equations.effects]
     for name in (name for name in equations.random if letters(name) not in drawn):
         raise ModelError(f"The random effect {name} needs a law. Add a line such as {name} ~ Normal(m, w).")
@@ -139,12 +143,12 @@ def parse_equations(text: str, impulses: Iterable[str] = (), random: Iterable[st
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Numbered lines without comments. A line runs on across a break that is next to an operator."""
+    """Numbered lines without comments. A line runs on across a break at an operator or before `for`."""
     first, pieces = 0, list[str]()
     for number, line in enumerate(text.split("\n"), 1):
         if not (line := line.partition("#")[0].translate(TYPESET).strip()):
             continue
-        runs_on = pieces and (pieces[-1][-1] in "+-*/(,=" or line[0] in "+-*/)")
+        runs_on = pieces and (pieces[-1][-1] in "+-*/(,=" or line[0] in "+-*/)" or line.startswith("for "))
         if not runs_on or _RELATION.search(_LIMIT.sub("", f"{pieces[-1][-1]} {line}".lstrip("="))):
             if pieces:
                 yield first, " ".join(pieces)

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,18 @@ from symssm.spec import limits
 from symssm.spec.description import Output, Parameter, Spec
 from symssm.spec.equations import Equations, parse_equations
 from symssm.spec.grammar import is_reserved, letters, located, parse, quoted
+from symssm.spec.indices import Indices
 from symssm.spec.parameters import declared_parameter, number
 from symssm.spec.validation import validated
 from symssm.support.errors import ModelError, suggestion
 
 _KEYS = ("equations", "observed", "inputs", "impulses", "random", "hold", "hurst", "flicker", "start_time")
-_TABLES = ("parameters", "priors", "units")
+_TABLES = ("indices", "parameters", "priors", "units")
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{limits.NESTING}}}")
 
 
-def read_model(path: str | os.PathLike[str]) -> Spec:
+def read_model(path: str | os.PathLike[str], indices: Mapping[str, Any] | None = None) -> Spec:
     try:
         with open(os.path.expanduser(path), encoding="utf-8") as file:
             text = file.read(limits.CHARACTERS + 1)
@@ -29,13 +31,15 @@ def read_model(path: str | os.PathLike[str]) -> Spec:
     except UnicodeDecodeError:
         raise ModelError(f"The model file {os.fspath(path)} is not UTF-8 text. Save it as UTF-8.") from None
     with located(os.fspath(path)):
-        return parse_model(text)
+        return parse_model(text, indices)
 
 
-def parse_model(text: str) -> Spec:
+def parse_model(text: str, indices: Mapping[str, Any] | None = None) -> Spec:
     document = _document(text)
+    repeats = Indices(document.get("indices", {}), indices)
+    document = repeats.document(document)
     listed = (_names(document, key, Equations()) for key in ("impulses", "random"))
-    equations = parse_equations(_equations(document), *listed)
+    equations = parse_equations(_equations(document), repeats, *listed)
     impulses = tuple(_names(document, "impulses", equations))
     observed = [] if equations.measurements else [state.name for state in equations.states]
     observed = _names(document, "observed", equations) if "observed" in document else observed
