@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from symssm.spec.description import Spec
 from symssm.spec.values import parameter_values
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError, listed
+from symssm.support.threads import stop_if_abandoned
 
 if TYPE_CHECKING:
     from symssm.data.dataset import Dataset
@@ -32,6 +33,14 @@ STARTS = {
 }
 
 
+class Evaluations(NamedTuple):
+    """An `Evaluation` for each of many vectors of parameters. An invalid one has the value -inf."""
+
+    values: Floats
+    scores: Floats  # with one more axis than the values
+    curvatures: Floats  # with two more
+
+
 class Likelihood(Objective):
     """The log-likelihood of one data set, as a function of the free parameters."""
 
@@ -42,6 +51,7 @@ class Likelihood(Objective):
     tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
     start_parameters = 0  # of a start that is estimated, and profiled out inside `evaluate`
     start_notes: tuple[str, ...] = ()  # lines for the summary
+    _alone: Sequence[Likelihood] = ()
 
     def __init__(self, spec: Spec, data: Dataset, fixed: Mapping[str, float]) -> None:
         lower, upper = np.array([(each.min, each.max) for each in spec.free]).reshape(-1, 2).T.copy()
@@ -151,6 +161,34 @@ class Likelihood(Objective):
     def value_and_score(self, theta: Floats) -> tuple[float, Floats]:
         """At all of the model's parameters. A family may have a way that needs no information matrix."""
         return self.evaluate(theta, 1)[:2]
+
+    def logliks(
+        self, thetas: Floats, series: Integers | None = None, order: int = 0, among: Sequence[int] = ()
+    ) -> Evaluations:
+        """`evaluate` at many vectors of all of the parameters, which a family may run side by side.
+
+        `thetas` has a row for each vector. With `series`, it has a table of such rows for each of those
+        series, which is evaluated alone. Derivatives are in the parameters that are numbered in `among`.
+        """
+        shape, size, block = thetas.shape[:-1], len(among) * bool(order), np.ix_(among, among)
+        found = Evaluations(np.empty(shape), np.zeros((*shape, size)), np.zeros((*shape, size, size)))
+        for index in np.ndindex(shape):
+            stop_if_abandoned()
+            part = self if series is None else self.alone(int(series[index[0]]))
+            one = part.evaluate(np.array(thetas[index]), order * bool(size))
+            found.values[index] = one.value
+            if size and one.value > -np.inf:
+                found.scores[index], found.curvatures[index] = one.score[[*among]], one.curvature[block]
+        return found
+
+    def alone(self, series: int) -> Likelihood:
+        """The likelihood of one series, under the start that the equations suggest."""
+        if not self._alone:
+            parts, method = self.given.split(), self.method
+            self._alone = [
+                self.family.likelihood(self.spec, x, method, self.fixed, **self.tuning) for x in parts
+            ]
+        return self._alone[series]
 
     def series_logliks(self, theta: Any) -> Floats:
         """Each series' share of `loglik`."""
