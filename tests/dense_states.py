@@ -43,8 +43,8 @@ class Dense:
             ):
                 kept.append(item)
 
-    def smooth(self, until=np.inf):
-        """Means and covariances by row, by kriging with the diffuse part as an unknown mean."""
+    def joint(self, until=np.inf):
+        """The mean and the covariance of all rows, by kriging with the diffuse part as an unknown mean."""
         used = np.array(self.rows) <= until
         w, k = np.array(self.weights)[used], self.flat.shape[1]
         spread = w @ self.cov @ w.T + np.diag(np.array(self.noises)[used] ** 2)
@@ -52,8 +52,12 @@ class Dense:
         links = np.vstack([w @ self.cov, self.flat.T])
         solved = np.linalg.solve(system, links)
         mean = self.mean + solved[: len(w)].T @ (np.array(self.values)[used] - w @ self.mean)
-        n, d = len(mean) // self.size, self.size
-        return mean.reshape(n, d), np.einsum("titj->tij", (self.cov - links.T @ solved).reshape(n, d, n, d))
+        return mean, self.cov - links.T @ solved
+
+    def smooth(self, until=np.inf):
+        """Means and covariances by row."""
+        (mean, cov), d = self.joint(until), self.size
+        return mean.reshape(-1, d), np.einsum("titj->tij", cov.reshape(len(mean) // d, d, -1, d))
 
     def filter(self, first=0):
         laws = [[part[row] for part in self.smooth(row)] for row in range(first, len(self.mean) // self.size)]

@@ -10,8 +10,11 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from symssm.data.times import Laws
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError
+
+SINGULAR = 1e-13  # an eigenvalue of a correlation matrix that is only rounding
 
 
 def quantile(level: float) -> float:
@@ -19,6 +22,33 @@ def quantile(level: float) -> float:
     if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise DataError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def seen(laws: Laws) -> tuple[Floats, Floats]:
+    """The outputs' means and covariances, without their noise.
+
+    Each draws on its own states alone, since others may be undetermined.
+    """
+    if laws.seen:
+        return laws.seen()
+    (constant, channels, weights), design = laws.offsets, laws.design
+    unknown = np.isnan(laws.means)
+    means, covs = laws.means, laws.covs
+    if unknown.any():
+        means, covs = np.where(unknown, 0, means), np.where(unknown[:, None] | unknown[..., None], 0, covs)
+    means = constant + channels @ weights.T + means @ design.T
+    means[unknown @ (design.T != 0)] = np.nan
+    if np.array_equal(design, np.eye(*design.shape)):  # which keeps a covariance that is NaN in its place
+        return means, covs[:, : len(design), : len(design)].copy()
+    return means, np.einsum("ik,tkm,jm->tij", design, covs, design, optimize=True)
+
+
+def roots(covs: Floats) -> Floats:
+    """For each covariance matrix, which may be singular, a matrix R such that it is R R'."""
+    sds = np.sqrt(np.einsum("...ii->...i", covs).clip(0))
+    units = np.where(sds > 0, sds, np.inf)
+    sizes, axes = np.linalg.eigh(covs / units[..., None] / units[..., None, :])
+    return sds[..., None] * axes * np.sqrt(np.where(sizes > SINGULAR, sizes, 0))[..., None, :]
 
 
 class States:

@@ -107,7 +107,7 @@ def _own_rows(data: Dataset, series: int) -> slice:
     return slice(data.edges[series] + added, data.edges[series + 1])
 
 
-def _usual_step(data: Dataset, series: int) -> float:
+def usual_step(data: Dataset, series: int) -> float:
     """The series' own median step. One that has none takes that of the others."""
     if data.step:
         return data.step
@@ -125,7 +125,7 @@ def _following(data: Dataset, series: int, steps: int, step: float | None) -> Fl
         dates = data.clock.dates(stamps, series)
         if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := _calendar(dates)):
             return data.clock.times(pd.date_range(dates[-1], periods=steps + 1, freq=rule)[1:], series)
-    return stamps[-1] + (step or _usual_step(data, series)) * np.arange(1, steps + 1)
+    return stamps[-1] + (step or usual_step(data, series)) * np.arange(1, steps + 1)
 
 
 def _calendar(dates: pd.DatetimeIndex) -> Any:

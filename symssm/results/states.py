@@ -1,4 +1,4 @@
-"""Filtered, smoothed and forecast states, and residuals. Forecasts allow for the estimates' uncertainty."""
+"""Filtered, smoothed, drawn and forecast states, and residuals."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from symssm.data.states import States
-from symssm.data.times import Laws
+from symssm.data.states import States, seen
+from symssm.data.times import Laws, Times
+from symssm.design import generator, whole_number
 from symssm.results import requests
 from symssm.results.record import Record
 from symssm.results.survey import Mixture
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, ModelError, suggestion
 
+MOST_DRAWN = 5 * 10**8  # numbers in all paths, which is 4 GB
 NUDGE = 1e-3  # of a standard error, for a difference
 BAND = 2.2  # the signed root at which the future value's profile is read: a little beyond that of 95%
 
@@ -49,12 +51,29 @@ def forecast(
 
     def moments(theta: Floats) -> list[Moments]:
         laws = laws_at(theta)
-        means, covs = _seen(laws)
+        means, covs = seen(laws)
         return [Moments(laws.means, laws.covs), Moments(means, covs + laws.errors)]
 
     known = moments(record.theta)
     states, outputs = _with_uncertainty(record, moments, known) if uncertain else known
     return States(*states, index, record.states, partial(States, *outputs, index, record.outputs))
+
+
+def paths(record: Record, count: Any, times: Any, seed: Any, inputs: Any, series: Any) -> pd.DataFrame:
+    (likelihood, theta), data = record.likelihood.with_start(record.theta), record.likelihood.data
+    if not record.states:
+        raise ModelError("This model has no states to draw.")
+    if times is None and series is None:
+        wanted, rows, index = None, data.own_rows, data.index()[data.own_rows]
+    else:
+        request = requests.at_times(data, times, series)
+        (wanted, rows), index = _placed(record, request, inputs), data.index(*request)
+    count = whole_number(count, "count", max(MOST_DRAWN // (len(index) * len(record.states)), 1))
+    drawn = record.family.paths(likelihood, theta, wanted, count, generator(seed))[:, rows]
+    each = index if isinstance(index, pd.MultiIndex) else pd.MultiIndex.from_arrays([index])
+    codes = [np.arange(count).repeat(len(each)), *(np.tile(level, count) for level in each.codes)]
+    labels = pd.MultiIndex([range(count), *each.levels], codes, names=["draw", *each.names])
+    return pd.DataFrame(drawn.reshape(len(labels), -1), labels, list(record.states), copy=False)
 
 
 def residuals(record: Record) -> pd.DataFrame:
@@ -86,22 +105,26 @@ def _laws_at(
     record: Record, request: requests.Request, inputs: Any, smooth: bool
 ) -> Callable[[Floats], Laws]:
     """The laws at the requested times, as a function of the parameters."""
-    (likelihood, theta), own = record.likelihood.with_start(record.theta), record.family
-    needed = dict(zip(likelihood.spec.inputs, own.needed_inputs(likelihood, theta), strict=True))
-    wanted, order = requests.placed(likelihood.data, request, inputs, needed)
+    (wanted, order), own = _placed(record, request, inputs), record.family
     return lambda theta: _taken(own.laws(*record.likelihood.with_start(theta), wanted, smooth), order)
+
+
+def _placed(record: Record, request: requests.Request, inputs: Any) -> tuple[Times, Integers]:
+    likelihood, theta = record.likelihood.with_start(record.theta)
+    needed = dict(zip(likelihood.spec.inputs, record.family.needed_inputs(likelihood, theta), strict=True))
+    return requests.placed(likelihood.data, request, inputs, needed)
 
 
 def _taken(laws: Laws, rows: Any) -> Laws:
     constant, channels, weights = laws.offsets
     errors = laws.errors[rows] if len(laws.errors) > 1 else laws.errors
-    seen = laws.seen and partial(_seen_on, laws, rows)
+    outputs = laws.seen and partial(_seen_on, laws, rows)
     offsets = constant, channels[rows], weights
-    return Laws(laws.means[rows], laws.covs[rows], laws.design, offsets, errors, seen)
+    return Laws(laws.means[rows], laws.covs[rows], laws.design, offsets, errors, outputs)
 
 
 def _seen_on(laws: Laws, rows: Any) -> Moments:
-    means, covs = _seen(laws)
+    means, covs = seen(laws)
     return Moments(means[rows], covs[rows])
 
 
@@ -111,21 +134,7 @@ def _labelled(record: Record, laws: Laws, index: pd.Index) -> States:
 
 
 def _outputs(laws: Laws, index: pd.Index, names: Sequence[str]) -> States:
-    return States(*_seen(laws), index, names)
-
-
-def _seen(laws: Laws) -> Moments:
-    """The outputs without their noise. Each draws on its own states alone, as others may be undetermined."""
-    if laws.seen:
-        return Moments(*laws.seen())
-    constant, channels, weights = laws.offsets
-    means, covs = constant + channels @ weights.T, np.zeros((len(channels), len(constant), len(constant)))
-    entries = [(output, state, laws.design[output, state]) for output, state in np.argwhere(laws.design)]
-    for i, k, weight in entries:
-        means[:, i] += weight * laws.means[:, k]
-        for j, m, other in entries:
-            covs[:, i, j] += weight * other * laws.covs[:, k, m]
-    return Moments(means, covs)
+    return States(*seen(laws), index, names)
 
 
 def _with_uncertainty(record: Record, forecaster: Forecaster, known: list[Moments]) -> list[Moments]:

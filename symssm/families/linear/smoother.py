@@ -19,6 +19,8 @@ from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, SEEN, SKIP, inlin
 from symssm.support.arrays import Floats, Integers
 
 MOST_WORK = 10**8  # multiplications between two chances for an interrupt
+WORTH_COMPILING = 500_000  # rows, from which a pass is compiled for the model's dimensions
+LARGEST_UNROLLED = 8  # states and outputs; more gain little by it
 WIDEST = 1e100  # a diffuse direction with a larger variance counts as undetermined
 
 
@@ -26,19 +28,22 @@ def smooth_back(filtered: Any, stretch: Any, design: Floats, integrates: Integer
     """Overwrites a filter's means and covariances."""
     size, outputs, slot = filtered.means.shape[1], len(design), len(filtered.flats)
     joint = size + outputs
-    carried = np.zeros((joint + 1 + size, joint)), np.zeros((size, 1 + 2 * size))
-    length, run = 1 + MOST_WORK // joint**3, _smoother(size, outputs)
+    carried: Any = np.zeros((joint + 1 + size, joint)), np.zeros((size, 1 + 2 * size))
+    carried += np.empty((2, *carried[0].shape)), np.empty((2, size, size)), np.empty(joint)
+    repays = len(filtered.means) > WORTH_COMPILING and joint <= LARGEST_UNROLLED
+    length, run = 1 + MOST_WORK // joint**3, _smoother(size, outputs) if repays else _smoother(0, 0)
     for stop in range(len(filtered.means), 0, -length):
         span = max(stop - length, 0), stop, slot
         slot = run(tuple(filtered), stretch.marks, stretch.phases, design, integrates, carried, span)
 
 
 @functools.cache
-def _smoother(size: int, outputs: int) -> Any:
-    """The pass for these dimensions, over a span of rows. It returns the last diffuse slot that it read."""
-    joint = size + outputs
-    tall = joint + 1 + size
-    cells = tall * joint
+def _smoother(known_size: int, known_outputs: int) -> Any:
+    """The pass over a span of rows, which returns the last diffuse slot that it read.
+
+    It is compiled for these dimensions, or for any if they are 0.
+    """
+    cells = 1 + (2 * known_size + known_outputs + 1) * (known_size + known_outputs)
 
     def run(
         filtered: Any,
@@ -50,10 +55,13 @@ def _smoother(size: int, outputs: int) -> Any:
         span: Any,
     ) -> int:
         _, means, covs, moves, seen, flats, pivots, turns = filtered
-        # `back` can stay in registers, since the rare steps of a diffuse start work on a copy.
-        back, work = stack(cells, (tall, joint)), stack(cells, (2, size, size))
-        gain = stack(cells, (joint,))
-        (copy, known), spare, (first, stop, slot) = carried, stack(cells, (tall, joint)), span
+        (copy, known, pair, work, gain), (first, stop, slot) = carried, span
+        size, outputs, back, spare = means.shape[1], len(design), pair[0], pair[1]
+        if known_size:  # `back` can stay in registers, since the rare steps of a diffuse start work on a copy
+            size, outputs = known_size, known_outputs
+            back = stack(cells, (2 * size + outputs + 1, size + outputs))
+            work, gain = stack(cells, (2, size, size)), stack(cells, (size + outputs,))
+        joint = size + outputs
         opens = stop == len(means) or phases[stop] & FIRST != 0
         _copy(copy, back, size, joint)
         for row in range(stop - 1, max(first, 0) - 1, -1):
@@ -90,7 +98,7 @@ def _smoother(size: int, outputs: int) -> Any:
         _copy(back, copy, size, joint)
         return slot
 
-    return kernel(run, name=f"smoother_{size}_{outputs}", _nrt=False)
+    return kernel(run, name=f"smoother_{known_size}_{known_outputs}", _nrt=False)
 
 
 @inlined

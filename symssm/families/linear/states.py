@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from symssm.families.linear.general import GeneralFilter
 from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, RESTART, SEEN, SKIP
 from symssm.families.linear.plan import Plan, Stretch
 from symssm.families.linear.smoother import smooth_back
-from symssm.families.linear.system import system_of
+from symssm.families.linear.system import Coefficients, system_of
+from symssm.families.linear.transitions import Table
 from symssm.spec.description import Start
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError
@@ -45,26 +47,64 @@ def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> 
 
 
 def laws_of(plan: Plan, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
-    size, (plan, twins) = plan.system.size, _with_twins(plan)
-    rows = Rows.of(plan, theta)
-    rows, filtered = record(plan, rows if wanted is None else rows.at(plan, theta, wanted), theta)
-    system, stretch, means, covs = plan.system, rows.stretch, filtered.means, filtered.covs
-    found = system.coefficients(theta, 0)
-    design = found.design[:, :, 0, 0]
-    if smooth:
-        smooth_back(filtered, stretch, design, system.integrates)
-    else:
-        diffuse = np.flatnonzero(stretch.phases & DIFFUSE)
-        means[diffuse] = np.where(filtered.flats[:, -1, : system.size].any(axis=2), np.nan, means[diffuse])
-    for output in np.flatnonzero(system.integrated).tolist():
-        _restore_level(plan, rows, output, twins.get(output), means, covs)
-    means = means[rows.shown, :size]
-    if plan.centring:
-        means += plan.centring.path(found, wanted)
+    return Recording.of(plan, theta, wanted).laws(smooth)
 
-    errors = found.errors[None, :, :, 0, 0] if wanted is None else system.errors(theta, wanted.inputs)
-    offsets = design[:, system.size], filtered.channels[rows.shown], design[:, system.size + 1 :]
-    return Laws(means, covs[rows.shown, :size, :size], design[:, :size], offsets, errors)
+
+class Recording(NamedTuple):
+    """The filter's pass over the rows and the wanted times."""
+
+    plan: Plan  # with the twins
+    twins: dict[int, int]  # by output: the state that holds its level
+    theta: Floats
+    wanted: Times | None
+    rows: Rows
+    filtered: FilterOutput
+
+    @staticmethod
+    def of(plan: Plan, theta: Floats, wanted: Times | None) -> Recording:
+        plan, twins = with_twins(plan)
+        rows = Rows.of(plan, theta)
+        rows, filtered = record(plan, rows if wanted is None else rows.at(plan, theta, wanted), theta)
+        return Recording(plan, twins, theta, wanted, rows, filtered)
+
+    def laws(self, smooth: bool) -> Laws:
+        """It overwrites the filter's means and covariances."""
+        plan, rows, filtered = self.plan, self.rows, self.filtered
+        system, means, covs = plan.system, filtered.means, filtered.covs
+        found, size = system.coefficients(self.theta, 0), system.size - len(self.twins)
+        design = found.design[:, :, 0, 0]
+        if smooth:
+            smooth_back(filtered, rows.stretch, design, system.integrates)
+        else:
+            blank_undetermined(filtered, rows.stretch)
+        for output in np.flatnonzero(system.integrated).tolist():
+            means[:, system.integrates[output]] += level_before(plan, rows, output)
+        for lost, state, twin in self.lost_levels():
+            means[lost, state] = means[lost, twin]
+            covs[lost, state] = covs[lost, twin]
+            covs[lost, :, state] = covs[lost, :, twin]
+        means = means[rows.shown, :size]
+        if plan.centring:
+            means += plan.centring.path(found, self.wanted)
+
+        errors = found.errors[None, :, :, 0, 0]
+        if self.wanted is not None:
+            errors = system.errors(self.theta, self.wanted.inputs)
+        offsets = design[:, system.size], filtered.channels[rows.shown], design[:, system.size + 1 :]
+        return Laws(means, covs[rows.shown, :size, :size], design[:, :size], offsets, errors)
+
+    def lost_levels(self) -> Iterator[tuple[Flags, int, int]]:
+        """The rows on which an integrated output's level must be read from its twin, and those two states."""
+        system, rows = self.plan.system, self.rows
+        for output, twin in self.twins.items():
+            state, missing = system.integrates[output], rows.stretch.marks[:, output] == RESTART
+            yield running_totals(1.0 * missing, rows.edges) > (system.kinds[state] != "normal"), state, twin
+
+
+def blank_undetermined(filtered: FilterOutput, stretch: Stretch) -> None:
+    """Sets to NaN the filtered means of states that are still diffuse."""
+    rows, means = np.flatnonzero(stretch.phases & DIFFUSE), filtered.means
+    means[rows] = np.where(filtered.flats[:, -1, : means.shape[1]].any(axis=2), np.nan, means[rows])
 
 
 def plan_of(likelihood: Any) -> Plan:
@@ -74,12 +114,10 @@ def plan_of(likelihood: Any) -> Plan:
 def _errors(likelihood: Any, theta: Floats) -> tuple[Floats, Floats]:
     plan = plan_of(likelihood)
     rows, filtered = record(plan, Rows.of(plan, theta), theta)
-    joint, outputs = plan.system.size + len(plan.levels), np.arange(len(plan.levels))
-    variances = np.where(rows.stretch.marks == SEEN, filtered.seen[:, outputs, joint - 1 - outputs], np.nan)
-    return filtered.seen[:, :, joint], variances
+    return filtered.seen[:, :, -1], np.where(rows.stretch.marks == SEEN, filtered.variances, np.nan)
 
 
-def _with_twins(plan: Plan) -> tuple[Plan, dict[int, int]]:
+def with_twins(plan: Plan) -> tuple[Plan, dict[int, int]]:
     """After a missing increment the level is uncertain. A twin state that never restarts holds it."""
     system, data, spec = plan.system, plan.data, plan.system.spec
     twins: dict[int, int] = {}
@@ -102,22 +140,12 @@ def _with_twins(plan: Plan) -> tuple[Plan, dict[int, int]]:
     return plan, twins
 
 
-def _restore_level(
-    plan: Plan, rows: Rows, output: int, twin: int | None, means: Floats, covs: Floats
-) -> None:
-    """The filter holds an integrated output's change since it was last seen. This adds what came before."""
-    state, given, edges = plan.system.integrates[output], rows.values[:, output], rows.edges
-    declared = plan.system.kinds[state] == "normal"
+def level_before(plan: Plan, rows: Rows, output: int) -> Floats:
+    """The filter holds an integrated output's change since it was last seen. This is what came before."""
+    given, declared = rows.values[:, output], plan.system.kinds[plan.system.integrates[output]] == "normal"
     if plan.levels[output]:
-        means[:, state] += _last_seen(given, edges, not declared)
-        return
-    means[:, state] += running_totals(np.nan_to_num(given), edges)
-    if twin is not None:
-        missing = rows.stretch.marks[:, output] == RESTART
-        lost: Flags = running_totals(1.0 * missing, edges) > (0 if declared else 1)
-        means[lost, state] = means[lost, twin]
-        covs[lost, state] = covs[lost, twin]
-        covs[lost, :, state] = covs[lost, :, twin]
+        return _last_seen(given, rows.edges, not declared)
+    return running_totals(np.nan_to_num(given), rows.edges)
 
 
 def _last_seen(levels: Floats, edges: Integers, borrow: bool) -> Floats:
@@ -239,14 +267,26 @@ class FilterOutput(NamedTuple):
     pivots: Integers  # by diffuse row and output: the direction that a pin removes
     turns: Floats  # by diffuse row: its directions, as combinations of those that the row before left
 
+    @property
+    def variances(self) -> Floats:
+        """Of the innovations, by row and output."""
+        outputs = np.arange(self.seen.shape[1])
+        return self.seen[:, outputs, -2 - outputs]
+
+
+def sampled(plan: Plan, theta: Floats, stretch: Stretch) -> tuple[Coefficients, Table, tuple[Floats, Floats]]:
+    """The coefficients, the transitions over a stretch's steps, and the start."""
+    found = plan.coefficients(theta, 0)
+    table, start = plan.system.sampled(found, plan.usual, max(plan.usual, float(stretch.steps.max())))
+    if table is None or start is None:
+        raise ModelError("The model has no stationary law to start from at these parameters.")
+    return found, table, start
+
 
 def record(plan: Plan, rows: Rows, theta: Floats) -> tuple[Rows, FilterOutput]:
     system, module = plan.system, plan.system.module
     rows, flat = rows.opened(plan)
-    stretch, found = rows.stretch, plan.coefficients(theta, 0)
-    table, start = system.sampled(found, plan.usual, max(plan.usual, float(stretch.steps.max())))
-    if table is None or start is None:
-        raise ModelError("The model has no stationary law to start from at these parameters.")
+    stretch, (found, table, start) = rows.stretch, sampled(plan, theta, rows.stretch)
     count, size = len(stretch.steps), system.size
     even, diffuse = (
         plan.data.step and count == len(plan.data.values),

@@ -12,6 +12,7 @@ import numpy as np
 from symssm.compiled.elementary import HALF_LOG_2PI
 from symssm.compiled.native import Native
 from symssm.compiled.staging import Table, count
+from symssm.data.states import SINGULAR, roots
 from symssm.data.times import Laws, Times
 from symssm.families.nonlinear.engine import Rows
 from symssm.families.nonlinear.filter import Plan
@@ -27,7 +28,6 @@ AT_REST = 0.0124  # the level of the test of a stationary start: 2.5 sds for one
 FIRST_ROWS, MOST_ROWS = 100, 20_000  # that it reads, of one series and of several
 UNSEEN = 10  # the ratio of a state's information in a noise to that in the drifts, beyond which it is lost
 NUDGE = 1e-6  # of a state, for a difference
-SINGULAR = 1e-13  # an eigenvalue of a correlation matrix that is only rounding
 
 
 class Recording(NamedTuple):
@@ -103,12 +103,27 @@ def laws(likelihood: FilterLikelihood, theta: Floats, wanted: Times | None, smoo
     recording = Recording.of(likelihood, theta, None if wanted is None else rows)
     means, covs = (each[shown] for each in (_smoothed(recording, rows) if smooth else recording.after[:2]))
     moments = functools.cache(
-        lambda: _output_moments(recording.plan, theta, rows.inputs[shown], means.copy(), covs.copy())
+        lambda: output_moments(recording.plan, theta, rows.inputs[shown], means.copy(), covs.copy())
     )
     outputs = len(likelihood.spec.outputs)
     errors = np.zeros((1, outputs, outputs)) if wanted is None else moments()[2]
     unused = np.zeros((outputs, means.shape[1])), (np.zeros(outputs), means[:, :0], np.zeros((outputs, 0)))
     return Laws(means, covs, *unused, errors, lambda: moments()[:2])
+
+
+def paths(
+    likelihood: FilterLikelihood, theta: Floats, wanted: Times | None, count: int, rng: np.random.Generator
+) -> Floats:
+    """Forward filtering and backward sampling, from the normal law whose moments the smoother gives."""
+    rows, shown = (likelihood.rows, slice(None)) if wanted is None else _with_times(likelihood, wanted)
+    recording = Recording.of(likelihood, theta, None if wanted is None else rows)
+    (before, spread, _), (means, covs, _) = recording.before, recording.after
+    gains = _gains(recording, rows)
+    covs[:-1] -= gains[1:] @ spread[1:] @ gains[1:].mT  # given the next row's states
+    drawn = roots(covs) @ rng.standard_normal((*means.shape, count)) + means[..., None]
+    for row in range(len(means) - 1, 0, -1):
+        drawn[row - 1] += gains[row] @ (drawn[row] - before[row, :, None])
+    return drawn[shown].transpose(2, 0, 1)
 
 
 def diffuse_starts(likelihood: FilterLikelihood, theta: Floats) -> Floats:
@@ -129,7 +144,7 @@ def starts_at_rest(settled: FilterLikelihood, free: FilterLikelihood, theta: Flo
     """Whether the starts that a diffuse filter finds could be draws from the stationary law."""
     from scipy.special import chdtri
 
-    count = FIRST_ROWS if len(free.rows.edges) == 2 else min(int(free.rows.edges[-1]), MOST_ROWS)
+    count = min(int(free.rows.edges[-1]), FIRST_ROWS if len(free.rows.edges) == 2 else MOST_ROWS)
     rows, used = free.rows.head(count), np.array(settled.engine.starts) != np.array(free.engine.starts)
     firsts = rows.edges[:-1].astype(int)
     means, covs = (each[firsts] for each in _smoothed(Recording.of(free, theta, rows), rows))
@@ -206,17 +221,23 @@ def _with_times(likelihood: FilterLikelihood, wanted: Times) -> tuple[Rows, Inte
 
 def _smoothed(recording: Recording, rows: Rows) -> tuple[Floats, Floats]:
     """Rauch, Tung and Striebel's smoother."""
-    (before, spread, carried), (means, covs, _) = recording.before, recording.after
+    (before, spread, _), (means, covs, _) = recording.before, recording.after
     if not recording.plan.dynamics.packing.places:
         return means, covs
+    means, covs, *others = map(np.ascontiguousarray, (means, covs, before, spread, _gains(recording, rows)))
+    _smoother(means.shape[1])(np.array([len(means)], float), means, covs, *others)
+    return means, covs
+
+
+def _gains(recording: Recording, rows: Rows) -> Floats:
+    """For each row, the regression of the states of the row before on its own."""
+    _, spread, carried = recording.before
     sds = np.sqrt(np.einsum("tii->ti", spread).clip(0))
     units = np.where(sds > 0, sds, np.inf)
     units = units[:, None] * units[..., None]
     gains = carried.swapaxes(1, 2) @ (np.linalg.pinv(spread / units, SINGULAR, hermitian=True) / units)
     gains[rows.edges[:-1].astype(int)] = 0
-    means, covs, *others = map(np.ascontiguousarray, (means, covs, before, spread, gains))
-    _smoother(means.shape[1])(np.array([len(means)], float), means, covs, *others)
-    return means, covs
+    return gains
 
 
 @functools.cache
@@ -242,7 +263,7 @@ def _smooth_back(
                 covs[((row - 1) * size + i) * size + j] += dot(half[i], gain[j])
 
 
-def _output_moments(
+def output_moments(
     plan: Plan, theta: Floats, inputs: Floats, means: Floats, covs: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The means and covariances of the outputs' expected values, and the mean variances of their noise."""

@@ -1,0 +1,95 @@
+"""Each row's outputs given the data up to an earlier row: the filter's law there, carried on without data."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from symssm.compiled.native import Native
+from symssm.compiled.staging import PLAIN, Cells, Table, Variable, count, select, unless, when
+from symssm.families.nonlinear.engine import Rows
+from symssm.families.nonlinear.likelihood import FilterLikelihood
+from symssm.families.nonlinear.prediction import Dynamics, Predictor, Stretch
+from symssm.families.nonlinear.states import ALLOWANCE, Recording, output_moments
+from symssm.support.arrays import Floats, Integers
+
+BATCH = 2**18  # rows that the grid takes at a time
+
+
+def predictions(likelihood: FilterLikelihood, theta: Floats, origins: Integers) -> tuple[Floats, Floats]:
+    recording, data = Recording.of(likelihood, theta), likelihood.data
+    plan, size = recording.plan, recording.plan.dynamics.packing.size
+    used = origins >= 0
+    origins = np.where(used, origins, data.edges[data.series])  # with no data, the law before the first row
+    starts = np.where(used[:, None], recording.tape[origins, size : 2 * size], recording.tape[origins, :size])
+    if likelihood.engine.grid and not plan.dynamics.module.LINEAR:
+        means, covs = _on_grid(likelihood, theta, origins, *Recording(plan, starts).before[:2])
+    else:
+        fresh = np.append(True, (np.diff(origins) != 0) | (np.diff(used) != 0))
+        spans, rows = np.append(len(origins), np.where(fresh, origins, -1.0)), likelihood.rows
+        if size:
+            _kernel(plan.dynamics, plan.impulses)(np.array(theta), spans, rows.steps, rows.inputs, starts)
+        means, covs, _ = Recording(plan, starts).before
+    means, covs, errors = output_moments(plan, theta, likelihood.rows.inputs, means, covs)
+    return means, covs + errors
+
+
+@functools.lru_cache(maxsize=64)
+def _kernel(dynamics: Dynamics, impulses: tuple[int, ...]) -> Native:
+    return Native(_carry, 5, replace(dynamics, settling=()), impulses)
+
+
+def _carry(
+    dynamics: Dynamics,
+    impulses: tuple[int, ...],
+    theta: Table,
+    spans: Table,
+    steps: Table,
+    inputs: Table,
+    laws: Table,
+) -> None:
+    """Moves each row's law from its origin to the row, by the moment equations. NaN if it cannot get there.
+
+    `spans` has the number of rows, and then each one's origin, or -1 to go on from the row before.
+    """
+    size, columns, allowance, alive = dynamics.packing.size, len(dynamics.varying), Variable(), Variable()
+    predictor = Predictor(dynamics, theta.row(0, len(dynamics.module.PARAMETERS)), PLAIN, allowance)
+    state = Cells(size)
+    for row in count(0, spans[0]):
+        origin = spans[row + 1]
+        with when(origin >= 0):
+            state.fill(laws.row(row, size))
+            alive.value = 1.0
+        for later in count(select(origin >= 0, origin + 1, row), row + 1):
+            now, allowance.value = inputs.row(later, columns), ALLOWANCE
+            with when((steps[later] > 0) & (alive.value > 0)):
+                stretch = Stretch(steps[later], inputs.row(later - 1, columns), now)
+                with when(unless(predictor.advance(state, stretch))):
+                    alive.value = 0.0
+            if impulses:
+                with when(sum(abs(now[i]) for i in impulses) > 0):
+                    predictor.jump(state, now)
+        for i in range(size):
+            laws[row * size + i] = select(alive.value > 0, state[i], np.nan)
+
+
+def _on_grid(
+    likelihood: FilterLikelihood, theta: Floats, origins: Integers, means: Floats, covs: Floats
+) -> tuple[Floats, Floats]:
+    """Where the moment equations are too rough, each origin begins a series of blank rows for the grid."""
+    rows, free = likelihood.rows, likelihood.copy()
+    free.engine = replace(likelihood.engine, starts=("diffuse",))
+    firsts = np.flatnonzero(np.append(True, (np.diff(origins) != 0) | (np.diff(covs.ravel()) != 0)))
+    stops = np.append(firsts[1:], len(origins))
+    lengths, impulses = stops - origins[firsts], list(free.engine.plan().impulses)
+    priors = np.column_stack([means[firsts, 0], np.sqrt(covs[firsts, 0, 0].clip(0))])
+    batches = np.flatnonzero(np.diff(lengths.cumsum() // BATCH)) + 1
+    for own in np.split(np.arange(len(firsts)), batches):
+        edges = np.append(0, lengths[own].cumsum())
+        source = np.arange(edges[-1]) + np.repeat(origins[firsts[own]] - edges[:-1], lengths[own])
+        inputs, blanks = rows.inputs[source], np.full((len(source), rows.values.shape[1]), np.nan)
+        inputs[np.ix_(edges[:-1], impulses)] = 0  # they have acted already
+        blank = Rows(edges * 1.0, rows.steps[source], inputs, blanks, priors[own], np.array([-1.0]))
+        found, shown = Recording.of(free, theta, blank).before, source >= firsts[own].repeat(lengths[own])
+        means[source[shown]], covs[source[shown]] = found[0][shown], found[1][shown]
+    return means, covs

@@ -1,0 +1,116 @@
+"""Each row's outputs predicted from some time before it, and the errors of such predictions."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from symssm.data.clock import step_length
+from symssm.data.dataset import Dataset
+from symssm.data.states import States, quantile
+from symssm.results.record import Record
+from symssm.results.requests import usual_step
+from symssm.support.arrays import Floats, Integers
+from symssm.support.errors import DataError
+
+ROUNDING = 1e-9  # of a step: a row that is later than the horizon allows by less than this is still used
+HORIZONS = 7  # finite ones by default, from one step to a quarter of the longest series
+
+
+class Predictions(States):
+    """The outputs' laws by row, beside the `observed` values. Rates and increments are predicted as such."""
+
+    def __init__(
+        self, means: Floats, covs: Floats, index: pd.Index, names: Any, observed: Floats, horizon: float
+    ) -> None:
+        super().__init__(means, covs, index, names)
+        self.observed, self.horizon = pd.DataFrame(observed, index, list(names)), horizon
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        """The observed values less the predicted ones."""
+        return self.observed - self.mean.to_numpy()
+
+    def accuracy(self) -> pd.DataFrame:
+        """For each output: the errors' mean and root mean square, the latter as the model expects it, and
+        the share of the values that lie in their 95% bands."""
+        errors = self.errors
+        sd = self.sd.where(errors.notna().to_numpy())
+        columns = {
+            "count": errors.count(),
+            "bias": errors.mean(),
+            "rmse": (errors**2).mean() ** 0.5,
+            "expected": (sd**2).mean() ** 0.5,
+            "coverage": (errors.abs() <= quantile(0.95) * sd.to_numpy()).sum() / errors.count(),
+        }
+        return pd.DataFrame(columns).rename_axis("output")
+
+
+def predict(record: Record, horizon: Any) -> Predictions:
+    likelihood, theta = record.likelihood.with_start(record.theta)
+    data, horizon = likelihood.data, _horizon(likelihood.data, horizon)
+    origins = _conditioned(record) if horizon == math.inf else _origins(data, horizon)
+    origins = np.where(origins < data.edges[data.series], -1, origins)
+    means, covs = record.family.predictions(likelihood, theta, origins)
+    observed, rows = data.values, data.own_rows
+    if any(rates := as_rates(data)):
+        units = np.where(rates & (data.steps[:, None] > 0), data.steps[:, None], 1.0)
+        means, covs, observed = means / units, covs / (units[:, None] * units[..., None]), observed / units
+    return Predictions(means[rows], covs[rows], data.index()[rows], record.outputs, observed[rows], horizon)
+
+
+def errors_by_horizon(record: Record, horizons: Any) -> pd.DataFrame:
+    if horizons is None:
+        horizons = _usual_horizons(record.likelihood.data)
+    chosen = list(horizons) if pd.api.types.is_list_like(horizons) else [horizons]
+    if not chosen:
+        raise DataError("horizons must hold one or more horizons.")
+    tables = {each.horizon: each.accuracy() for each in (predict(record, horizon) for horizon in chosen)}
+    return pd.concat(tables, names=["horizon"]).swaplevel().loc[list(record.outputs)]
+
+
+def as_rates(data: Dataset) -> np.ndarray:
+    """The outputs that the user gave as rates, and that `data.values` holds as increments."""
+    return np.array(data.rates or False) & np.isnan(data.values[0])
+
+
+def _horizon(data: Dataset, given: Any) -> float:
+    if isinstance(given, numbers.Real) and not isinstance(given, bool | np.timedelta64):
+        if float(given) >= 0:
+            return float(given)
+    elif data.clock is not None and not isinstance(given, bool):
+        try:
+            return step_length(given, data.clock.seconds)
+        except DataError:
+            pass
+    dates = ", a duration such as '6h'" * (data.clock is not None)
+    raise DataError(f"horizon must be a time from 0{dates} or math.inf for the free run, not {given!r}.")
+
+
+def _origins(data: Dataset, horizon: float) -> Integers:
+    """For each row, the last one that lies a horizon or more before it, if that is in its series."""
+    rows = np.arange(len(data.values))
+    if data.step:
+        return rows - max(math.ceil(min(horizon / data.step, len(rows)) - ROUNDING), 1)
+    # Complex numbers sort by their real parts first.
+    keys, slack = data.series + 1j * data.times, ROUNDING * usual_step(data, 0) + 1e-15 * abs(data.times)
+    reached = keys.searchsorted(keys - 1j * (horizon - slack), "right")
+    return np.minimum(reached, keys.searchsorted(keys)) - 1
+
+
+def _conditioned(record: Record) -> Integers:
+    """For each row, the last earlier one that the likelihood takes as given, since it fixes the start."""
+    values = record.likelihood.data.values
+    given = (np.isnan(record.innovations(record.theta)) & ~np.isnan(values)).any(axis=1)
+    return np.maximum.accumulate(np.append(-1, np.where(given, np.arange(len(given)), -1)[:-1]))
+
+
+def _usual_horizons(data: Dataset) -> list[float]:
+    longest = int(np.diff(data.edges).argmax())
+    step, (first, last) = usual_step(data, longest), data.times[data.edges[longest : longest + 2] - [0, 1]]
+    counts = np.unique(np.geomspace(1, max((last - first) / step / 4, 2), HORIZONS).round())
+    return [*(float(f"{count * step:.12g}") for count in counts), math.inf]
