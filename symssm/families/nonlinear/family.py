@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from symssm.data.times import Laws, Times
     from symssm.likelihood import Likelihood
     from symssm.spec.description import Spec
-    from symssm.support.arrays import Floats
+    from symssm.support.arrays import Floats, Integers
 
 
 class NonlinearFamily(Family):
@@ -80,6 +80,14 @@ class NonlinearFamily(Family):
 
     def laws(self, likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
         return _states().laws(likelihood, theta, wanted, smooth)
+
+    def predictions(self, likelihood: Any, theta: Floats, origins: Integers) -> tuple[Floats, Floats]:
+        from symssm.families.nonlinear.predictions import predictions
+
+        return predictions(likelihood, theta, origins)
+
+    def paths(self, likelihood: Any, theta: Floats, *request: Any) -> Floats:
+        return _states().paths(likelihood, theta, *request)
 
     def needed_inputs(self, likelihood: Any, theta: Floats) -> list[bool]:
         """An impulse is 0 unless it is given, and a measurement's noise or limit moves no mean."""
