@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from symssm.data.states import States
-from symssm.results import findings, intervals, saving, states, summary
+from symssm.results import findings, intervals, predictions, saving, states, summary
 from symssm.results.estimation import settled
+from symssm.results.predictions import Predictions
 from symssm.results.record import Record
 from symssm.support.jsonable import jsonable
 from symssm.support.text import Text
@@ -113,6 +114,23 @@ class Fit:
         """
         request = steps, times, inputs, dt, series, parameter_uncertainty
         return self._settled(lambda record: states.forecast(record, *request))
+
+    def predict(self, horizon: Any) -> Predictions:
+        """Each row's outputs, given the data up to `horizon` time units before it, noise included.
+
+        `math.inf` gives the free run, which follows the inputs alone, and 0 uses all earlier times.
+        """
+        return predictions.predict(self.record, horizon)
+
+    def prediction_errors(self, horizons: Any = None) -> pd.DataFrame:
+        """For each output and horizon: how far `predict` is from the data, and how far it should be."""
+        return predictions.errors_by_horizon(self.record, horizons)
+
+    def paths(
+        self, count: int, times: Any = None, seed: Any = None, *, inputs: Any = None, series: Any = None
+    ) -> pd.DataFrame:
+        """Draws of the states' whole path given the data, by draw and time. The rest is as in `smooth`."""
+        return states.paths(self.record, count, times, seed, inputs, series)
 
     def residuals(self) -> pd.DataFrame:
         """Standardised errors of prediction: NaN for a blank, and no row for what is only conditioned on."""
