@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from symssm.data.times import Laws, Times
     from symssm.likelihood import Likelihood
     from symssm.spec.description import Spec
-    from symssm.support.arrays import Floats
+    from symssm.support.arrays import Floats, Integers
 
 
 class LinearFamily(Family):
@@ -86,6 +86,16 @@ class LinearFamily(Family):
 
     def laws(self, likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
         return _states().laws(likelihood, theta, wanted, smooth)
+
+    def predictions(self, likelihood: Any, theta: Floats, origins: Integers) -> tuple[Floats, Floats]:
+        from symssm.families.linear.predictions import predictions
+
+        return predictions(_states().plan_of(likelihood), theta, origins)
+
+    def paths(self, likelihood: Any, theta: Floats, *request: Any) -> Floats:
+        from symssm.families.linear.draws import paths
+
+        return paths(_states().plan_of(likelihood), theta, *request)
 
     def needed_inputs(self, likelihood: Any, theta: Floats) -> list[bool]:
         return _states().needed_inputs(likelihood, theta)
