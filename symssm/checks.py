@@ -23,6 +23,31 @@ from symssm.support.text import WIDTH
 from symssm.symbolic.arithmetic import Undecided
 from symssm.symbolic.condition import Condition, undecided
 
+# What each condition asks. A report prints the question, since the name alone is the theory's jargon.
+QUESTIONS = {
+    "identifiable": "Can data tell the parameters apart?",
+    "stable": "Does every state settle to a stationary distribution?",
+    "noise": "Does every state and every output have a noise of its own?",
+    "controllable": "Does every state show in the outputs?",
+    "hamiltonian": "Does the Kalman filter reach a steady state?",
+    "smooth": "Are the equations differentiable in the parameters?",
+    "lipschitz": "Is the drift's slope in the states bounded?",
+    "bounded_sigma": "Is sigma, the matrix of the noises' coefficients, bounded and smooth?",
+    "invertible": "Does noise act in every direction, at every value of the states?",
+    "commutative": "Can a change of variables make the noises' coefficients constant?",
+    "growth": "Does the drift, divided by sigma, grow slowly with the states?",
+    "hurst_range": "Is every Hurst index between 1/3 and 1/2, where the small-noise theory is proved?",
+    "information": "Would the planned record be informative about every parameter?",
+    "separation": "Would these parameters fit a long or precise record better than any others?",
+    "aliasing": "Is the step short enough to follow every oscillation?",
+    "resolution": "Is the step short enough to follow every decay?",
+}
+STARTS = {
+    "stationary": "in the stationary distribution",
+    "diffuse": "at an unknown value (diffuse)",
+    "normal": "as declared",
+}
+
 
 @dataclass(frozen=True, repr=False)
 class Report:
@@ -64,7 +89,9 @@ class Report:
     def symmetries(self) -> tuple[str, ...]:
         """Changes of sign, exchanges and twins that no data can detect, and what picks one form."""
         alone = [group[0] for group in self.verdict.flips if len(group) == 1]
-        found = [f"A fit makes {listed(alone)} positive, where the sign is arbitrary."] * bool(alone)
+        found = [
+            f"A fit makes {listed(alone)} positive, since either sign fits the data equally well."
+        ] * bool(alone)
         found += [
             f"{listed(group)} may change sign together, and a fit makes {group[0]} positive."
             for group in self.verdict.flips
@@ -114,10 +141,12 @@ class Report:
 
     def __repr__(self) -> str:
         rows = self._rows()
-        margin = [max(len(row[column]) for row in rows) + 2 for column in (0, 1)]
+        margin = max(len(name) for name, _, _ in rows) + 2
         lines = [*equations(self.spec), ""]
-        for name, status, detail in rows:
-            lines.append(_wrapped(detail, name.ljust(margin[0]) + status.ljust(margin[1])))
+        for name, answer, detail in rows:
+            lines += [_wrapped(f"{QUESTIONS.get(name, '')} {answer}".lstrip(), name.ljust(margin))]
+            lines += [_wrapped(detail, " " * margin)] * bool(detail)
+        lines += ["", *map(_wrapped, self._starts())] * bool(self.starts)
         if self.design and self.design.names:
             table = self._table(self.design).to_string(float_format="{:.4g}".format)
             lines += ["", self._heading(self.design), table, *map(_wrapped, self._remarks(self.design))]
@@ -130,11 +159,12 @@ class Report:
             return f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>'
 
         rows = (
-            element("th", name) + element("td", status) + element("td", text)
-            for name, status, text in self._rows()
+            element("th", name) + "".join(element("td", each) for each in (QUESTIONS.get(name, ""), *texts))
+            for name, *texts in self._rows()
         )
         parts = [element("p", typeset(self.spec)), "<table>"]
         parts += [*(f"<tr>{row}</tr>" for row in rows), "</table>"]
+        parts += [element("p", text) for text in self._starts()]
         if self.design and self.design.names:
             parts += [
                 element("p", self._heading(self.design)),
@@ -144,23 +174,46 @@ class Report:
         return "\n".join([*parts, element("p", self._conclusion())])
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        evidence = "exact" if self.verdict.exact else "locally" if self.verdict.sampled else "385 digits"
-        statuses = {True: f"holds ({evidence})", False: f"FAILS ({evidence})", None: "undecided"}
-        rows = [
-            ("identifiable", statuses[self.identifiable], " ".join([self.verdict.message, *self.symmetries]))
+        """Each condition's name, the answer to its question, and the details."""
+        verdict = self.verdict
+        answer = Condition(self.identifiable, "sampled" if verdict.sampled else "proved", fatal=True).status
+        if verdict.sampled and self.identifiable:
+            answer = "Yes, in simulated data."
+        found = {
+            True: [],
+            None: [verdict.message],
+            False: [f"The model is not identifiable: {verdict.diagnosis}"],
+        }
+        texts = found[self.identifiable] + (
+            [verdict.remedy] if self.identifiable is False else [*self.symmetries]
+        )
+        rows = [("identifiable", answer, " ".join(texts))]
+        for name, each in self.conditions.items():
+            repeated = int(bool(each.holds) and name in QUESTIONS)  # its first finding only says yes again
+            rows.append((name, each.status, replace(each, findings=each.findings[repeated:]).detail))
+        return rows
+
+    def _starts(self) -> list[str]:
+        groups = {
+            kind: [state for state in self.starts if self.starts[state] == kind]
+            for kind in self.starts.values()
+        }
+        return [
+            f"{listed(states)} start{'s' * (len(states) == 1)} {STARTS.get(kind, kind)}."
+            for kind, states in groups.items()
         ]
-        rows += [(name, each.status, each.detail) for name, each in self.conditions.items()]
-        starts = ", ".join(f"{state} {kind}" for state, kind in self.starts.items())
-        return rows + [("starts", "", starts)] * bool(starts)
 
     def _heading(self, design: Design) -> str:
-        return f"With n = {design.n:,} steps of {design.dt:g}, a duration of {design.n * design.dt:g}:"
+        return (
+            f"Predicted standard errors for n = {design.n:,} steps of {design.dt:g}, "
+            f"a duration of {design.n * design.dt:g}:"
+        )
 
     def _table(self, design: Design) -> pd.DataFrame:
         table = pd.DataFrame(
             {"value": pd.Series(design.theta[design.free], design.names), "stderr": design.stderr}
         )
-        table["relative"] = table["stderr"] / abs(table["value"])
+        table["stderr/value"] = table["stderr"] / abs(table["value"])
         if self.quasi_bias is not None:
             table["quasi bias"] = self.quasi_bias
         if self.precision:
@@ -171,13 +224,16 @@ class Report:
         direction, error = design.weakest
         terms = ", ".join(f"{name} {weight:+.2f}" for name, weight in direction.items() if abs(weight) >= 0.1)
         remarks = [
-            f"The weakest direction of relative change is {terms}, with a standard error of {error:.3g}."
+            f"The hardest change to detect moves the parameters, each by a share of its value, in the "
+            f"proportions {terms}. Its standard error is {100 * error:.3g}%."
         ]
         pairs = design.correlation.stack()
         if strong := [f"{p} with {q} ({r:+.3f})" for (p, q), r in pairs.items() if p < q and abs(r) > 0.9]:
-            remarks.append(f"Strongly correlated: {listed(strong[:8])}.")
+            remarks.append(f"These estimates would be strongly correlated: {listed(strong[:8])}.")
         if bound := [name for name in self.verdict.free if name not in design.names]:
-            remarks.append(f"On a bound, and so held there without a standard error: {listed(bound)}.")
+            remarks.append(f"A parameter on a bound is held there, with no standard error: {listed(bound)}.")
+        if self.quasi_bias is not None:
+            remarks.append("The quasi bias is the error that method='quasi' would keep on an endless record.")
         if self.quasi_bias is not None and (ratios := abs(self.quasi_bias) / design.stderr).max() > 0.5:
             remarks.append(
                 f"method='quasi' would miss {ratios.idxmax()} by {ratios.max():.2g} standard errors."
@@ -186,9 +242,14 @@ class Report:
 
     def _conclusion(self) -> str:
         if not self.ok:
-            return "A fit would mean nothing: see FAILS above."
-        notes = any(each.holds is False for each in self.conditions.values())
-        return "The model can be fitted." + " A note is a caution, and does not stop a fit." * notes
+            return "A fit would mean nothing. See the answer NO above."
+        if all(each.holds is not False for each in self.conditions.values()):
+            return "The model can be fitted."
+        return (
+            "The model can be fitted. A caution says that, at some or all of the allowed values, it is "
+            "outside the theorems on the estimates' accuracy. Many sound models are, and a Monte Carlo "
+            "study measures that accuracy directly."
+        )
 
 
 def _wrapped(text: str, lead: str = "") -> str:

@@ -16,6 +16,7 @@ from symssm.support.arrays import Floats
 from symssm.support.errors import ModelError, listed
 
 _Fixed = tuple[tuple[str, float], ...]
+MOST_NAMED = 5  # parameters in one of a refusal's lists, beyond which they are counted
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Verdict:
     undetermined: tuple[str, ...] = ()
     combinations: tuple[str, ...] = ()  # of undetermined parameters, that are determined
     to_fix: tuple[str, ...] = ()  # a smallest set whose fixing determines the rest
+    fixes: tuple[tuple[tuple[str, int | None], ...], ...] = ()  # a few such sets, with values known to do
     even: tuple[str, ...] = ()  # each one's own sign is arbitrary, and its range reaches 0
     flips: tuple[tuple[str, ...], ...] = ()  # groups that may change sign together
     swaps: tuple[tuple[tuple[str, str], ...], ...] = ()  # sets of pairs that may change places together
@@ -45,14 +47,48 @@ class Verdict:
         if self.identifiable is None:
             return f"Identifiability is undecided, because {self.obstacle}. The model can still be fitted."
         if self.identifiable:
-            return "Every parameter is determined."
+            return "Enough data would determine every parameter."
+        if max(self.rank, len(self.undetermined)) <= MOST_NAMED:
+            return f"The model is not identifiable: {self.diagnosis} {self.remedy}"
+        lost = self.undetermined
+        return (
+            "The model is not identifiable: "
+            f"{listed(lost) if len(lost) <= MOST_NAMED else f'{len(lost)} of its parameters'} can change "
+            f"{'together ' * (len(lost) > len(self.to_fix))}without changing the distribution of the data. "
+            f"{self.remedy} The model's check lists what is determined."
+        )
+
+    @property
+    def diagnosis(self) -> str:
+        """What is determined, and what is not, in full."""
         known = [name for name in self.free if name not in self.undetermined] + list(self.combinations)
         if unnamed := self.rank - len(known):
             known.append(f"{unnamed} {'more ' * bool(known)}combination{'s' * (unnamed > 1)}")
         seen = f"only {listed(known)} {'are' if self.rank > 1 else 'is'}" if known else "nothing is"
-        return (
-            f"The model is not identifiable: {seen} determined, and no data can give "
-            f"{listed(self.undetermined, 'or')}. Fix {self._remedy()} in the model, or with fixed=."
+        return f"{seen} determined, and no data can give {listed(self.undetermined, 'or')}."
+
+    @property
+    def remedy(self) -> str:
+        fixes = self.fixes or (tuple((name, None) for name in self.to_fix),)
+        where = "in the model, or with fixed=."
+        settings = [
+            listed(f"{name} = {value}" for name, value in fix)
+            for fix in fixes
+            if all(value is not None for _, value in fix)
+        ]
+        if len(self.to_fix) == 1:
+            offered = [name for name in self.undetermined if any(name in dict(fix) for fix in fixes)]
+            advice = f"Fix {listed(offered or self.to_fix, 'or')} {where}"
+        elif len(self.to_fix) == len(self.undetermined):
+            advice = f"Fix {listed(self.undetermined)} {where}"
+        elif settings:
+            advice = f"Fix {len(self.to_fix)} of them {where}"
+        else:
+            advice = f"Fix {len(self.to_fix)} of them, such as {listed(self.to_fix)}, {where}"
+        if len(self.to_fix) > 1 and len(settings) > 1:
+            settings = [", or else ".join(settings)]
+        return advice + "".join(
+            f" Use what you know, or a convention such as {each}." for each in settings[:1]
         )
 
     def canonical(self, theta: Floats) -> Floats:
@@ -63,13 +99,6 @@ class Verdict:
         """The signed permutation matrix that takes theta to `canonical(theta)`."""
         order, signs = self._arrangement(np.asarray(theta, dtype=float))
         return signs[:, None] * np.eye(len(order))[order]
-
-    def _remedy(self) -> str:
-        if len(self.to_fix) == 1:
-            return listed(self.undetermined, "or")
-        if self.to_fix == self.undetermined:
-            return listed(self.to_fix)
-        return f"{len(self.to_fix)} of them, such as {listed(self.to_fix)},"
 
     def _arrangement(self, theta: Floats) -> tuple[Any, Floats]:
         """The order and the signs of the canonical form, by making swaps until none improves it."""

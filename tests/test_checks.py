@@ -31,7 +31,7 @@ def test_the_papers_model_meets_every_condition():
     ("lines", "rest", "name", "holds", "evidence", "words"),
     [
         ("dX = -a*X*dt + dW", "", "stable", False, "refuted", "where a <= 0, as at a = -"),
-        ("dX = -a*X*dt + dW", positive("a"), "stable", True, "proved", "On the bounds it fails where a = 0"),
+        ("dX = -a*X*dt + dW", positive("a"), "stable", True, "proved", "On a bound it fails, where a = 0"),
         ("dX = -exp(k)*X*dt + dW", "", "stable", True, "proved", ""),
         ("dX = q*dW", "", "stable", False, "refuted", "X has no stationary law"),
         (CYCLE, positive("a b c"), "stable", False, "refuted", "where b*c <= a"),
@@ -241,3 +241,12 @@ def test_a_parameter_on_its_bound_is_held_there():
 def test_a_bad_option_is_an_error(options, words):
     with pytest.raises(symssm.ModelError, match=words):
         example("hidden_ou").check(**options)
+
+
+@pytest.mark.parametrize("name", ["hidden_ou", "fractional_ou"])
+def test_a_report_asks_each_condition_as_a_question(name):
+    chosen = example(name)
+    report = chosen.check(
+        dict.fromkeys(chosen.parameters, 0.4), n=100, dt=0.1, x0=1 if "frac" in name else None
+    )
+    assert " ".join(str(report).split()).count("? ") == 1 + len(report.conditions)

@@ -24,17 +24,19 @@ class Condition:
         if len(findings) > MOST_FINDINGS + 1:
             findings[MOST_FINDINGS:] = [f"There are {len(findings) - MOST_FINDINGS} more such findings."]
         edges = listed(dict.fromkeys(self.edges), "or")
-        return " ".join(findings + [f"On the bounds it fails where {edges}."] * bool(edges))
+        return " ".join(findings + [f"On a bound it fails, where {edges}."] * bool(edges))
 
     def adding(self, *findings: str) -> "Condition":
         return replace(self, findings=self.findings + findings)
 
     @property
     def status(self) -> str:
+        """The answer to the question of whether it holds."""
         if self.holds is None:
-            return "undecided"
-        word = "holds" if self.holds else "FAILS" if self.fatal else "note"
-        return f"{word} ({'at sampled points' if self.evidence == 'sampled' else self.evidence})"
+            return "Undecided."
+        if self.holds:
+            return "Yes, wherever it was tried." if self.evidence == "sampled" else "Yes."
+        return "NO, and this stops a fit." if self.fatal else "No (a caution)."
 
 
 def proved(detail: str = "") -> Condition:
