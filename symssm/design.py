@@ -256,7 +256,7 @@ def informative(design: Design) -> Condition:
         return refuted(str(error), fatal=True)
     if lost:
         return refuted(f"This design says nothing of {listed(lost)}.", fatal=True)
-    return sampled("The design's information is positive definite.")
+    return sampled("The Fisher information is positive definite.")
 
 
 def separation(
@@ -264,7 +264,7 @@ def separation(
 ) -> Condition:
     """Whether the limit contrast falls away from the given parameters, at rivals near and far."""
     if verdict.identifiable is False:
-        return refuted("The contrast is flat, because the model is not identifiable.")
+        return refuted("Others fit equally well, because the model is not identifiable.")
     truth, sizes = verdict.canonical(design.theta), np.where(design.theta, abs(design.theta), 1)
     found: list[tuple[float, Floats]] = []
     for rival in _rivals(design, moving):
@@ -275,12 +275,12 @@ def separation(
                 found.append((-contrast(rival) / distance, rival))
     found = [(fall, rival) for fall, rival in found if np.isfinite(fall)]
     if not found:
-        return undecided("The contrast was defined at no rival parameters.") if moving.any() else proved()
+        return undecided("No other values could be tried.") if moving.any() else proved()
     fall, rival = min(found, key=lambda pair: pair[0])
     if fall <= 1e-13 * np.median([each for each, _ in found]):
         where = witness(dict(zip(np.array(design.spec.names)[moving], rival[moving], strict=True)))
-        return refuted(f"The limit contrast is as high at {where}.")
-    return sampled(f"The limit contrast is lower at every rival point tried, {len(found)} in all.")
+        return refuted(f"The values {where} would fit as well.")
+    return sampled(f"All {len(found)} other sets of values that were tried would fit worse.")
 
 
 def _rivals(design: Design, moving: Flags) -> Iterator[Floats]:
