@@ -38,6 +38,7 @@ _SYNONYMS = {"ln": "log", "Abs": "abs", "Min": "min", "Max": "max", "loggamma": 
 _SYNONYMS |= {f"arc{name}": f"a{name}" for name in _INVERTIBLE}
 _NUMPY = {"min": "minimum", "max": "maximum"} | {f"a{name}": f"arc{name}" for name in _INVERTIBLE}
 _SCIPY = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln", "logistic": "expit"}
+_SCIPY["polygamma"] = "polygamma"  # in derivatives only
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 # A sympy symbol's name may have groups, as in \hat{\theta}_{i,j}^{(1)} and A[0, 1].
 _INSIDE = r"[\w\\ ,.'()*^+-]"

@@ -32,6 +32,10 @@ def validated(draft: Spec, places: Mapping[str, str] | None = None, *, choose_fa
     spec = _population(spec, review) if spec.differs_by_series else _single(spec, review, choose_family)
     for parameter in spec.parameters:
         check_parameter(parameter)
+    if spec.priors:
+        from symssm.spec.priors import check_priors  # with scipy.special, which most models do without
+
+        check_priors(spec)
     return spec
 
 
