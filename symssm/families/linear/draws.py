@@ -72,7 +72,7 @@ def _filter_errors(
         for output in range(outputs):
             at = size + outputs - 1 - output
             _copy(joint[at], innovations[row, output])
-            if marks[row, output] == SEEN or marks[row, output] == PIN:
+            if marks[row, output] in (SEEN, PIN):
                 for i in range(at):
                     gain = _gain(seen, flats, pivots, marks[row, output], row, slot, output, at, i)
                     _add(-gain, joint[at], joint[i])
@@ -105,7 +105,7 @@ def _smoother_errors(
                 r[integrates[output]].fill(0.0)
         for output in range(outputs - 1, -1, -1):
             at, mark, innovation = size + outputs - 1 - output, marks[row, output], innovations[row, output]
-            if mark == SEEN or mark == PIN:
+            if mark in (SEEN, PIN):
                 for i in range(at):
                     _add(-_gain(seen, flats, pivots, mark, row, slot, output, at, i), r[i], r[at])
             if mark == SEEN:

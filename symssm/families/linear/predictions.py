@@ -27,7 +27,7 @@ def predictions(plan: Plan, theta: Floats, origins: Integers) -> tuple[Floats, F
     found, stretch, shown, size = system.coefficients(theta, 0), rows.stretch, rows.shown, system.size
     filtered.moves[:, :, system.integrates[summed]] = 0  # each increment starts from 0
 
-    moved, added = _sums_since(origins, filtered.moves, *_updates(filtered, stretch))
+    moved, added = sums_since(origins, filtered.moves, *_updates(filtered, stretch))
     blank_undetermined(filtered, stretch)
     for output in np.flatnonzero(system.integrated).tolist():
         known = np.nan_to_num(rows.values[:, output]) if summed[output] else level_before(plan, rows, output)
@@ -84,13 +84,13 @@ def _undetermined(filtered: FilterOutput, stretch: Stretch, origins: Integers, d
     pins = np.append(0, (stretch.marks == PIN).any(axis=1).cumsum())
     reached = np.flatnonzero(pins[own + 1] > pins[origins + 1])
     unknown, stop = np.zeros(stretch.marks.shape, dtype=bool), reached.max(initial=-1) + 1
-    spread = _sums_since(origins[:stop], filtered.moves, gains[:stop], np.zeros(unknown[:stop].shape))[1]
+    spread = sums_since(origins[:stop], filtered.moves, gains[:stop], np.zeros(unknown[:stop].shape))[1]
     found, scale = (np.einsum("ik,tkm,im->ti", f(design), f(spread), f(design)) for f in (np.asarray, abs))
     unknown[:stop] = found > CANCELLED * scale
     return unknown
 
 
-def _sums_since(origins: Integers, moves: Floats, gains: Floats, errors: Floats) -> tuple[Floats, Floats]:
+def sums_since(origins: Integers, moves: Floats, gains: Floats, errors: Floats) -> tuple[Floats, Floats]:
     """For each row, the moves since its origin carried on to it: their sum, and its covariance."""
     count, size = len(origins), gains.shape[2]
     sums = np.zeros((count, size + 1, size))
