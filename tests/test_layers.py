@@ -8,7 +8,7 @@ from pathlib import Path
 import symssm
 
 ROOT = Path(symssm.__file__).parent
-ORDER = """version support spec compiled data symbolic inference likelihood family cache structure design
+ORDER = """version support spec compiled data symbolic inference likelihood estimated_start family cache structure design
 families results checks plots studies fit posterior model __init__ cli __main__"""
 LAYERS = ORDER.split()
 SOURCES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.rglob("*.py")}
