@@ -46,7 +46,8 @@ class Rows(NamedTuple):
         return Rows(*(np.ascontiguousarray(each, dtype=float) for each in tables))
 
     def head(self, count: int) -> "Rows":
-        return self._replace(edges=np.append(self.edges[self.edges < count], min(count, self.edges[-1])))
+        end = min(count, self.edges[-1])
+        return self._replace(edges=np.append(self.edges[self.edges < end], end))
 
 
 class Grid(NamedTuple):

@@ -3,9 +3,14 @@
 The state's law is a mixture of narrow normal laws. Its density is taken at the nodes of an even grid that
 follows it, and weighted there by the readings. Each node then spreads into a normal law again, by the moment
 equations. The sums are trapezoid rules with a spacing below every width in play, so they add almost no error.
+
+Spacings come from a fixed ladder, and nodes lie at fixed multiples of them. So the nodes stay put as the
+parameters move a little, which makes the derivatives exact, and a node's move can be used again.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +22,7 @@ from symssm.compiled.staging import (
     Real,
     Table,
     Variable,
+    cells,
     count,
     either,
     plain,
@@ -40,12 +46,45 @@ MEMORY = 1.5  # times the root of the pieces: the time constants that they cover
 OF_SD = 2e-3, 5e-2  # the solver's tolerance for a weight that matters, and for a lesser one
 FORGOTTEN = 15.0  # time constants: what a step holds before them is skipped
 MOST_LEAN = 0.1
-EDGE = 1e-3  # of the range: how near the first node comes to a boundary at 0
+RUNG = math.log(2) / 4  # from one spacing of the ladder to the next, in logs
+REMEMBERED = 512  # moves of nodes
 MATTERS, NEGLIGIBLE = 1e-3, 1e-13  # weights
 
 
 def run_on_grid(plan: Plan, *tables: Table) -> None:
     run(plan, *tables, maker=GridFilter)
+
+
+class _Moves:
+    """What pieces of one length, at the same inputs, have done to the nodes that were met so far."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.results = [Cells(REMEMBERED, plan.kind) for _ in range(3)]
+        self.nodes, self.tolerances, self.epochs = (Cells(REMEMBERED) for _ in range(3))
+        self.epoch, self.piece = Variable(), cells([np.nan] * (1 + len(plan.dynamics.module.FORCING)))
+        for slot in count(0, REMEMBERED):
+            self.epochs[slot] = 0.0
+
+    def begin(self, piece: Vector) -> None:
+        """`piece` is its length and inputs."""
+        same = True
+        for new, old in zip(piece, self.piece, strict=True):
+            same &= abs(new - old) <= 1e-13 * abs(new)
+        self.epoch.value += select(same, 0.0, 1.0)
+        self.piece.fill(piece)
+
+    def of(self, node: Real, spacing: Real, tolerance: Real, solve: Callable[[], Vector]) -> Vector:
+        """A spacing of 0 stands for a law that is no node."""
+        place = node / spacing + np.log(spacing) * (REMEMBERED * 0.382 / RUNG)  # rungs lie far apart
+        slot = place - REMEMBERED * np.floor(place / REMEMBERED)
+        slot = select((slot >= 0) & (slot < REMEMBERED), slot, 0.0)
+        known = (self.epochs[slot] == self.epoch.value) & (self.nodes[slot] == node) & (spacing > 0)
+        with when(unless(known & (self.tolerances[slot] <= tolerance))):
+            for own, result in zip(self.results, solve(), strict=True):
+                own[slot] = result
+            self.nodes[slot], self.tolerances[slot] = node, tolerance
+            self.epochs[slot] = select(spacing > 0, self.epoch.value, 0.0)
+        return [own[slot] for own in self.results]
 
 
 class GridFilter(Filter):
@@ -55,7 +94,8 @@ class GridFilter(Filter):
         super().__init__(plan, *tables)
         self.assesses, self.laws = False, Variable(1.0)
         self.weights, self.means, self.variances, self.masses = (Cells(NODES, plan.kind) for _ in range(4))
-        self.leans = Cells(NODES * (not self.module.ADDITIVE), plan.kind)  # each law's skewness, over 6
+        self.leans = Cells(NODES * (not self.module.LINEAR), plan.kind)  # each law's skewness, over 6
+        self.moves = None if self.module.LINEAR or plan.dynamics.varies else _Moves(plan)
         self.lowest, self.spacing, self.nodes, self.gap = Variable(), Variable(), Variable(), Variable()
         self.budget = Variable(NODES * ALLOWANCE)
         self.origins, self.carried = Cells(NODES), Cells(NODES)  # the mean of the state on the row before
@@ -172,32 +212,59 @@ class GridFilter(Filter):
                 tails[side] = np.log(each.value / total.value)
 
     def _node(self, j: Real) -> Real:
-        return self.lowest.value + j * self.spacing.value
+        return (self.lowest.value + j) * self.spacing.value
 
     def _hold(self, mean: Real, variance: Real) -> None:
         self.laws.value, self.gap.value, self.origins[0] = 1.0, 0.0, 0.0
         self.weights[0], self.means[0], self.variances[0] = 1.0, mean, variance
-        self.leans.fill([0.0] * (not self.module.ADDITIVE))
+        self.leans.fill([0.0] * (not self.module.LINEAR))
 
     def _move(self, row: Real, stretch: Stretch) -> None:
         """Each law over one piece of a step. One that leaves the domain loses its weight."""
+        if self.moves:
+            self.moves.begin([stretch.length, *(stretch.before[i] for i in self.module.FORCING)])
         for i in count(0, self.laws.value):
-            self.state.fill(self.packing.pack(Moments([self.means[i]], [[self.variances[i]]], [[0.0]])))
-            self.allowance.value = ALLOWANCE
-            if not self.module.LINEAR:
-                self.predictor.of_sd = select(self.weights[i] > MATTERS, *OF_SD)
-            arrived = self.predictor.advance(self.state, stretch) & (self.state[1] >= 0)
-            self.budget.value += USUAL_STEPS - (ALLOWANCE - self.allowance.value)
-            self.require(self.budget.value > 0, Status.STATES, row)
+            tolerance = select(self.weights[i] > MATTERS, *OF_SD)
+            solve = functools.partial(self._moved, row, stretch, self.means[i], self.variances[i], tolerance)
+            mean, variance, lean = (
+                self.moves.of(plain(self.means[i]), self.gap.value, tolerance, solve) if self.moves else solve()
+            )
+            arrived = variance >= 0
             self.require(arrived | (self.weights[i] < MATTERS), Status.STATES, row)
-            self.means[i] = select(arrived, self.state[0], self.means[i])
-            self.variances[i] = select(arrived, self.state[1], 0.0)
+            self.means[i] = select(arrived, mean, self.means[i])
+            self.variances[i] = select(arrived, variance, 0.0)
             self.weights[i] = select(arrived, self.weights[i], 0.0)
-            if not self.module.ADDITIVE:  # without this skewness, the error would be of the first order
-                sd = np.sqrt(self.variances[i])
-                up, down = (self._noise(self.theta, self.means[i] + side * sd) for side in (1, -1))
-                lean = (up - down) / (4 * (up + down))
-                self.leans[i] = select(np.isfinite(lean), np.fmax(np.fmin(lean, MOST_LEAN), -MOST_LEAN), 0.0)
+            if not self.module.LINEAR:
+                self.leans[i] = lean
+
+    def _moved(self, row: Real, stretch: Stretch, mean: Real, variance: Real, tolerance: Real) -> Vector:
+        """A law's mean, variance and lean after a piece. The variance is NaN if it is lost."""
+        self.state.fill(self.packing.pack(Moments([mean], [[variance]], [[0.0]])))
+        self.allowance.value = ALLOWANCE
+        if not self.module.LINEAR:
+            self.predictor.of_sd = tolerance
+        arrived = self.predictor.advance(self.state, stretch)
+        self.budget.value += USUAL_STEPS - (ALLOWANCE - self.allowance.value)
+        self.require(self.budget.value > 0, Status.STATES, row)
+        lean = 0.0 if self.module.LINEAR else self._lean(stretch, variance)
+        return [self.state[0], select(arrived, self.state[1], np.nan), lean]
+
+    def _lean(self, stretch: Stretch, before: Real) -> Real:
+        """The skewness that the drift's curvature and the noise's slope have added, over 6.
+
+        With it the error is of the third order in the pieces, or of the second if the noise has a slope.
+        """
+        mean, variance = self.state[0], self.state[1]
+        (_, [[up]], [[above]]), (_, [[down]], [[below]]) = (
+            self.module.dynamics(self.theta, stretch.after, [mean + side * np.sqrt(variance)], [[0.0]])
+            for side in (1, -1)
+        )
+        lean = 0.0 if self.module.ADDITIVE else (above - below) / (4 * (above + below))
+        if not self.module.AFFINE[0]:
+            time, share = stretch.length * stretch.pace, before / variance
+            time /= np.sqrt(1 + (time * (up + down) / 2) ** 2)  # a fast state forgets
+            lean += (up - down) * time * (1 + share + share * share) / 12
+        return select(np.isfinite(lean), lean / np.sqrt(1 + (lean / MOST_LEAN) ** 2), 0.0)
 
     def _later_pieces(self, length: Real, pieces: Real) -> Real:
         """The length of all but the first. A fast state forgets, so they cover only the end of a step."""
@@ -244,12 +311,13 @@ class GridFilter(Filter):
             bounded = unless(self._noise([*map(plain, self.theta)], Variable().value) > 0) & (
                 self.state[0] > 0
             )
-            lower = np.fmax(select(bounded, EDGE * (high.value - low.value), -np.inf), lower)
+            lower = np.fmax(select(bounded, 0.0, -np.inf), lower)
         low.value, high.value = np.fmax(lower, low.value), np.fmin(upper, high.value)
         span, margin = high.value - low.value, math.ceil(REACH * FLOOR)
-        self.spacing.value = spacing = np.fmax(SPACING * narrowest.value, span / (NODES - 2 * margin - 2))
+        wanted, finest = (np.log(x) / RUNG for x in (SPACING * narrowest.value, span / (NODES - 2 * margin - 2)))
+        self.spacing.value = spacing = np.exp(RUNG * np.fmax(np.floor(wanted + 0.5), np.ceil(finest)))
         extra = select(spacing * FLOOR > narrowest.value, margin, 0.0)
-        self.lowest.value = np.fmax(low.value - extra * spacing, lower)
+        self.lowest.value = np.ceil(np.fmax(low.value / spacing - extra, lower / spacing) - 0.5) + 0.5
         self.nodes.value = select(span > 0, np.fmin(np.ceil(span / spacing) + 2 * extra + 1, NODES), 0.0)
         self._widen(spacing)
         for j in count(0, self.nodes.value):
@@ -261,9 +329,7 @@ class GridFilter(Filter):
         added, last = Variable(0.0, self.plan.kind), self.laws.value - 1
         for i in count(0, self.laws.value):
             before, after = np.fmax(i - 1, 0.0), np.fmin(i + 1, last)
-            gap = np.fmin(
-                abs(plain(self.means[after] - self.means[i])), abs(plain(self.means[i] - self.means[before]))
-            )
+            gap = np.fmin(abs(self.means[after] - self.means[i]), abs(self.means[i] - self.means[before]))
             least = (FLOOR * np.fmax(np.fmin(gap, 2 * self.gap.value), spacing)) ** 2
             with when(self.variances[i] < least):
                 added.value += self.weights[i] * (least - self.variances[i])
@@ -280,19 +346,19 @@ class GridFilter(Filter):
     def _deposit(self, i: Real, spacing: Real) -> None:
         """One law's density at successive nodes, by two products for each in place of an exponential."""
         kind, variance = self.plan.kind, self.variances[i] / (spacing * spacing)
-        centre, reach = (self.means[i] - self.lowest.value) / spacing, REACH * np.sqrt(plain(variance))
+        centre, reach = self.means[i] / spacing - self.lowest.value, REACH * np.sqrt(plain(variance))
         first = np.fmax(np.ceil(plain(centre) - reach), 0.0)
         offset, precision = first - centre, 1 / variance
-        mass = Variable(
-            self.weights[i] * np.sqrt(precision / (2 * math.pi)) * np.exp(-0.5 * offset * offset * precision),
-            kind,
-        )
+        lean, unit = 0.0 if self.module.LINEAR else self.leans[i], np.sqrt(precision)
+        height = self.weights[i] * unit / (math.sqrt(2 * math.pi) * (1 + 3 * lean * lean))
+        mass = Variable(height * np.exp(-0.5 * offset * offset * precision), kind)
         ratio, change = Variable(np.exp(-(offset + 0.5) * precision), kind), np.exp(-precision)
         for j in count(first, np.fmin(plain(centre) + reach, self.nodes.value)):
             share = mass.value
-            if not self.module.ADDITIVE:  # Edgeworth's first term
-                z = (j - centre) * np.sqrt(precision)
-                share *= 1 + self.leans[i] * z * (z * z - 3)
+            if not self.module.LINEAR:  # Edgeworth's first term, with half its square to keep it positive
+                z = (j - centre) * unit
+                tilt = lean * z * (z * z - 3)
+                share *= 1 + tilt * (1 + tilt / 2)
             self.masses[j] += share
             if self.plan.records:
                 self.carried[j] += share * self.origins[i]
@@ -306,7 +372,7 @@ class GridFilter(Filter):
                 i = self.laws.value
                 self.weights[i], self.means[i], self.variances[i] = self.masses[j], self._node(j), 0.0
                 self.origins[i], self.laws.value = self.carried[j] / plain(self.masses[j]), i + 1
-                if not self.module.ADDITIVE:
+                if not self.module.LINEAR:
                     self.leans[i] = 0.0
                 total.value += self.masses[j]
         self.require(total.value > 0.5, Status.STATES, row)

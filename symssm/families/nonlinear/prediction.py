@@ -61,9 +61,13 @@ class Dynamics:
     settling: tuple[bool, ...] = ()  # the states that move in a run-in, if there is one
 
     @property
+    def varies(self) -> bool:
+        """Whether the equations change between rows."""
+        return any(self.varying[i] for i in self.module.FORCING)
+
+    @property
     def has_transition(self) -> bool:
-        """Whether the equations are linear with constant coefficients between rows."""
-        return self.module.LINEAR and not any(self.varying[i] for i in self.module.FORCING)
+        return self.module.LINEAR and not self.varies
 
     def seen(self, cov: Matrix) -> Matrix:
         """The covariance that expectations allow for."""
