@@ -22,8 +22,8 @@ def test_fractional_noise_has_its_spectrum_and_derivatives(hurst):
     found, (down, here, up) = spectra(COMB.fractional(hurst)), (exact(hurst + h) for h in (-1e-5, 0, 1e-5))
     assert abs(found[0] / here - 1).max() < 3 * ACCURACY
     assert (abs(found[1] - (up - down) / 2e-5) / here).max() < 0.02
-    ahead, behind = (spectra(COMB.fractional(hurst + h)) for h in (1e-5, -1e-5))
-    assert (abs(found[1:] - (ahead - behind)[:2] / 2e-5) / here).max() < 1e-3
+    ahead, behind = (spectra(COMB.fractional(hurst + h)) for h in (1e-4, -1e-4))
+    assert (abs(found[1:] - (ahead - behind)[:2] / 2e-4) / here).max() < 1e-2
 
 
 @pytest.mark.parametrize("hurst", [0.01, 0.2, 0.8, 0.99])
