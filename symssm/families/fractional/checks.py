@@ -179,10 +179,10 @@ def _small_noise_information(design: Design, chosen: Flags) -> Condition:
     variances = inverse(limit[np.ix_(chosen, chosen)]).diagonal()
     if flat := np.array(design.spec.names)[chosen][np.isnan(variances)].tolist():
         return refuted(
-            f"Gamma_H is singular: the path without noise says nothing of {listed(flat)}, so only the noise "
-            "informs the fit. Start away from rest, with x0=."
+            f"The path without noise says nothing of {listed(flat)}, so only the noise informs the fit. "
+            "Start away from rest, with x0=."
         )
-    return sampled("Gamma_H is positive definite.")
+    return sampled("The path without noise depends on every parameter of the drift.")
 
 
 class FractionalLaw:
