@@ -23,15 +23,22 @@ _TARGET = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_featur
 class Native:
     """Call it with C-ordered arrays of floats, none of which it both writes and gets twice."""
 
-    def __init__(self, function: Callable[..., None], tables: int, *constants: Any) -> None:
-        """`function` takes the constants, whose reprs must say all about them, and then so many tables."""
+    def __init__(
+        self, function: Callable[..., None], tables: int, *constants: Any, rewrite: Callable[[str], str] = str
+    ) -> None:
+        """`function` takes the constants, whose reprs must say all about them, and then so many tables.
+
+        `rewrite` may change its LLVM text, and its repr must say all about it too.
+        """
         source = Path(inspect.getfile(function))
-        key = digest(repr((constants, _TARGET, llvmlite.__version__)).encode())
+        key = digest(repr((constants, rewrite, _TARGET, llvmlite.__version__)).encode())
         slot = Slot(f"kernels/{stamp(source)}", f"{source.stem}.{function.__name__}-{key}", ".o")
         with global_compiler_lock, collector_paused():  # LLVM's context is numba's too
             if not (stored := slot.read()):
                 _announce()
-                stored = slot.write(_compiled(staged(functools.partial(function, *constants), tables)))
+                stored = slot.write(
+                    _compiled(rewrite(staged(functools.partial(function, *constants), tables)))
+                )
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(stored.content))
             self._engine.finalize_object()

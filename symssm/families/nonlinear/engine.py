@@ -98,6 +98,10 @@ class Engine:
     def plan(self, kind: Kind = PLAIN, records: bool = False) -> Plan:
         return self._kernel(kind, records)[0]
 
+    def settings(self, rows: Rows, assess: bool = False) -> Floats:
+        first = len(rows.edges) - 1, RUN_IN * self.span, self.allowance, assess
+        return np.array([*first, *(self.grid or Grid()), *self.slack], float)
+
     def run(
         self,
         rows: Rows,
@@ -108,17 +112,7 @@ class Engine:
     ) -> Pass:
         """`seeds` has a row for each parameter: its value, and then its lanes."""
         plan, kernel = self._kernel(kind, records)
-        settings = np.array(
-            [
-                len(rows.edges) - 1,
-                RUN_IN * self.span,
-                self.allowance,
-                assess,
-                *(self.grid or Grid()),
-                *self.slack,
-            ],
-            float,
-        )
+        settings = self.settings(rows, assess)
         results = np.empty(Result.LOGLIK + (1 + len(seeds)) * (1 + kind.order * kind.lanes))
         tape = np.full((int(rows.edges[-1]), plan.width), np.nan) if records else settings[:0]
         if status := kernel(seeds, settings, *rows, results, tape):

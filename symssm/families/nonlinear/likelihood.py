@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -12,6 +12,7 @@ import numpy as np
 
 from symssm import cache
 from symssm.data.dataset import Dataset
+from symssm.families.nonlinear import batches
 from symssm.families.nonlinear.engine import Engine, Failure, Grid, Rows
 from symssm.families.nonlinear.filter import Result, Status
 from symssm.families.nonlinear.moments import downstream
@@ -19,9 +20,9 @@ from symssm.families.nonlinear.readings import require_possible
 from symssm.families.nonlinear.sizes import Sizes
 from symssm.families.nonlinear.starts import opening, start_kinds
 from symssm.inference.objective import INVALID, Evaluation
-from symssm.likelihood import Likelihood
+from symssm.likelihood import Evaluations, Likelihood
 from symssm.spec.description import Spec
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import ModelError
 
 SUBSAMPLE = 500  # the rows that a search begins on, if there are at least three times as many
@@ -92,6 +93,13 @@ class FilterLikelihood(Likelihood):
         if self.fixed:  # a parameter that is held need have no derivative
             score, curvature = np.nan_to_num(score), np.nan_to_num(curvature)
         return Evaluation(value, score, curvature if order == 1 else -curvature)
+
+    def logliks(
+        self, thetas: Floats, series: Integers | None = None, order: int = 0, among: Sequence[int] = ()
+    ) -> Evaluations:
+        if self.engine.grid:
+            return super().logliks(thetas, series, order, among)
+        return batches.logliks(self.engine, self.rows, thetas, series, order, among)
 
     def log_units(self) -> Floats:
         return np.array([float(name in self.sizes.equations.logarithms) for name in self.names])
