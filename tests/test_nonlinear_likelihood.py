@@ -194,10 +194,6 @@ def test_hestons_model_has_its_exact_moments():
     assert model.likelihood(data).loglik(theta) == pytest.approx(exact, abs=1e-3)
 
 
-def unmet(name, reason):
-    return pytest.param(name, marks=pytest.mark.xfail(strict=True, reason=reason))
-
-
 @functools.cache
 def on_a_grid(name):
     design = DESIGNS[name]
@@ -215,7 +211,7 @@ def test_the_grid_is_exact_where_the_moment_filter_is_not(name):
     assert 0.1 < abs(rough.loglik(fit.theta) - exact) / rough.approximation(fit.theta) < 3
 
 
-@pytest.mark.parametrize("name", ["poisson", unmet("coarse well", "its means are off by up to 0.014")])
+@pytest.mark.parametrize("name", ["poisson", "coarse well"])
 def test_the_grid_gives_the_exact_states(name):
     _, fit, (grid, _, densities) = on_a_grid(name)
     assert fit.filter().mean["X"].to_numpy() == pytest.approx(
@@ -223,7 +219,7 @@ def test_the_grid_gives_the_exact_states(name):
     )
 
 
-@pytest.mark.parametrize("name", ["poisson", unmet("coarse well", "moving nodes make its value rough")])
+@pytest.mark.parametrize("name", ["poisson", "coarse well"])
 def test_the_grids_derivatives_match_differences(name):
     fit = on_a_grid(name)[1]
     assert_derivatives(fit.likelihood, fit.theta * 1.1, 2e-3)

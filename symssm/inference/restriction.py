@@ -17,7 +17,7 @@ from symssm.data.dataset import Dataset
 from symssm.support.arrays import Flags, Floats
 
 if TYPE_CHECKING:
-    from symssm.inference.objective import Objective, Optimum
+    from symssm.inference.objective import Evaluation, Objective, Optimum
 
 NUDGE = 1e-3  # of a standard error, for a difference
 
@@ -27,6 +27,7 @@ class Dynamics(ABC):
 
     means: Flags  # the free parameters that set the mean alone
     integrated: Flags  # those of them whose information is J
+    noises: tuple[int, ...] = ()  # the parameters over whose profiles the means' intervals are averaged
     thresholds: tuple[str, ...] = ()  # the parameters that place a kink in the drift, or set its size
 
     def __init__(self, data: Dataset) -> None:
@@ -41,6 +42,10 @@ class Dynamics(ABC):
     @abstractmethod
     def log_response(self, theta: Floats) -> float:
         """log det(X'X) / 2, up to a constant."""
+
+    def information(self, likelihood: Objective, theta: Floats) -> Evaluation:
+        """An evaluation whose curvature holds J."""
+        return likelihood.evaluate(theta, 1)
 
 
 def response(drift: Floats, rates: Floats, forcing: Floats) -> Floats:
@@ -68,7 +73,7 @@ class Restriction:
         """NaN where it is undefined."""
         if not self.dynamics.integrated.any():
             return self._log_response(theta)
-        found = self.likelihood.evaluate(theta, 1)
+        found = self.dynamics.information(self.likelihood, theta)
         if found.value == -math.inf:
             return math.nan
         return self._log_response(theta) - half_log_det(found.curvature[self.block])

@@ -13,7 +13,7 @@ import numpy as np
 from symssm import cache
 from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile, too_large
-from symssm.inference.quadratic import moved
+from symssm.inference.quadratic import moved, shifted, stretch
 from symssm.inference.restriction import Dynamics, Restriction
 from symssm.inference.trace import Trace
 from symssm.inference.uncertainty import covariance, error_of, looseness
@@ -37,6 +37,8 @@ ANGLES = np.radians([20, 40, 60, 80])  # that share a fall out between two param
 VAGUE = 1.0  # a relative error so large that the likelihood may have other ridges
 MIXED = 3  # the most parameters over whose profiles a forecast is averaged
 NEGLIGIBLE = 5e-3  # a weight in that average
+WILD = 20.0  # an error in a logarithm that stands for any larger one
+DEVIATES = np.linspace(-5, 5, 101)  # that stand for a normal law in a mixture
 
 
 class Quantity:
@@ -131,6 +133,7 @@ class Survey:
         self.highest = optimum  # that any profile has come across
         self._traces: dict[tuple[str, float], Trace] = {}
         self._regular: dict[str, bool] = {}
+        self._conditionals: dict[int, list[tuple[float, Floats, Floats]]] = {}
 
     def method(self, name: str) -> str:
         """How the default interval is found."""
@@ -192,8 +195,8 @@ class Survey:
         centre, error = self._estimated(name)
         if centre == profile.top.value:
             return ends
-        stretch = error / profile.error if profile.error > 0 and error > 0 else 1.0
-        low, high = (x if x in profile.limits else centre + stretch * (x - profile.top.value) for x in ends)
+        ratio = error / profile.error if profile.error > 0 and error > 0 else 1.0
+        low, high = (x if x in profile.limits else centre + ratio * (x - profile.top.value) for x in ends)
         return max(low, profile.limits[0]), min(high, profile.limits[1])
 
     @cached_property
@@ -218,8 +221,47 @@ class Survey:
             roots = z * np.sin(ANGLES)
             for pulls in self._pulls(name, z, roots):
                 found += [own(rest) + pull for rest, pull in zip(z * np.cos(ANGLES), pulls, strict=True)]
+        if restricted and self._restriction and self._restriction.dynamics.means[self.uses(name)].any():
+            noises = (i for i in self._restriction.dynamics.noises if not self.regular(self.names[i]))
+            found += [self._averaged(name, z, i) for i in noises if not self.uses(name)[i]]
         low, high = np.clip(_hull(found), *self._limits(name)).tolist()
         return low, high
+
+    def _averaged(self, name: str, z: float, noise: int) -> Floats:
+        """A mean's interval from its normal laws along a noise's restricted profile, as Student's is.
+
+        Its own profile would hold that noise near an estimate that is too low, and often 0.
+        """
+        values, masses, (lower, upper) = [], [], self._limits(name)
+        for weight, theta, matrix in self._given(noise):
+            jet = self._jet(name, theta)
+            error, slope = error_of(jet[1:], matrix), stretch(jet[0], lower, upper)[0]
+            if error > 0 and slope > 0:
+                steps = DEVIATES * min(error / slope, math.inf if upper == -lower == math.inf else WILD)
+                values += [shifted(jet[0], lower, upper, step) for step in steps.tolist()]
+                masses += [*(weight * np.exp(-(DEVIATES**2) / 2))]
+        if not values:
+            return np.full(2, np.nan)
+        order = np.argsort(values)
+        shares = np.array(masses)[order] / sum(masses)
+        ends = np.interp(
+            [NormalDist().cdf(x) for x in (-z, z)], shares.cumsum() - shares / 2, np.sort(values)
+        )
+        return np.array(self.corrected(name, self.trace(name, z).profile, (ends[0], ends[1])))
+
+    def _given(self, index: int) -> list[tuple[float, Floats, Floats]]:
+        """Along a parameter's profile: each point's weight, the parameters, and the others' covariance."""
+        assert self._restriction
+        if index not in self._conditionals:
+            mixture, criterion, points = self._mixture(index), self._criterion, []
+            for weight, offset in zip(mixture.weights.tolist(), mixture.offsets, strict=True):
+                theta = np.clip(self.optimum.theta + offset, criterion.lower, criterion.upper)
+                others = self.optimum.moving & (criterion.lower < theta) & (np.arange(len(theta)) != index)
+                if (found := self._restriction.dynamics.information(criterion, theta)).value > -np.inf:
+                    matrix = covariance(Optimum(theta, found.value, 0 * theta, found.curvature, others))
+                    points.append((weight, theta, matrix))
+            self._conditionals[index] = points
+        return self._conditionals[index]
 
     def _pulls(self, name: str, z: float, roots: Floats) -> Iterator[Floats]:
         """How far it moves as each parameter on a bound leaves it, up to these signed roots."""
@@ -354,9 +396,9 @@ class Survey:
 
     @cached_property
     def _restriction(self) -> Restriction | None:
-        """None if it would move no estimate noticeably."""
-        if not self._candidate:
-            return None
+        """None if it would move no estimate noticeably. Its slope cannot show that of an sd at 0."""
+        if not self._candidate or (self.on_bound.any() and not self._rough):
+            return self._candidate
         known = np.nan_to_num(self.covariance)
         shifts = abs(known @ self._gradient)
         return None if np.all(shifts <= SHIFT * np.sqrt(known.diagonal())) else self._candidate

@@ -12,18 +12,19 @@ import numpy as np
 
 from symssm.families.nonlinear.engine import Grid
 from symssm.families.nonlinear.likelihood import FilterLikelihood
-from symssm.families.nonlinear.simulation import RUN_IN, Lost, Simulator
-from symssm.families.nonlinear.states import Recording, diffuse_starts
+from symssm.families.nonlinear.simulation import RUN_IN, Lost, Simulator, planned_rows
+from symssm.families.nonlinear.states import Recording
 from symssm.inference.indirect import MATTERS, matched
 from symssm.inference.objective import Estimate, Evaluation, Optimum
 from symssm.inference.optimise import optimise
 from symssm.inference.uncertainty import covariance
 from symssm.support.arrays import Floats
+from symssm.support.errors import DataError
 
 HARMLESS = 0.45  # a bound on the bias. The bias itself was 0.1 to 0.8 of its bound, wherever we measured it.
 SHORT, SLIGHT = 1_000, 0.05  # rows on which a grid is cheap enough to be worth any bias bound above this
 EXCERPT = 50_000  # rows of a long record, on which the bias is measured before a grid runs over all of it
-FEWEST_PIECES, MOST_PIECES = 4, 32  # of the usual step, on a grid
+FEWEST_PIECES, MOST_PIECES = 2, 32  # of the usual step, on a grid
 MOST_STEPS = 40  # of the optimiser on a grid
 LEAST_ERROR = 0.02  # of a log-likelihood on a grid with pieces: the solver's share
 RESOLVED = 0.1  # what halving the pieces may change: of the log-likelihood, and in standard errors
@@ -71,7 +72,8 @@ def refined(likelihood: FilterLikelihood, start: Optimum) -> tuple[FilterLikelih
         if grid.piece < math.inf:
             finer = own.gridded(grid._replace(piece=grid.piece / 2))
             here, there = here or own.evaluate(optimum.theta, 1), finer.evaluate(optimum.theta, 1)
-            own.grid_error = LEAST_ERROR + 4 / 3 * abs(there.value - here.value)  # of the second order
+            change = np.fmax(abs(there.value - here.value), _scatter(own, finer, optimum.theta))
+            own.grid_error = LEAST_ERROR + 4 / 3 * float(change)  # the error is of order 2 or 3
             close = own.grid_error < RESOLVED and _distance(optimum, there.score - here.score) < RESOLVED
             if halvings and not close:
                 own, halvings, here = finer, halvings - 1, there
@@ -95,12 +97,8 @@ def corrected(likelihood: FilterLikelihood, optimum: Optimum, plain: Estimate) -
         return plain
     if likelihood.suits_grid and likelihood.rows.edges[-1] >= 2 * EXCERPT:
         return plain  # `wants_grid` has measured the bias
-    engine, rows, starts = likelihood.engine, likelihood.rows, diffuse_starts(likelihood, optimum.theta)
-    given = np.stack([starts, 0 * starts], axis=2)
-    planned, blanks = (
-        rows._replace(priors=np.where(np.isnan(given), rows.priors, given)),
-        np.isnan(rows.values),
-    )
+    engine, rows = likelihood.engine, likelihood.rows
+    planned, blanks = planned_rows(likelihood, optimum.theta), np.isnan(rows.values)
 
     def replicate(theta: Floats, rng: np.random.Generator) -> Floats:
         try:
@@ -125,6 +123,16 @@ def corrected(likelihood: FilterLikelihood, optimum: Optimum, plain: Estimate) -
         f"{biases[worst]:+.1f} standard errors. The estimates and their errors are corrected for that by "
         "simulation. The log-likelihood, profiles and comparisons stay with the plain maximum."
     )
+
+
+def _scatter(own: FilterLikelihood, other: FilterLikelihood, theta: Floats) -> float:
+    """The root sum of squares of the rows' differences, which may cancel in a log-likelihood by luck."""
+    rows = own.rows.head(SHORT)
+    try:
+        first, second = (Recording.of(each, theta, rows).terms for each in (own, other))
+    except DataError:
+        return math.inf
+    return float(np.linalg.norm(first - second))
 
 
 def _distance(optimum: Optimum, score: Floats) -> float:

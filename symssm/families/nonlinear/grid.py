@@ -227,7 +227,9 @@ class GridFilter(Filter):
             tolerance = select(self.weights[i] > MATTERS, *OF_SD)
             solve = functools.partial(self._moved, row, stretch, self.means[i], self.variances[i], tolerance)
             mean, variance, lean = (
-                self.moves.of(plain(self.means[i]), self.gap.value, tolerance, solve) if self.moves else solve()
+                self.moves.of(plain(self.means[i]), self.gap.value, tolerance, solve)
+                if self.moves
+                else solve()
             )
             arrived = variance >= 0
             self.require(arrived | (self.weights[i] < MATTERS), Status.STATES, row)
@@ -314,7 +316,9 @@ class GridFilter(Filter):
             lower = np.fmax(select(bounded, 0.0, -np.inf), lower)
         low.value, high.value = np.fmax(lower, low.value), np.fmin(upper, high.value)
         span, margin = high.value - low.value, math.ceil(REACH * FLOOR)
-        wanted, finest = (np.log(x) / RUNG for x in (SPACING * narrowest.value, span / (NODES - 2 * margin - 2)))
+        wanted, finest = (
+            np.log(x) / RUNG for x in (SPACING * narrowest.value, span / (NODES - 2 * margin - 2))
+        )
         self.spacing.value = spacing = np.exp(RUNG * np.fmax(np.floor(wanted + 0.5), np.ceil(finest)))
         extra = select(spacing * FLOOR > narrowest.value, margin, 0.0)
         self.lowest.value = np.ceil(np.fmax(low.value / spacing - extra, lower / spacing) - 0.5) + 0.5

@@ -84,6 +84,10 @@ class Law(ABC):
     def draw(self, rng: np.random.Generator, size: int) -> Floats:
         """NaN where the arguments are outside their range."""
 
+    def typical(self) -> Real:
+        """A value without noise."""
+        return self.mean
+
     def as_normal(self) -> "Normal":
         """What the extended Kalman filter takes it for."""
         mean, variance = self.moments()
@@ -123,6 +127,9 @@ class LogNormal(Normal):
 
     def draw(self, rng: np.random.Generator, size: int) -> Floats:
         return np.exp(super().draw(rng, size))
+
+    def typical(self) -> Real:
+        return np.exp(self.mean)
 
 
 def _normal(error: Real, side: Real, variance: Real, kind: Kind) -> Evidence:
@@ -336,6 +343,9 @@ class Censored(Law):
         if isinstance(self.law, Count):
             return np.clip(draws, np.floor(self.lower), np.ceil(self.upper))
         return np.clip(draws, self.lower, self.upper)
+
+    def typical(self) -> Real:
+        return self.law.typical()
 
     @property
     def uncensored(self) -> Law:

@@ -29,7 +29,7 @@ SUBSAMPLE = 500  # the rows that a search begins on, if there are at least three
 GROWTH = 12  # from one subsample to the next
 AFFORDABLE = 20_000  # rows
 KURTOSIS = 1.5  # a factor on the error for what skewness does not show, measured against exact likelihoods
-GRID_RESOLUTION = 1e-3  # its nodes move with the parameters, which leaves 0.01 standard errors in a score
+GRID_RESOLUTION = 1e-4  # what its changes of spacing may add up to
 LONG_RESOLUTION = 1e-5  # what the solver's changes of step may add up to on a long record
 TINY = 1e-3  # of its typical size, below which a parameter's value no longer sets its unit
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from symssm import cache
 from symssm.compiled.native import Native
 from symssm.families.nonlinear import paths
 from symssm.families.nonlinear.engine import Engine, Rows, dynamics_of
+from symssm.families.nonlinear.laws import Law
+from symssm.families.nonlinear.likelihood import FilterLikelihood
 from symssm.families.nonlinear.moments import Packing, downstream, zeros
 from symssm.families.nonlinear.starts import start_kinds
-from symssm.families.nonlinear.states import Recording
+from symssm.families.nonlinear.states import Recording, diffuse_starts
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
@@ -59,6 +62,13 @@ def simulate(
     return dict(zip(names, [*states.T, *values.T], strict=True))
 
 
+def planned_rows(likelihood: FilterLikelihood, theta: Floats) -> Rows:
+    """The rows from which to simulate data like these: a diffuse state starts where it is estimated to."""
+    rows, starts = likelihood.rows, diffuse_starts(likelihood, theta)[: len(likelihood.rows.edges) - 1]
+    given = np.stack([starts, 0 * starts], axis=2)
+    return rows._replace(priors=np.where(np.isnan(given), rows.priors[: len(given)], given))
+
+
 class Simulator:
     """Data like some rows, at given parameters. Diffuse states start at the means of the rows' priors."""
 
@@ -77,10 +87,8 @@ class Simulator:
         self.means, self.covs, _ = Recording(engine.plan(records=True), found.tape).before
 
     def states(self, rng: np.random.Generator) -> Floats:
-        size, steps = self.means.shape[1], self.rows.steps.copy()
-        path = np.empty((int(self.rows.edges[-1]), size))
-        if not size:
-            return path
+        if not self.means.size:
+            return self.flow()
         sds = np.sqrt(np.einsum("sii->si", self.covs).clip(0))
         units = np.where(sds > 0, sds, 1.0)
         sizes, axes = np.linalg.eigh(self.covs / units[:, None] / units[..., None])
@@ -88,19 +96,35 @@ class Simulator:
         starts = self.means + sds * np.einsum("sij,sj->si", axes, normals)
         if self.settled.any() and not self.module.LINEAR:
             starts[:, self.settled] = self._run_in(rng)[:, self.settled]
-        path[self.firsts], steps[self.firsts] = starts, np.nan
-        return self._followed(path, steps, self.rows.inputs, rng)
+        return self._from(starts, rng)
+
+    def flow(self) -> Floats:
+        """The states' path without their noise, from the mean of their start."""
+        return self._from(self.means, None)
 
     def values(self, states: Floats, rng: np.random.Generator) -> Floats:
         """NaN where a law's arguments are outside their range."""
+        return self._measured(states, lambda law: law.draw(rng, len(states)))[1]
+
+    def laws(self, states: Floats) -> list[Law]:
+        """Of the outputs, each given typical values of those before it."""
+        return self._measured(states, lambda law: law.typical())[0]
+
+    def _measured(self, states: Floats, reading: Callable[[Law], Floats]) -> tuple[list[Law], Floats]:
         outputs, count, none = self.module.MEASUREMENTS, len(states), zeros(states.shape[1])
-        values = np.ones((len(outputs), count))
+        laws, values = [], np.ones((len(outputs), count))
         context = self.theta, self.rows.inputs[:count].T, values, np.zeros(len(outputs))
         with np.errstate(all="ignore"):
             for own, output in zip(values, outputs, strict=True):
                 parts = (part and part.mean for part in output.regressions(*context, states.T, none))
-                own[:] = output.law(*context, *parts).draw(rng, count)
-        return np.ascontiguousarray(values.T)
+                laws.append(output.law(*context, *parts))
+                own[:] = reading(laws[-1])
+        return laws, np.ascontiguousarray(values.T)
+
+    def _from(self, starts: Floats, rng: np.random.Generator | None) -> Floats:
+        path, steps = np.empty((int(self.rows.edges[-1]), starts.shape[1])), self.rows.steps.copy()
+        path[self.firsts], steps[self.firsts] = starts, np.nan
+        return self._followed(path, steps, self.rows.inputs, rng) if path.size else path
 
     def _run_in(self, rng: np.random.Generator) -> Floats:
         jacobian = np.array(
@@ -113,13 +137,19 @@ class Simulator:
         ]
 
     def _followed(
-        self, path: Floats, steps: Floats, inputs: Floats, rng: np.random.Generator, running_in: bool = False
+        self,
+        path: Floats,
+        steps: Floats,
+        inputs: Floats,
+        rng: np.random.Generator | None,
+        running_in: bool = False,
     ) -> Floats:
-        kernel = _kernel(self.spec, tuple(self.settled.tolist()) if running_in else ())
+        kernel = _kernel(self.spec, tuple(self.settled.tolist()) if running_in else (), rng is not None)
         reached, normals, inputs = np.zeros(2), np.empty(0), np.ascontiguousarray(inputs)
         while True:  # a row that ran out of normals takes the same ones again, and more
             kept = normals[int(reached[1]) :]
-            normals = np.append(kept, rng.standard_normal(min(4 * path.size, POOL) + len(kept)))
+            count = min(4 * path.size, POOL) + len(kept)
+            normals = np.append(kept, rng.standard_normal(count) if rng else np.zeros(count))
             settings = np.array([reached[0], len(path), len(normals), running_in], dtype=float)
             status = kernel(self.theta, settings, steps, inputs, normals, path, reached)
             if status == paths.LOST:
@@ -146,7 +176,9 @@ def _require_motion(spec: Spec, simulator: Simulator, unknown: np.ndarray) -> No
 
 
 @functools.lru_cache(maxsize=64)
-def _kernel(spec: Spec, settling: tuple[bool, ...]) -> Native:
+def _kernel(spec: Spec, settling: tuple[bool, ...], noisy: bool) -> Native:
     module = cache.module(spec)
-    dynamics = dynamics_of(spec, Packing(downstream(module, module.NOISY)), settling=settling)
+    dynamics = dynamics_of(
+        spec, Packing(downstream(module, [noisy and each for each in module.NOISY])), settling=settling
+    )
     return Native(paths.follow, 7, dynamics, tuple(map(spec.inputs.index, spec.impulses)))
