@@ -159,7 +159,7 @@ def test_a_state_that_shows_only_in_a_noise_is_refused():
 def test_many_short_series_with_a_diffuse_start_get_a_warning():
     model = model_of(OU + "X(0) ~ Diffuse; y ~ Poisson(exp(m + X))", "a b", "m")
     data = COUNTS.data(1, 240)[0].assign(t=np.arange(240) % 20, unit=np.arange(240) // 20)
-    assert "X(0) ~ Normal" in model.likelihood(data, series="unit").warnings(np.ones(3))[0]
+    assert "Remove its line" in model.likelihood(data, series="unit").warnings(np.ones(3))[0]
 
 
 def test_states_that_only_doses_move_start_at_rest():

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from symssm.family import Family, Values
-from symssm.support.errors import ModelError, suggestion
 
 if TYPE_CHECKING:
     import numpy as np
@@ -99,10 +98,7 @@ class NonlinearFamily(Family):
         return list(zip(likelihood.data.edges[:-1].tolist(), starts, strict=True))
 
     def _method(self, method: str | None) -> str:
-        if method is not None and method not in self.methods:
-            raise ModelError(
-                f"A nonlinear model has no method {method!r}. {suggestion(str(method), self.methods)}"
-            )
+        self.require_method(method)
         return method or self.methods[0]
 
 

@@ -13,7 +13,6 @@ from symssm.families.nonlinear.moments import downstream, upstream, zeros
 from symssm.families.nonlinear.sizes import Sizes
 from symssm.spec.description import Output, Spec
 from symssm.support.arrays import Floats
-from symssm.support.errors import ModelError
 
 TRIALS = 64  # values of the parameters, among which a stationary law is looked for
 FLAT = 4e4  # times a state's usual change: its sd where the update is linear. More would cost digits.
@@ -101,7 +100,6 @@ def opening(
     linear = [
         m.linear and not output.limits for m, output in zip(module.MEASUREMENTS, spec.outputs, strict=True)
     ]
-    noisy = downstream(module, module.NOISY)
     for series in range(len(firsts) * ("diffuse" in kinds)):
         pins = _pins(module, data, series, {i for i, kind in enumerate(kinds) if kind == "diffuse"})
         conditioned += sorted(row * len(linear) + output for row, output in pins.values())
@@ -117,12 +115,6 @@ def opening(
                 priors[series, i, 1] *= FLAT * (1 if scales[i] == 1 else sizes.roughness)
             elif at_once:
                 priors[series, i, 1] *= WIDE
-            elif not (noisy[i] or module.LINEAR):
-                name = module.STATES[i]
-                raise ModelError(
-                    f"{name} has no noise and is not measured on the first row, so its start must be part of "
-                    f"the model. To estimate it, add the line {name}(0) = {name}_0, with that parameter."
-                )
     return Opening(priors, np.array([*conditioned, -1.0]))
 
 
