@@ -9,6 +9,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+import numba
 
 from symssm.compiled.kernel import collector_paused, global_compiler_lock
 from symssm.compiled.staging import staged
@@ -17,7 +18,12 @@ from symssm.support.arrays import Floats
 from symssm.support.sources import digest, stamp
 from symssm.support.storage import Slot
 
-_TARGET = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
+# The processor that numba compiles for, which under NUMBA_CPU_NAME need not be this one.
+_CPU, _FEATURES = (getattr(numba.config, name) for name in ("CPU_NAME", "CPU_FEATURES"))
+_TARGET = {
+    "cpu": _CPU or llvm.get_host_cpu_name(),
+    "features": llvm.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES,
+}
 
 
 class Native:
