@@ -27,6 +27,7 @@ from symssm.symbolic.arithmetic import (
 )
 from symssm.symbolic.expressions import written
 from symssm.symbolic.laws import Entry, Law
+from symssm.symbolic.remedies import fixes
 from symssm.symbolic.sampling import bounds_of, draw, matrices
 
 EXCHANGES = 2e7  # the budget of the search for states that may swap
@@ -65,10 +66,13 @@ def identify(law: Law, budget: Budget) -> dict[str, Any]:
     undetermined = [p for p in parameters if best.point.slopes(p, parameters) not in best.span]
     if _hidden_by_a_kink(law, undetermined):
         raise Undecided("a parameter may act only beyond a kink that the sampled points did not reach")
+    combinations, rng = _combinations(law, best, undetermined, budget), np.random.default_rng(0)
+    choices = fixes(law, undetermined, *best, lambda point: _determined(law, point, rng, budget, True).span)
     return found | {
         "undetermined": [p.name for p in undetermined],
-        "to_fix": [p.name for i, p in enumerate(parameters) if i not in best.span.rows],
-        "combinations": _combinations(law, best, undetermined, budget),
+        "to_fix": [name for name, _ in choices[0]],
+        "fixes": choices,
+        "combinations": combinations,
     }
 
 
@@ -77,19 +81,22 @@ def _best_point(law: Law, budget: Budget) -> _Determined:
     scope, rng = law.scope, np.random.default_rng(0)
     arithmetic = arithmetic_for(entry.value for entry in law.entries)
     bounds = bounds_of(scope.spec, scope.parameters + scope.inputs)
-
-    def determined(point: Point, thorough: bool = False) -> _Determined:
-        rows = law.slopes(point, rng, budget, thorough)
-        budget.spend(rows.size * len(rows) * arithmetic.cost)
-        first = rows.shape[1] - len(scope.parameters)
-        kept = [row[first:] for pivot, row in Span(arithmetic, rows).rows.items() if pivot >= first]
-        return _Determined(point, Span(arithmetic, kept))
-
+    determined = functools.partial(_determined, law, rng=rng, budget=budget)
     best = at_random_point(determined, arithmetic, bounds, rng)
     if len(best.span) < len(scope.parameters):
         second = at_random_point(lambda point: determined(point, thorough=True), arithmetic, bounds, rng)
         best = max(best, second, key=lambda each: len(each.span))
     return best
+
+
+def _determined(
+    law: Law, point: Point, rng: np.random.Generator, budget: Budget, thorough: bool = False
+) -> _Determined:
+    rows, arithmetic = law.slopes(point, rng, budget, thorough), point.arithmetic
+    budget.spend(rows.size * len(rows) * arithmetic.cost)
+    first = rows.shape[1] - len(law.scope.parameters)
+    kept = [row[first:] for pivot, row in Span(arithmetic, rows).rows.items() if pivot >= first]
+    return _Determined(point, Span(arithmetic, kept))
 
 
 def _hidden_by_a_kink(law: Law, undetermined: list[sympy.Symbol]) -> bool:
