@@ -259,3 +259,28 @@ def test_a_stored_verdict_needs_no_sympy():
         "True",
         "False",
     ]
+
+
+@pytest.mark.parametrize(("lines", "rest"), [row[:2] for row in TABLE if row[2]])
+def test_every_fix_that_is_offered_leaves_an_identifiable_model(lines, rest):
+    spec = model(lines, rest).spec
+    fixes = structure.verdict(spec, {}).fixes
+    assert 1 <= len(fixes) <= 3
+    for fix in fixes:
+        fixed = {name: 0.37 if value is None else value for name, value in fix}
+        assert structure.verdict(spec, fixed).identifiable, fixed
+
+
+@pytest.mark.parametrize(
+    ("lines", "rest", "words"),
+    [
+        (HOUSE.replace("+ v", "+ g*v"), 'inputs = ["u", "v"]', "Fix g in the model.* g = 1"),
+        ("dX = -k*X*dt + b*dW; y{i} ~ Normal(c{i}*X, s) for i in 1..10", "", "11 of .* Fix b, c1 or c2 in"),
+        ("dX = k*(m - X)*dt + b*dW; y{i} ~ Normal(m{i} + c{i}*X, s) for i in 1..4", "", "m1 = 0 and c1 = 1"),
+        (PANEL.replace("g11*dW1", "g11*dW1 + g12*dW2"), "", "such as g12 = 0"),
+        ("dX = -a*X*dt + b*dW1; dY = X*dt + c*dW1 + s*dW2", Y, "such as c = 0"),
+    ],
+)
+def test_a_refusal_offers_what_a_modeller_would_fix(lines, rest, words):
+    with pytest.raises(symssm.ModelError, match=words):
+        structure.required_verdict(model(lines, rest).spec, {})
