@@ -119,3 +119,38 @@ def gamma_h(drift, sigma, theta, x0, horizon, hurst):
             q = [q_function(lambda s, i=i, j=j: slope(s)[i, j], hurst_i, t) for j in range(len(theta))]
             total += w * horizon * u * np.outer(q, q)
     return total
+
+
+def fou_autocovariance(lag, rate, hurst):
+    """Of the stationary solution of dX = -rate X dt + dB^H."""
+    z, p = rate * np.abs(np.asarray(lag, float)), 2 * hurst + 1
+    near, far = np.minimum(z, 30), np.maximum(z, 30)
+    above = np.exp(near) * special.gammaincc(p, near) * special.gamma(p)
+    below = np.exp(-near) * (special.gamma(p) + near**p / p * special.hyp1f1(p, p + 1, near))
+    series = sum(special.poch(p - 2 * k, 2 * k) * far ** (p - 1 - 2 * k) for k in range(1, 13)) / 2
+    return np.where(z < 30, (above + below - 2 * near ** (p - 1)) / 4, series) / rate ** (p - 1)
+
+
+def uneven_covariance(times, rate, hurst):
+    """Of x[k + 1] - exp(-rate h[k]) x[k] at any times, for a unit noise. The rate may be 0."""
+    lags, which = np.unique(abs(times - times[:, None]), return_inverse=True)
+    levels = (fou_autocovariance(lags, rate, hurst) if rate else -(lags ** (2 * hurst)) / 2)[which]
+    kept = np.exp(-rate * np.diff(times))
+    rows = levels[1:] - kept[:, None] * levels[:-1]
+    return rows[:, 1:] - kept * rows[:, :-1]
+
+
+def uneven_fou_loglik(x, times, rate, mean, epsilon, hurst):
+    noise = x[1:] - mean - np.exp(-rate * np.diff(times)) * (x[:-1] - mean)
+    return normal_loglik(noise, epsilon**2 * uneven_covariance(times, rate, hurst))
+
+
+def uneven_fou_path(times, rate, mean, epsilon, hurst, rng):
+    """An exact path from the mean."""
+    noise = (
+        epsilon * np.linalg.cholesky(uneven_covariance(times, rate, hurst)) @ rng.normal(size=len(times) - 1)
+    )
+    path = [0.0]
+    for kept, step in zip(np.exp(-rate * np.diff(times)), noise, strict=True):
+        path.append(kept * path[-1] + step)
+    return mean + np.array(path)

@@ -24,9 +24,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
 import symssm
-from symssm.families.fractional.states import forecast
+from symssm.data.times import Times
+from symssm.families.fractional.states import laws
 
 STUDIES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "fractional_coverage.py"))
+
+
+def forecast(likelihood, theta, times, inputs):
+    found = laws(
+        likelihood, theta, Times.among(likelihood.data, times, np.zeros(len(times), int), inputs), True
+    )
+    return found.means, np.sqrt(found.covs.diagonal(axis1=1, axis2=2))
 
 
 @pytest.mark.parametrize(("length", "time", "offset"), [(1e-8, 3e7, 0), (1e8, 1e-3, 0), (1, 1, 1e7)])
@@ -244,5 +252,3 @@ def test_a_nonlinear_forecast_remembers_the_past():
     assert sd[0, 0] ** 2 == pytest.approx(
         (np.cosh(2 * centre) * np.exp(2 * variance) - 1) / 2 - expected**2, rel=0.1
     )
-    with pytest.raises(symssm.DataError, match="whole number of steps"):
-        forecast(likelihood, theta, np.array([6.25]), np.empty((1, 0)))

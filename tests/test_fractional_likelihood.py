@@ -14,7 +14,6 @@ from fractional_models import (
     FORCED,
     FOU,
     FOU_TRUTH,
-    NO_DRIFT,
     PAIR,
     PAIR_TRUTH,
     WELLS,
@@ -223,18 +222,6 @@ def test_data_outside_the_domain_are_refused_with_their_row(each, value, message
 def test_a_step_across_a_zero_of_sigma_is_refused():
     with pytest.raises(DataError, match="singular between row 3"):
         model("dS = mu*S*dt + s*S*dW").fit(np.array([1.0, 2, -1, -2, -3]), dt=1)
-
-
-def test_gaps_and_uneven_steps_are_refused_unless_the_noise_is_brownian():
-    data = NO_DRIFT.simulate({"eps": 1, "H": 0.3}, 30, 0.1, seed=0)
-    with pytest.raises(DataError, match="missing in row 6.*gap"):
-        NO_DRIFT.fit(data.assign(X=data.X.where(data.index != 5)))
-    with pytest.raises(DataError, match="uneven.*row 6"):
-        NO_DRIFT.fit(data.drop(5))
-    with pytest.raises(DataError, match="missing in row 6.*gap"):
-        NO_DRIFT.fit(data.X.where(data.index != 5), dt=1, values="increment")
-    assert NO_DRIFT.fit(data.drop(5), fixed={"H": 0.5}).nobs == 29
-    assert NO_DRIFT.fit(data.assign(X=data.X.where(data.index > 2))).nobs == 27
 
 
 def test_methods_that_do_not_apply_are_refused():

@@ -22,7 +22,7 @@ from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.optimise import optimise
 from symssm.inference.uncertainty import covariance
 from symssm.support import progress, threads
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Floats, Integers
 
 _MATTERS = 0.5  # a bias, in standard errors: it takes a 95% interval down to 92%
 _WHOLE = 1.5  # the correction is phased in up to this bias, so that the estimates never jump
@@ -123,7 +123,7 @@ def _along_the_flow(likelihood: FractionalLikelihood, optimum: Optimum) -> Estim
     for attempt in range(12):
         simulator = Simulator.over(spec, optimum.theta, steps, steps.before[:, :size])
         flowed = likelihood.on(
-            replace(steps, after=np.hstack([simulator.noiseless(), steps.after[:, size:]]))
+            steps.moved(steps.before, np.hstack([simulator.noiseless(), steps.after[:, size:]]))
         )
         errors = np.column_stack(
             [each.value for each in flowed.residuals(likelihood.at(optimum.theta)).noises]
@@ -169,6 +169,7 @@ class Replicates:
         self.few = _GROUP * max(min(_STEPS // len(steps), _FEW) // _GROUP, 1)
         self.many = _MANY[self.few == _FEW]
         self._parts = 16 if min(hurst_values(likelihood.spec, optimum.theta)) < 0.3 else 8
+        self._longest = None if steps.timeline else math.inf
         self._known: dict[bytes, list[Floats]] = {}  # by offset
 
     def theta(self, offset: Floats) -> Floats:
@@ -243,17 +244,17 @@ class Replicates:
 
     def _replicate(self, theta: Floats, rng: np.random.Generator) -> FractionalLikelihood:
         spec, steps, size = self.likelihood.spec, self.likelihood.steps, len(self.likelihood.spec.states)
-        counts = np.concatenate([block.counts for block in steps.blocks])
+        counts = steps.counts
         firsts, starts = counts.cumsum() - counts, np.full((len(steps), size), np.nan)
         starts[firsts] = steps.before[firsts, :size]
-        simulator = Simulator.over(spec, theta, steps, starts)
-        path = simulator.follow(self._increments(simulator, rng))[0]
+        simulator, lasts = Simulator.over(spec, theta, steps, starts).cut(self._longest)
+        path = simulator.follow(self._increments(simulator, lasts[firsts + counts - 1], rng))[0, lasts]
         before, after = steps.before.copy(), steps.after.copy()
         after[:, :size], before[1:, :size] = path, path[:-1]
         before[firsts] = steps.before[firsts]
-        return self.likelihood.on(replace(steps, before=before, after=after))
+        return self.likelihood.on(steps.moved(before, after))
 
-    def _increments(self, simulator: Simulator, rng: np.random.Generator) -> Floats:
+    def _increments(self, simulator: Simulator, ends: Integers, rng: np.random.Generator) -> Floats:
         """Noise is drawn for a power of two of steps, so that a row more or less leaves it the same.
 
         Fractional noise is drawn afresh for each series: together for those of about one length.
@@ -262,6 +263,9 @@ class Replicates:
         if all(self.likelihood.brownian):
             padded = replace(simulator, lengths=np.resize(simulator.lengths, _padded(len(simulator.lengths))))
             return padded.increments(1, self._parts, rates, rng)[:, : len(simulator.lengths)]
+        if self.likelihood.steps.timeline:
+            series = (replace(simulator, lengths=each) for each in np.split(simulator.lengths, ends[:-1] + 1))
+            return np.concatenate([each.increments(1, self._parts, rates, rng) for each in series], axis=1)
         for block in self.likelihood.steps.blocks:
             for length, group in groupby(block.counts.tolist(), _padded):
                 counts = np.array(list(group))

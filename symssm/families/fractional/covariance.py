@@ -12,12 +12,14 @@ A table of derivatives has six rows: the value, and its derivatives in H, HH, z,
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from symssm.compiled.kernel import helper, kernel
 from symssm.compiled.lanes import WIDTH
 from symssm.support.arrays import Floats
+from symssm.support.comb import Comb
 
 _TERMS = 32  # of the series in 1 / lag², which falls by a factor of 4 or more with each
 _SPACING = 1 / 3  # the widest between log rates of the exponentials; it leaves a relative error of 1e-10
@@ -28,6 +30,19 @@ _GRID = np.arange(-68, 69) / 20
 _NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_GRID)))
 _WEIGHTS = np.pi / 80 * np.cosh(_GRID) / np.cosh(np.pi / 2 * np.sinh(_GRID)) ** 2
 _EVEN_POWERS = 2 * _NODES ** (2 * np.arange(_TERMS)[:, None])
+
+SQUARE = np.array([[0, 1, 3], [1, 2, 5], [3, 5, 4]])  # the rows of a table of derivatives, as a jet
+
+# From the rows of such a table to the value and two derivatives along H, along z, and along both.
+DIRECTIONS = np.array(
+    [
+        [[1.0, 0, 0, 0, 0, 0], [0, h, 0, z, 0, 0], [0, 0, h, 0, z, 2 * h * z]]
+        for h, z in ((1, 0), (0, 1), (1, 1))
+    ]
+)
+
+_SLOW = 0.5  # below this sum of two decays a closed form would cancel, and eight Gauss nodes are exact
+_GAUSS_NODES, _GAUSS_WEIGHTS = np.add(np.polynomial.legendre.leggauss(8), [[1], [0]]) / 2
 
 
 def autocovariance(n: int, hurst: float, decay: float = 0.0) -> Floats:
@@ -62,6 +77,77 @@ def step_factors(decay: Floats | float) -> tuple[Floats, Floats]:
     out = np.empty((2, 3, len(decays)))
     _fill_factors(decays, out)
     return out[0], out[1]
+
+
+def step_table(lengths: Floats, comb: Comb, hurst: float, rate: float) -> Floats:
+    """For steps of any lengths, a table of derivatives by length, coefficient and rate of the comb.
+
+    The coefficients are each process's decay over the step, the noise's variance, and the noise's
+    covariances with the process at the step's end and, per unit of its variance, at its start.
+    """
+    (white, variances), h = comb.fractional(hurst), lengths[:, None]
+    x, z = comb.rates * h, rate * h
+    in_rate = np.array([h, h * h, h**3])
+    exits = _exp(_log_mean_exp(-z - x) - _log_mean_exp(-z)) * in_rate * np.reshape([1, -1, 1], (3, 1, 1))
+    entries = _exp(_log_mean_exp(z - x) - _log_mean_exp(z)) * in_rate
+    own = step_factors(z[:, 0])[1][..., None]
+    overlaps = _overlaps(x, z, own) * in_rate * h
+    table = np.zeros((6, len(lengths), 4, len(comb.rates)))
+    table[0, :, 0], table[[0, 3, 4], :, 3] = np.exp(-x), entries
+    for row, (i, j) in enumerate(((0, 0), (1, 0), (2, 0), (0, 1), (0, 2), (1, 1))):
+        table[row, :, 1] = white[i] * own[j] * in_rate[j] + (overlaps[j] @ variances[i])[:, None]
+        table[row, :, 2] = variances[i] * exits[j]
+    return table
+
+
+def directional_jet(value: float, along: Callable[[int], Floats], in_hurst: bool, in_decay: bool) -> Floats:
+    """A jet in H and z, from two derivatives along those of `DIRECTIONS` that it needs."""
+    found = np.zeros(6)
+    found[0] = value
+    if in_hurst:
+        found[1:3] = along(0)
+    if in_decay:
+        found[3:5] = along(1)
+    if in_hurst and in_decay:
+        found[5] = (along(2)[1] - found[2] - found[4]) / 2
+    return found[SQUARE]
+
+
+def aligned(*shape: int) -> Floats:
+    """An empty array whose vectors do not straddle cache lines."""
+    size = math.prod(shape)
+    room = np.empty(size + 8)
+    start = -room.__array_interface__["data"][0] // 8 % 8
+    return room[start : start + size].reshape(shape)
+
+
+def _overlaps(x: Floats, z: Floats, own: Floats) -> Floats:
+    """∫ K(u) exp(-x |u|) du with two derivatives in z. `own` is K(0) with its. Both are even in z."""
+    sign, z = np.where(z < 0, -1.0, 1.0), abs(z)
+    area, signs = _log_mean_exp(z), np.array([sign**0, sign, sign**0])
+    rest = 2 * (own * signs - _exp(_log_mean_exp(z - x) - 2 * area))
+    inverse = 1 / np.maximum(x + z, _SLOW)
+    value = rest[0] * inverse
+    slope = (rest[1] - value) * inverse
+    closed = np.array([value, slope, (rest[2] - 2 * slope) * inverse])
+
+    u, left = _GAUSS_NODES, 2 * (1 - _GAUSS_NODES)
+    logs = _log_mean_exp(z * left) * left ** np.arange(3)[:, None, None] - 2 * area
+    logs[:2] += [z * u, u + 0 * z]
+    weights = _exp(logs) * left * _GAUSS_WEIGHTS
+    summed = np.einsum("jnu,num->jnm", weights, np.exp(-u[:, None] * np.minimum(x, _SLOW)[:, None]))
+    return np.where(x + z < _SLOW, summed, closed) * signs
+
+
+def _log_mean_exp(y: Floats) -> Floats:
+    """The logarithm of the mean of exp(y u) over (0, 1), and two derivatives."""
+    size = np.maximum(abs(y), 1e-300)
+    mean, variance, _ = step_factors(y.ravel())[0].reshape(3, *y.shape)
+    return np.array([np.maximum(y, 0) + np.log(-np.expm1(-size) / size), mean, variance])
+
+
+def _exp(jet: Floats) -> Floats:
+    return np.exp(jet[0]) * np.array([np.ones_like(jet[0]), jet[1], jet[2] + jet[1] ** 2])
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from symssm.families.fractional.coefficients import Coefficients, hurst_paramete
 from symssm.families.fractional.covariance import step_factors
 from symssm.families.fractional.jets import Sum, logarithm
 from symssm.families.fractional.residuals import Residuals
+from symssm.families.fractional.semiseparable import Semiseparable
 from symssm.families.fractional.toeplitz import Toeplitz
 from symssm.inference.objective import INVALID, Evaluation
 from symssm.support.arrays import Floats
@@ -45,7 +46,7 @@ class Independent:
         return _in_rate(*sums) * (self._count / len(variances))
 
 
-Covariance = Toeplitz | Independent
+Covariance = Toeplitz | Semiseparable | Independent
 
 
 class Part(NamedTuple):

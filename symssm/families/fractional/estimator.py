@@ -15,7 +15,6 @@ from symssm.families.fractional.domain import require_distance, require_domain
 from symssm.families.fractional.guesses import Draws
 from symssm.families.fractional.jets import logarithm
 from symssm.families.fractional.likelihood import FractionalLikelihood
-from symssm.families.fractional.residuals import METHODS
 from symssm.families.fractional.settling import Settler, roughness
 from symssm.families.fractional.square_root import SquareRoot, square_root_law
 from symssm.families.fractional.toeplitz import Toeplitz
@@ -23,7 +22,7 @@ from symssm.inference.objective import Estimate, Optimum
 from symssm.likelihood import Likelihood
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
-from symssm.support.errors import ModelError, suggestion
+from symssm.support.errors import ModelError
 
 _EXCERPT, _EXCERPTS = 512, 8  # the length and least number of the runs on which to search
 _TRIALS = 100  # values of the parameters, all of which a row must defeat to be refused
@@ -46,8 +45,6 @@ def chosen_method(spec: Spec, method: str | None) -> str:
     exact = len(spec.states) == 1 and (module.GAUSSIAN or "square_root" in module.ROWS)
     if method is None:
         return "exact" if exact else "linearised"
-    if method not in METHODS:
-        raise ModelError(f"A fractional model has no method {method!r}. {suggestion(str(method), METHODS)}")
     if method == "exact" and not exact:
         raise ModelError(
             "method='exact' needs one state, a drift linear in it with a constant slope, and noise that is "

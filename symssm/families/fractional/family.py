@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from symssm.data.times import Laws, Times
     from symssm.likelihood import Likelihood
     from symssm.spec.description import Spec
-    from symssm.support.arrays import Floats
+    from symssm.support.arrays import Floats, Integers
 
 
 class FractionalFamily(Family):
@@ -28,6 +28,7 @@ class FractionalFamily(Family):
     ) -> Likelihood:
         from symssm.families.fractional.estimator import likelihood
 
+        self.require_method(method)
         return likelihood(spec, data, method, fixed)
 
     def simulate(self, spec: Spec, *design: Any) -> dict[str, Floats]:
@@ -58,6 +59,7 @@ class FractionalFamily(Family):
     ) -> Floats:
         from symssm.families.fractional.information import information
 
+        self.require_method(method)
         return information(spec, theta, n, dt, x0, method, inputs=inputs)
 
     def innovations(self, likelihood: Any, theta: Floats) -> Floats:
@@ -68,6 +70,12 @@ class FractionalFamily(Family):
 
     def laws(self, likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
         return _states().laws(likelihood, theta, wanted, smooth)
+
+    def predictions(self, likelihood: Any, theta: Floats, origins: Integers) -> tuple[Floats, Floats]:
+        return _states().predictions(likelihood, theta, origins)
+
+    def paths(self, likelihood: Any, theta: Floats, *request: Any) -> Floats:
+        return _states().paths(likelihood, theta, *request)
 
     def given_starts(self, likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
         return _states().given_starts(likelihood)

@@ -20,6 +20,7 @@ from symssm.families.fractional.coefficients import (
 from symssm.families.fractional.density import Derivatives, Independent, Part, derivatives, log_density
 from symssm.families.fractional.jets import ONE, Jets, Sum, determinants_of
 from symssm.families.fractional.residuals import Residuals
+from symssm.families.fractional.semiseparable import Semiseparable
 from symssm.families.fractional.steps import Steps, levels_of, steps_of
 from symssm.families.fractional.toeplitz import Toeplitz
 from symssm.inference.objective import INVALID, Evaluation
@@ -45,7 +46,7 @@ class FractionalLikelihood(Likelihood):
         held = np.array([fixed.get(name, np.nan) for name in spec.names])
         self.brownian = [hurst == 0.5 for hurst in hurst_values(spec, held)]
         self.levels = levels_of(spec, data, self.fixed, fittable_module(spec).NEEDS_LEVEL)
-        self.all_steps = steps_of(spec, data, self.levels, all(self.brownian))  # a subsample uses only some
+        self.all_steps = steps_of(spec, data, self.levels)  # a subsample uses only some
         self._use(self.all_steps)
         self._widths = None
         if method == "linearised" and fittable_module(spec).ROUNDED:
@@ -134,6 +135,8 @@ class FractionalLikelihood(Likelihood):
         def compute() -> list[Part]:
             if self.brownian[noise]:
                 return [Part(slice(None), Independent(self.steps.lengths, len(self.steps), rate), 1.0)]
+            if line := self.steps.timeline:
+                return [Part(slice(None), Semiseparable(line, hurst, rate * line.unit), line.unit)]
             return [Part(span, Toeplitz(counts, hurst, rate * h), h) for span, counts, h in self.steps.blocks]
 
         return self._remembered(noise, (hurst, rate), compute)

@@ -12,11 +12,10 @@ import numpy as np
 from symssm.families.fractional.coefficients import Coefficients
 from symssm.families.fractional.covariance import step_factors
 from symssm.families.fractional.jets import ONE, Jets, Sum, determinants_of
-from symssm.families.fractional.steps import Steps
+from symssm.families.fractional.steps import Pieces, Steps
 from symssm.support.arrays import Floats, Integers
 
 PLAIN_WEIGHTS = {"girsanov": 0.0, "trapezoid": 0.5}
-METHODS = ("exact", "linearised", *PLAIN_WEIGHTS)
 
 # Lobatto's rule of four nodes on (0, 1), and Kronrod's extension to seven. Their ends let no jump hide.
 _NODES = (1 + np.array([-1, -np.sqrt(2 / 3), -np.sqrt(0.2), 0, np.sqrt(0.2), np.sqrt(2 / 3), 1])) / 2
@@ -53,7 +52,7 @@ class Residuals:
         if self.method != "girsanov":
             for terms, end, share in zip(noises, self._drifts(self.steps.after), self._shares, strict=True):
                 terms.append((end, -share))
-        if self.method not in PLAIN_WEIGHTS and "t" in self.at.spec.inputs:
+        if self.method not in PLAIN_WEIGHTS and ("t" in self.at.spec.inputs or self.steps.pieces):
             for terms, more in zip(
                 noises, forcing_terms(self.at, self.steps, [k[0, 0] for k in self.rates]), strict=True
             ):
@@ -98,7 +97,7 @@ class Residuals:
 
 
 def forcing_terms(at: Coefficients, steps: Steps, rates: list[float]) -> list[list[tuple[Jets, Floats]]]:
-    """The effect of a drift that holds t and bends within a step, by adaptive Lobatto-Kronrod quadrature.
+    """The effect of inputs or t that bend the drift within a step, by adaptive Lobatto-Kronrod quadrature.
 
     A state that decays at the rate k feels its drift at a share s of a step h with the weight K(s), which is
     proportional to exp(-k h (1 - s)) and has unit area. The rule for a step weighs only the ends, which is
@@ -109,27 +108,44 @@ def forcing_terms(at: Coefficients, steps: Steps, rates: list[float]) -> list[li
     ends = np.stack([steps.before, steps.after], axis=1)
     ends[:, 1, :size] = ends[:, 0, :size]
     sizes = abs(at.values("drift", ends[:, 0])).max(axis=1)
-    blocks = (slice(first, first + _STEPS) for first in range(0, len(steps), _STEPS))
-    tables = np.concatenate([_integrals(at, ends[b], np.outer(rates, lengths[b]), sizes) for b in blocks], 2)
+    pieces, decays = _pieces(at, steps, ends[..., size:]), np.outer(rates, lengths)
+    blocks = np.split(np.arange(len(steps)), range(_STEPS, len(steps), _STEPS))
+    tables = np.concatenate(
+        [_integrals(at, ends[b], pieces.of(b), decays[:, b], lengths[b], sizes) for b in blocks], 2
+    )
     tables *= (lengths ** np.c_[1:4])[:, None]
     by_order = zip(*(at.entries("drift", table) for table in tables), strict=True)
     return [list(zip(entries, -np.eye(3)[:, :, None], strict=True)) for entries in by_order]
 
 
-def _integrals(at: Coefficients, ends: Floats, decays: Floats, sizes: Floats) -> Floats:
+def _pieces(at: Coefficients, steps: Steps, inputs: Floats) -> Pieces:
+    """Those that span blank rows, and if the drift holds t, every other step as one piece."""
+    if steps.pieces and "t" not in at.spec.inputs:
+        return steps.pieces
+    whole = Pieces(np.arange(len(steps)), np.zeros(len(steps)), np.ones(len(steps)), inputs)
+    if not steps.pieces:
+        return whole
+    others = np.delete(whole.steps, steps.pieces.steps)
+    order = np.argsort(np.r_[others, steps.pieces.steps], kind="stable")
+    return Pieces(*(np.concatenate([a[others], b])[order] for a, b in zip(whole, steps.pieces, strict=True)))
+
+
+def _integrals(
+    at: Coefficients, ends: Floats, pieces: Pieces, decays: Floats, lengths: Floats, sizes: Floats
+) -> Floats:
     """A table of the drift's departures, weighed by K and by its two derivatives in the decay k h."""
     (used, owners), first, last = at.layout("drift"), *(at.table("drift", ends[:, i]) for i in (0, 1))
     out, first, last = np.zeros((3, *first.shape)), first[used], last[used]
     values, means = owners.searchsorted(range(len(sizes))), np.array([step_factors(z)[0][:2] for z in decays])
-    lengths = ends[:, 1, -1] - ends[:, 0, -1]  # t is the last input
-    blur, floor = (
-        _ROUNDING * abs(x) / lengths for x in (ends[:, 0, -1], decays * ends[:, 0, : len(sizes)].T)
-    )
-    step: Integers = np.arange(len(ends))
-    start, width = np.zeros(len(ends)), 1.0
-    while 0 < len(step) <= _MOST_PIECES:
-        shares = start + width * _NODES[:, None]
-        points = ends[step, 0] + shares[..., None] * (ends[step, 1] - ends[step, 0])
+    times = ends[:, 0, -1] * ("t" in at.spec.inputs)  # t is the last input
+    blur, floor = (_ROUNDING * abs(x) / lengths for x in (times, decays * ends[:, 0, : len(sizes)].T))
+    piece: Integers = np.arange(len(pieces.steps))
+    start, fraction = np.zeros(len(piece)), 1.0  # of each piece
+    while 0 < len(piece) <= _MOST_PIECES + len(pieces.steps):
+        step, inputs, within = pieces.steps[piece], pieces.inputs[piece], start + fraction * _NODES[:, None]
+        shares, width = pieces.starts[piece] + pieces.widths[piece] * within, pieces.widths[piece] * fraction
+        points = np.tile(ends[step, 0], (len(_NODES), 1, 1))
+        points[..., len(sizes) :] = inputs[:, 0] + within[..., None] * (inputs[:, 1] - inputs[:, 0])
         table = at.table("drift", points.reshape(shares.size, -1))[used].reshape(-1, *shares.shape)
         drifts = table[values]
         table -= first[:, None, step] + shares * (last - first)[:, None, step]
@@ -142,13 +158,13 @@ def _integrals(at: Coefficients, ends: Floats, decays: Floats, sizes: Floats) ->
         )  # so K's peak could fall between nodes
         rough = ((width * errors > _TOLERANCE * sizes[:, None]) | steep).any(axis=0)
 
-        lag, weights = shares - means[:, None, 0, step], kernel * np.outer(width * _KRONROD, ~rough)
+        lag, weights = shares - means[:, None, 0, step], kernel * np.outer(_KRONROD, width * ~rough)
         for order, factor in enumerate((1.0, lag, lag * lag - means[:, None, 1, step])[: at.order + 1]):
             totals = np.einsum("rnp,rnp->rp", table, (weights * factor)[owners])
             out[order, used] += [np.bincount(step, total, len(ends)) for total in totals]
-        width /= 2
-        step, start = np.tile(step[rough], 2), np.r_[start[rough], start[rough] + width]
-    out[:, :, step] = np.nan
+        fraction /= 2
+        piece, start = np.tile(piece[rough], 2), np.r_[start[rough], start[rough] + fraction]
+    out[:, :, pieces.steps[piece]] = np.nan
     return out
 
 

@@ -6,7 +6,7 @@ noise. The noise is shaped for the drift's typical rate of decay, so a linear dr
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,17 +16,17 @@ from symssm.data.times import input_ends
 from symssm.families.fractional.coefficients import Coefficients, hurst_values
 from symssm.families.fractional.density import Independent
 from symssm.families.fractional.noise import stationary_noise
+from symssm.families.fractional.semiseparable import BRANCH, DRAWN, Timeline
 from symssm.families.fractional.square_root import square_root_law
-from symssm.families.fractional.steps import Steps, declared_start
+from symssm.families.fractional.steps import Steps, declared_start, ranges
 from symssm.spec.description import Spec
 from symssm.support import threads
-from symssm.support.arrays import Flags, Floats
-from symssm.support.errors import DataError, ModelError
+from symssm.support.arrays import Flags, Floats, Integers
+from symssm.support.errors import ModelError
 
 _ERROR = 1e-3  # aimed at, relative to the noise's variance
 _MOST_PARTS = 256  # of one step
 _MOST_POINTS = 2**23  # on the finer grid, if it is finer at all
-_MOST_UNEVEN = 4096  # points, since fractional noise at uneven times needs a dense covariance
 _BLOCK = 2**16  # points to follow between two chances for an interrupt
 _AT_REST = 1e-9  # two paths this close, as a share of their size, have found the same equilibrium
 
@@ -68,6 +68,24 @@ class Simulator:
             )
         return out
 
+    def cut(self, longest: float | None = None) -> tuple["Simulator", Integers]:
+        """With each step in equal pieces no longer than this, and the last piece of each step.
+
+        By default that is a usual step, so a grid with gaps becomes even.
+        """
+        longest = longest or max(float(np.median(self.lengths)), self.lengths.mean() / 4) or 1.0
+        counts = np.maximum(np.ceil(self.lengths / longest - 1e-6), 1).astype(int)
+        lasts = counts.cumsum() - 1
+        if counts.max() == 1:
+            return self, lasts
+        step = np.arange(len(counts)).repeat(counts)
+        shares = (ranges(0 * counts, counts)[:, None] + [0, 1]) / counts[step, None]
+        ends = self.ends[step, :1] + shares[..., None] * np.diff(self.ends, axis=1)[step]
+        firsts = (lasts - counts + 1)[: len(self.starts)]
+        starts = np.full((firsts[-1] + 1, self.starts.shape[1]), np.nan)
+        starts[firsts] = self.starts
+        return replace(self, starts=starts, lengths=(self.lengths / counts)[step], ends=ends), lasts
+
     def noiseless(self) -> Floats:
         return self.follow(np.zeros((1, len(self.lengths), 1, len(self.spec.noises))))[0]
 
@@ -76,6 +94,12 @@ class Simulator:
         law = square_root_law(self.spec, self.theta)
         if law and law.inflow > 0 and self.starts[0, 0] >= 0:
             return law.sample(self.starts[0, 0], self.lengths, paths, rng)[..., None]
+        if self._even:
+            return self._sample(rng, paths, antithetic)
+        pieces, lasts = self.cut()
+        return pieces._sample(rng, paths, antithetic)[:, lasts]
+
+    def _sample(self, rng: np.random.Generator, paths: int, antithetic: bool) -> Floats:
         parts, rates = self._grid
         batch, found = max(1, 2**20 // (parts * len(self.lengths))), []
         for count in np.diff([*range(0, paths // (1 + antithetic), batch), paths // (1 + antithetic)]):
@@ -98,7 +122,7 @@ class Simulator:
             elif self._even:
                 noise = stationary_noise(count, hurst, step, paths, rng, rate * step)
             else:
-                noise = _uneven_noise(lengths, hurst, paths, rng)
+                noise = _uneven_noise(lengths, hurst, rate, paths, rng)
             half = np.where(rate * lengths == 0, 1e-20, rate * lengths / 2)
             np.multiply(noise, np.sinh(half) / half, out=increments[..., j])
         return increments.reshape(paths, len(self.lengths), parts, len(rates))
@@ -106,13 +130,14 @@ class Simulator:
     @cached_property
     def _grid(self) -> tuple[int, Floats]:
         """Into how many parts to cut each step, and the rate of decay for which to shape each noise."""
-        rates, points = np.zeros(len(self.spec.noises)), _MOST_UNEVEN if self._dense else _MOST_POINTS
-        limit = max(1, min(_MOST_PARTS, points // len(self.lengths)))
+        rates, limit = (
+            np.zeros(len(self.spec.noises)),
+            max(1, min(_MOST_PARTS, _MOST_POINTS // len(self.lengths))),
+        )
         if cache.module(self.spec).OBSTACLE:
             return limit, rates
         slopes, step = self._slopes(), _quantile(self.lengths[:: 1 + len(self.lengths) // 4096], 0.9)
-        if not self._dense:
-            rates = -_quantile(slopes.diagonal(), 0.5)
+        rates = -_quantile(slopes.diagonal(), 0.5)
         departure = _quantile(np.linalg.norm(slopes + np.diag(rates)[..., None], axis=(0, 1)), 0.95)
         wanted = departure * step / _ERROR ** (1 / (1 + 2 * min(hurst_values(self.spec, self.theta))))
         needed = abs(rates).max() * self.lengths.max() / 2
@@ -127,17 +152,13 @@ class Simulator:
     def _even(self) -> bool:
         return bool(np.ptp(self.lengths) <= 1e-6 * self.lengths[0])
 
-    @property
-    def _dense(self) -> bool:
-        return not self._even and set(hurst_values(self.spec, self.theta)) != {0.5}
-
     def _slopes(self) -> Floats:
         """The drift's Jacobian along a rough trial path, as (state, state, point)."""
-        at, n = Coefficients(self.spec, self.theta), min(len(self.lengths), 1024 if self._dense else 2**16)
+        at, n = Coefficients(self.spec, self.theta), min(len(self.lengths), 2**16)
         trial = Simulator(self.spec, self.theta, self.starts, self.lengths[:n], self.ends[:n])
         points = np.hstack([self.starts[:1], self.ends[:1, 0]])
         if not at.module.AFFINE:
-            parts = 1 if self._dense else -(-256 // n)
+            parts = -(-256 // n)
             increments = trial.increments(1, parts, np.zeros(len(self.spec.noises)), np.random.default_rng(0))
             points = np.vstack([points, np.hstack([trial.follow(increments)[0], trial.ends[:, 1]])])
         slopes = at.balanced_slopes(points, float(trial.lengths.mean()))
@@ -223,13 +244,10 @@ def _quantile(values: Floats, share: float) -> Floats:
     return np.partition(values, rank, axis=0)[rank]
 
 
-def _uneven_noise(lengths: Floats, hurst: float, paths: int, rng: np.random.Generator) -> Floats:
-    if len(lengths) > _MOST_UNEVEN:
-        raise DataError(
-            f"Fractional noise can be simulated over at most {_MOST_UNEVEN:,} uneven steps. Give n= and dt=."
-        )
+def _uneven_noise(lengths: Floats, hurst: float, rate: float, paths: int, rng: np.random.Generator) -> Floats:
     moving, noise = lengths > 0, np.zeros((paths, len(lengths)))
-    times = np.r_[0, np.cumsum(lengths[moving])]
-    covariance = -np.diff(np.diff(abs(times - times[:, None]) ** (2 * hurst), axis=0), axis=1) / 2
-    noise[:, moving] = rng.standard_normal((paths, len(covariance))) @ np.linalg.cholesky(covariance).T
+    kinds = np.full(moving.sum(), DRAWN)
+    kinds[0] = BRANCH
+    timeline = Timeline(lengths[moving], np.zeros(len(kinds)), kinds)
+    noise[:, moving] = timeline.deviations(hurst, rate, rng.standard_normal((paths, len(kinds))))
     return noise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,19 +13,41 @@ import numpy as np
 
 from symssm.data.dataset import Dataset
 from symssm.data.times import input_ends
+from symssm.families.fractional.semiseparable import Timeline
 from symssm.spec.dependence import Dependence, dependence
 from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError
 
+_SAME = 1e-9  # as a share: steps may differ by rounding
+_BLOCKS, _BLOCK_STEPS = 8, 100  # more blocks than this, and shorter, are quicker on one timeline
+
 
 class Block(NamedTuple):
-    """Series whose steps have one length, so that they share a covariance."""
+    """Series that begin with steps of one length. If all steps are even, they share a covariance."""
 
     span: slice
     counts: Integers  # of each series' steps, the most first
     step: float
+
+
+class Pieces(NamedTuple):
+    """The intervals between rows, within those steps that span blank rows with inputs of their own."""
+
+    steps: Integers  # in rising order
+    starts: Floats  # as shares of their steps
+    widths: Floats
+    inputs: Floats  # (pieces, 2 ends, inputs)
+
+    def of(self, chosen: Integers) -> Pieces:
+        """For a choice of the steps, which are numbered anew."""
+        firsts = self.steps.searchsorted(chosen)
+        counts = self.steps.searchsorted(chosen, "right") - firsts
+        own = ranges(firsts, counts)
+        return Pieces(
+            np.arange(len(chosen)).repeat(counts), self.starts[own], self.widths[own], self.inputs[own]
+        )
 
 
 @dataclass(frozen=True)
@@ -35,18 +58,48 @@ class Steps:
     rows: Integers  # the row of the data at which each step ends
     blocks: tuple[Block, ...]
     offsets: Floats | None = None  # (steps, states): a known error of the rule, in Lamperti coordinates
+    gaps: Floats | None = None  # the time before each step for which the series' increments are missing
+    pieces: Pieces | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def counts(self) -> Integers:
+        """Of each series' steps."""
+        return np.concatenate([block.counts for block in self.blocks])
+
+    @property
+    def breaks(self) -> Floats:
+        """The time before each step that no step covers, which is infinite where a series begins."""
+        breaks, counts = np.zeros(len(self)) if self.gaps is None else self.gaps.copy(), self.counts
+        breaks[counts.cumsum() - counts] = np.inf
+        return breaks
+
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        """None if the steps of each series are even and adjoin, so that their covariance is Toeplitz."""
+        lengths, blocks = np.broadcast_to(self.lengths, len(self)), self.blocks
+        even = self.gaps is None and len(blocks) <= max(_BLOCKS, len(self) / _BLOCK_STEPS)
+        if even and isinstance(self.lengths, np.ndarray):
+            even = all(abs(lengths[span] - step).max() <= _SAME * step for span, _, step in blocks)
+        return None if even else Timeline(lengths, self.breaks)
+
     def take(self, chosen: Integers, blocks: tuple[Block, ...]) -> Steps:
         lengths = self.lengths[chosen] if isinstance(self.lengths, np.ndarray) else self.lengths
-        offsets = None if self.offsets is None else self.offsets[chosen]
-        return Steps(self.before[chosen], self.after[chosen], lengths, self.rows[chosen], blocks, offsets)
+        offsets, gaps = (None if each is None else each[chosen] for each in (self.offsets, self.gaps))
+        ends, pieces = (self.before[chosen], self.after[chosen]), self.pieces and self.pieces.of(chosen)
+        return Steps(*ends, lengths, self.rows[chosen], blocks, offsets, gaps, pieces)
+
+    def moved(self, before: Floats, after: Floats) -> Steps:
+        """With simulated levels. A simulation gives a step that spans blank rows its mean inputs."""
+        other = replace(self, before=before, after=after, pieces=None)
+        vars(other)["timeline"] = self.timeline  # which need not be worked out again
+        return other
 
     def excerpts(self, n: int, most: int) -> Steps:
         """Runs of n steps or fewer as separate series, spread over the data: about `most` * n steps."""
-        counts = np.concatenate([block.counts for block in self.blocks])
+        counts = self.counts
         lengths = np.concatenate([np.full(len(block.counts), block.step) for block in self.blocks])
         runs = -(-counts // n)  # to cover each series
         wanted = min(runs.sum(), math.ceil(most * n * runs.sum() / (runs @ np.minimum(counts, n))))
@@ -68,30 +121,41 @@ class Steps:
         )
         if np.array_equal(starts, edges[:-1]) and edges[-1] == len(self):
             return replace(self, blocks=blocks)
-        return self.take(np.repeat(starts - edges[:-1], counts) + np.arange(edges[-1]), blocks)
+        return self.take(ranges(starts, counts), blocks)
 
 
-def steps_of(spec: Spec, data: Dataset, levels: Floats, brownian: bool) -> Steps:
-    """The steps between complete rows. Only Brownian noise allows gaps and uneven steps."""
+def ranges(starts: Integers, counts: Integers) -> Integers:
+    """Runs of consecutive numbers, laid end to end."""
+    return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+
+
+def steps_of(spec: Spec, data: Dataset, levels: Floats) -> Steps:
+    """The steps between complete rows. They span blank rows, but not a missing increment."""
     known = np.flatnonzero(~np.isnan(levels).any(axis=1))
     series = np.searchsorted(data.edges, known, side="right")
-    within = series[1:] == series[:-1]
-    first, last, series = known[:-1][within], known[1:][within], series[1:][within]
-    if brownian:
-        usable = _bridgeable(spec, data, first, last)
-        first, last, series = first[usable], last[usable], series[usable]
+    usable = series[1:] == series[:-1]
+    if any(data.increments):
+        missed = np.cumsum(_missing_increments(data))[known]
+        usable &= missed[1:] == missed[:-1]
+    first, last, series = known[:-1][usable], known[1:][usable], series[1:][usable]
     if len(last) == 0:
         raise DataError("There are too few observations: no series has two complete rows.")
     adjacent = last - first == 1
     lengths = data.step if data.step is not None and adjacent.all() else _lengths(data, first, last)
-    starts = np.flatnonzero(np.diff(series, prepend=-1))
-    counts = np.diff(starts, append=len(last))
-    leading = np.broadcast_to(lengths, len(last))[starts]
-    if not brownian:
-        _require_even(data, first, last, lengths, np.repeat(leading, counts))
+    starts, gaps, pieces = np.flatnonzero(np.diff(series, prepend=-1)), None, None
+    if any(data.increments) and (apart := (first[1:] > last[:-1]) & (series[1:] == series[:-1])).any():
+        gaps = np.append(0, (data.times[first[1:]] - data.times[last[:-1]]) * apart)
     ends = input_ends(spec, data.inputs[first], data.inputs[last], any(data.increments))
+    if not adjacent.all() and (columns := [i for i, name in enumerate(spec.inputs) if name != "t"]):
+        pieces = _pieces(spec, data, first, last, np.asarray(lengths))
+        for i in columns:  # to the plain rules and to simulations, such a step has its mean input
+            means = np.bincount(pieces.steps, pieces.widths * pieces.inputs[..., i].mean(axis=1), len(last))
+            ends[~adjacent, :, i] = means[~adjacent, None]
     before, after = np.hstack([levels[first], ends[:, 0]]), np.hstack([levels[last], ends[:, 1]])
-    return Steps(before, after, lengths, last, ()).grouped(starts, counts, leading)
+    steps = Steps(before, after, lengths, last, (), gaps=gaps, pieces=pieces)
+    return steps.grouped(
+        starts, np.diff(starts, append=len(last)), np.broadcast_to(lengths, len(last))[starts]
+    )
 
 
 def levels_of(spec: Spec, data: Dataset, fixed: dict[str, float], needed: bool) -> Floats:
@@ -135,10 +199,14 @@ def _missing_increments(data: Dataset) -> Flags:
     return missing
 
 
-def _bridgeable(spec: Spec, data: Dataset, first: Integers, last: Integers) -> Flags:
-    """A step cannot span a missing increment, nor a row with inputs of its own."""
-    missed = np.cumsum(_missing_increments(data))
-    return (missed[first] == missed[last]) & ((last - first == 1) | (set(spec.inputs) <= {"t"}))
+def _pieces(spec: Spec, data: Dataset, first: Integers, last: Integers, lengths: Floats) -> Pieces:
+    counts = np.where(last - first > 1, last - first, 0)
+    steps, rows = np.arange(len(first)).repeat(counts), ranges(first, counts)
+    lasting = data.steps[rows + 1] > 0
+    steps, rows = steps[lasting], rows[lasting]
+    inputs = input_ends(spec, data.inputs[rows], data.inputs[rows + 1], any(data.increments))
+    elapsed = data.times[rows] - data.times[first[steps]]
+    return Pieces(steps, elapsed / lengths[steps], data.steps[rows + 1] / lengths[steps], inputs)
 
 
 def _lengths(data: Dataset, first: Integers, last: Integers) -> Floats:
@@ -151,24 +219,3 @@ def _lengths(data: Dataset, first: Integers, last: Integers) -> Floats:
             "but a state seen without noise has one value at a time."
         )
     return lengths
-
-
-def _require_even(
-    data: Dataset, first: Integers, last: Integers, lengths: Floats | float, usual: Floats
-) -> None:
-    remedy = "Fit the even stretches as separate series (series=), or use dW or fix the Hurst index at 0.5."
-    uneven, missing = np.flatnonzero(abs(lengths - usual) > 1e-9 * usual), _missing_increments(data)
-    gaps = first[last - first > 1] + 1 if len(uneven) else first[:0]
-    if missing.any() or len(gaps):
-        row = int(missing.argmax() if missing.any() else gaps[0])
-        raise DataError(
-            f"A value is missing in {data.place(row)}, and fractional noise (H other than 1/2) cannot "
-            f"be fitted across a gap. {remedy}"
-        )
-    if len(uneven):
-        i = uneven[0]
-        raise DataError(
-            f"The steps are uneven: the one that ends at {data.place(last[i])} is {np.take(lengths, i):g}, "
-            f"not {usual[i]:g}. Fractional noise (H other than 1/2) needs evenly spaced rows. {remedy} "
-            "If the rows count as evenly spaced, as trading days do, give dt=."
-        )
