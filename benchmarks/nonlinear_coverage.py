@@ -1,10 +1,11 @@
 """The default fit of nonlinear models: its distance from the exact maximum, and its intervals' coverage.
 
-python benchmarks/nonlinear_coverage.py [--replications N] [--rows N] [--intervals auto|wald] [NAME ...]
+python benchmarks/nonlinear_coverage.py [--replications N] [--exact N] [--rows N] [--intervals auto|wald]
+    [NAME ...]
 
 The data come from finely stepped paths, and the exact maximum from a spectral solution of the Fokker-Planck
 equation, neither of which uses symssm. `bias` is the largest mean distance from that maximum in standard
-errors, and `spread` the largest ratio of the estimates' sd to its own.
+errors, and `spread` the largest ratio of the estimates' sd to its own, both over the first `--exact` runs.
 """
 
 import argparse
@@ -77,7 +78,7 @@ def exact_maximum(design, fit, data):
     return fit.params + fit.cov @ score
 
 
-def measure(name, replications, rows, intervals):
+def measure(name, replications, compared, rows, intervals):
     if design := DESIGNS.get(name):
         model, truth, tables = design.model, design.truth, design.data(1, rows, replications)
     else:
@@ -87,28 +88,32 @@ def measure(name, replications, rows, intervals):
     fits = [model.fit(each) for each in tables]
     seconds = (time.process_time() - began) / replications
     ends = [fit.conf_int(method=intervals) for fit in fits]
+    in_all = (time.process_time() - began) / replications
     covered = pd.DataFrame(
         [(each["lower"] <= truth[each.index]) & (truth[each.index] <= each["upper"]) for each in ends]
     )
     shares = covered.mean()
-    line = f"{name:12} coverage {shares.min():.2f} to {shares.max():.2f} (mean {shares.mean():.3f})"
-    if design:
+    each = ", ".join(f"{parameter} {share:.3f}" for parameter, share in shares.items())
+    line = f"{name:12} {replications} runs, coverage {shares.mean():.3f} ({each})"
+    mended = np.mean([fit.method == "grid" or not fit.params.equals(fit.maximum) for fit in fits])
+    if design and compared:
+        fits, tables = fits[:compared], tables[:compared]
         own = pd.DataFrame([fit.params for fit in fits])
         exact = pd.DataFrame(
             [exact_maximum(design, *each) for each in zip(fits, tables, strict=True)], own.index
         )
         bias = abs(((own - exact) / np.array([fit.stderr for fit in fits])).mean()).max()
         line += f", bias {bias:.2f}, spread {(own.std() / exact.std()).max():.2f}"
-    mended = np.mean([fit.method == "grid" or not fit.params.equals(fit.maximum) for fit in fits])
-    print(f"{line}, {mended:.0%} corrected, {seconds:.2f} s a fit", flush=True)
+    print(f"{line}, {mended:.0%} corrected, {seconds:.2f} s a fit, {in_all:.2f} s with intervals", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*DESIGNS, *OTHERS])
     parser.add_argument("--replications", type=int, default=100)
+    parser.add_argument("--exact", type=int, default=40)
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--intervals", default="auto")
     options = parser.parse_args()
     for name in options.names:
-        measure(name, options.replications, options.rows, options.intervals)
+        measure(name, options.replications, options.exact, options.rows, options.intervals)

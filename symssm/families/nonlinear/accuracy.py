@@ -27,7 +27,8 @@ EXCERPT = 50_000  # rows of a long record, on which the bias is measured before 
 FEWEST_PIECES, MOST_PIECES = 2, 32  # of the usual step, on a grid
 MOST_STEPS = 40  # of the optimiser on a grid
 LEAST_ERROR = 0.02  # of a log-likelihood on a grid with pieces: the solver's share
-RESOLVED = 0.1  # what halving the pieces may change: of the log-likelihood, and in standard errors
+RESOLVED = 0.1  # the error that the pieces may leave: in the log-likelihood, and in standard errors
+REMAINING = 0.5  # the error after a halving, over what that changed: 1/3 at order 2, and 1/7 at order 3
 _UNCORRECTED = (
     "The states are far from normal, which may bias the estimates, and no correction could be "
     "found. Treat the intervals as too narrow, or write positive states as logarithms."
@@ -65,22 +66,27 @@ def on_grid(likelihood: FilterLikelihood, theta: Floats | None = None) -> Filter
 
 
 def refined(likelihood: FilterLikelihood, start: Optimum) -> tuple[FilterLikelihood, Optimum] | None:
-    """The maximum on a grid whose pieces are halved until that changes nothing, unless the grid fails."""
+    """The maximum on a grid whose pieces are halved until their error is slight, unless the grid fails."""
     own, optimum, halvings = on_grid(likelihood, start.theta), start, math.log2(MOST_PIECES / FEWEST_PIECES)
     here: Evaluation | Optimum | None = None
+    there: Evaluation | Optimum | None = None
     while grid := own.engine.grid:
         if grid.piece < math.inf:
-            finer = own.gridded(grid._replace(piece=grid.piece / 2))
-            here, there = here or own.evaluate(optimum.theta, 1), finer.evaluate(optimum.theta, 1)
-            change = np.fmax(abs(there.value - here.value), _scatter(own, finer, optimum.theta))
-            own.grid_error = LEAST_ERROR + 4 / 3 * float(change)  # the error is of order 2 or 3
-            close = own.grid_error < RESOLVED and _distance(optimum, there.score - here.score) < RESOLVED
-            if halvings and not close:
-                own, halvings, here = finer, halvings - 1, there
+            coarser = own.gridded(grid._replace(piece=2 * grid.piece))
+            here, there = here or own.evaluate(optimum.theta, 1), there or coarser.evaluate(optimum.theta, 1)
+            change = np.fmax(abs(there.value - here.value), _scatter(own, coarser, optimum.theta))
+            own.grid_error = LEAST_ERROR + REMAINING * float(change)
+            close = own.grid_error < RESOLVED
+            if halvings and not (
+                close and REMAINING * _distance(optimum, there.score - here.score) < RESOLVED
+            ):
+                own, halvings = own.gridded(grid._replace(piece=grid.piece / 2)), halvings - 1
+                here, there = None, here
                 continue
         if here is optimum:
             break
         here = optimum = optimise(own, optimum.theta, near=True, steps=MOST_STEPS)
+        there = None
         if not optimum.decrement < RESOLVED**2:
             return None
     own.grid_error = (

@@ -45,7 +45,10 @@ MOST_PIECES = 1024
 MEMORY = 1.5  # times the root of the pieces: the time constants that they cover at most
 OF_SD = 2e-3, 5e-2  # the solver's tolerance for a weight that matters, and for a lesser one
 FORGOTTEN = 15.0  # time constants: what a step holds before them is skipped
-MOST_LEAN = 0.1
+MOST_LEAN = 0.15
+# A density is tilted by 1 + x + SQUARE x², where x is Edgeworth's first term. Above 1/4 that stays positive,
+# and this value gives about the kurtosis of a noise that grows as the state or as its root.
+SQUARE = 0.28
 RUNG = math.log(2) / 4  # from one spacing of the ladder to the next, in logs
 REMEMBERED = 512  # moves of nodes
 MATTERS, NEGLIGIBLE = 1e-3, 1e-13  # weights
@@ -266,7 +269,7 @@ class GridFilter(Filter):
             time, share = stretch.length * stretch.pace, before / variance
             time /= np.sqrt(1 + (time * (up + down) / 2) ** 2)  # a fast state forgets
             lean += (up - down) * time * (1 + share + share * share) / 12
-        return select(np.isfinite(lean), lean / np.sqrt(1 + (lean / MOST_LEAN) ** 2), 0.0)
+        return select(np.isfinite(lean), lean / np.sqrt(np.sqrt(1 + (lean / MOST_LEAN) ** 4)), 0.0)
 
     def _later_pieces(self, length: Real, pieces: Real) -> Real:
         """The length of all but the first. A fast state forgets, so they cover only the end of a step."""
@@ -349,20 +352,22 @@ class GridFilter(Filter):
 
     def _deposit(self, i: Real, spacing: Real) -> None:
         """One law's density at successive nodes, by two products for each in place of an exponential."""
-        kind, variance = self.plan.kind, self.variances[i] / (spacing * spacing)
+        kind, lean = self.plan.kind, 0.0 if self.module.LINEAR else self.leans[i]
+        zeroth, second = (1 + moment * SQUARE * lean * lean for moment in (6, 42))  # the tilted law's moments
+        variance = self.variances[i] * zeroth / (second * spacing * spacing)
         centre, reach = self.means[i] / spacing - self.lowest.value, REACH * np.sqrt(plain(variance))
         first = np.fmax(np.ceil(plain(centre) - reach), 0.0)
         offset, precision = first - centre, 1 / variance
-        lean, unit = 0.0 if self.module.LINEAR else self.leans[i], np.sqrt(precision)
-        height = self.weights[i] * unit / (math.sqrt(2 * math.pi) * (1 + 3 * lean * lean))
+        unit = np.sqrt(precision)
+        height = self.weights[i] * unit / (math.sqrt(2 * math.pi) * zeroth)
         mass = Variable(height * np.exp(-0.5 * offset * offset * precision), kind)
         ratio, change = Variable(np.exp(-(offset + 0.5) * precision), kind), np.exp(-precision)
         for j in count(first, np.fmin(plain(centre) + reach, self.nodes.value)):
             share = mass.value
-            if not self.module.LINEAR:  # Edgeworth's first term, with half its square to keep it positive
+            if not self.module.LINEAR:
                 z = (j - centre) * unit
                 tilt = lean * z * (z * z - 3)
-                share *= 1 + tilt * (1 + tilt / 2)
+                share *= 1 + tilt * (1 + SQUARE * tilt)
             self.masses[j] += share
             if self.plan.records:
                 self.carried[j] += share * self.origins[i]
