@@ -57,7 +57,7 @@ class Formulas:
         self.uses = Counter(name for node in self.nodes for name in node.names())
 
     def node(self, text: str) -> Node:
-        return _written_out(parse(text), self._meanings)
+        return written_out(parse(text), self._meanings)
 
     def varies(self, node: Node) -> bool:
         return not self.variables.isdisjoint(node.names())
@@ -132,10 +132,10 @@ def slope_of(node: Node, name: str) -> Node | None:
     return None
 
 
-def _written_out(node: Node, meanings: Mapping[str, Node]) -> Node:
+def written_out(node: Node, meanings: Mapping[str, Node]) -> Node:
     if node.kind == "name":
         return meanings.get(node.text, node)
-    return node._replace(parts=tuple(_written_out(part, meanings) for part in node.parts))
+    return node._replace(parts=tuple(written_out(part, meanings) for part in node.parts))
 
 
 class _Rule(NamedTuple):

@@ -1,0 +1,98 @@
+"""The default intervals of a fit with priors: those that hold the stated share of the posterior.
+
+A profile would not do, since the mode depends on a parameter's scale. Under a LogNormal(0, 1) prior and no
+data, the 95% profile interval holds 83% of the prior.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from symssm.inference.density import Correction
+from symssm.inference.importance import BLOCK, Adaptation, effective_size, normalised
+from symssm.inference.objective import Estimate
+from symssm.inference.optimise import optimise
+from symssm.results.landscape import improper_tails, inside, landscape
+from symssm.results.penalised import Penalised
+from symssm.results.survey import Ends, Mixture, Survey
+from symssm.support import progress
+from symssm.support.arrays import Floats
+
+ENOUGH = 2000  # effective points. They put an end of a 95% interval within about 0.05 standard deviations.
+FEWEST = 200  # with fewer, a profile is the better guide
+ROUNDS, ROUND = 10, 8 * BLOCK  # the most that are drawn to get them, and the points in each
+
+
+class Credible:
+    """It answers what a Survey does. That serves where the posterior is normal, or cannot be integrated."""
+
+    def __init__(self, posterior: Penalised, survey: Survey) -> None:
+        self.posterior, self.survey = posterior, survey
+
+    def method(self, name: str) -> str:
+        sampled = self.survey.uses(name).any() and self._sample is not None
+        return "posterior quantiles" if sampled else self.survey.method(name)
+
+    def ends(self, name: str, z: float) -> Ends:
+        """With equal tails, unless the mode lies in one of them, which then gives way to the other."""
+        if self._sample is None or not self.survey.uses(name).any():
+            return self.survey.ends(name, z)
+        thetas, weights = self._sample
+        found = self.posterior.prior.named(name, np.vstack([thetas, self.survey.estimate.theta[None]]))
+        values, mode, outside = found[:-1], found[-1], 2 * NormalDist().cdf(-z)
+        order = values.argsort()
+        values, levels = values[order], weights[order].cumsum() - weights[order] / 2
+        below = np.interp(mode, values, levels, 0, 1)
+        first = np.clip(outside / 2, below - 1 + outside, below)
+        low, high = np.interp([first, first + 1 - outside], levels, values)
+        return float(min(low, mode)), float(max(high, mode))
+
+    @property
+    def mixtures(self) -> list[Mixture]:
+        return self.survey.mixtures
+
+    @cached_property
+    def _sample(self) -> tuple[Floats, Floats] | None:
+        """Weighted draws of the parameters. Their seed is fixed, so a fit always has the same intervals."""
+        survey, optimum = self.survey, self.survey.optimum
+        normal = optimum.converged and all(map(survey.regular, self.posterior.parameters))
+        normal = normal and not self.posterior.prior.precision(optimum.theta, walls=True).any()
+        if normal or (posterior := self._integrable()) is None:
+            return None
+        density, modes, vague = landscape(posterior, optimum, None)
+
+        def values(points: Floats) -> Floats:
+            blocks = np.split(points, len(points) // BLOCK)
+            return np.concatenate([*map(density.values, progress.watched(blocks, "intervals"))])
+
+        adaptation = Adaptation(values, modes, vague, np.random.default_rng(0))
+        adaptation.adapt()
+        for _ in range(ROUNDS):
+            adaptation.sample(ROUND)
+            points, _, log_weights = adaptation.weighted()
+            if effective_size(log_weights) > ENOUGH:
+                break
+            adaptation.refit(split=True)
+        thetas = density.thetas(points)[:, : len(optimum.theta)]
+        if not np.array_equal(survey.estimate.theta, optimum.theta):  # they move as the estimate did
+            plain = Estimate(optimum.theta, survey.covariance)
+            thetas = Correction(posterior.lower, posterior.upper, survey.estimate, plain)(thetas)
+        return (thetas, normalised(log_weights)) if effective_size(log_weights) > FEWEST else None
+
+    def _integrable(self) -> Penalised | None:
+        """The posterior, cut in the valley before each tail that does not integrate, if all have one."""
+        found = self.posterior.changed(self.posterior.has_prior, None)
+        top = optimise(found, inside(found, self.survey.optimum.theta))
+        if top.value == -math.inf:
+            return None
+        limits = {-1: found.lower.copy(), 1: found.upper.copy()}
+        for parameter, side, valley in improper_tails(found, top):
+            if valley is None:
+                return None
+            limits[side][parameter] = valley
+        found.lower, found.upper = limits.values()
+        return found
