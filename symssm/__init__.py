@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from symssm.families.fractional.noise import fgn
     from symssm.fit import Fit
     from symssm.model import FractionalModel, LinearModel, Model, NonlinearModel, carma, load, load_fit, loads
+    from symssm.posterior import Posterior, load_posterior
     from symssm.results.comparison import compare
     from symssm.studies.study import Study, study
     from symssm.support.errors import DataError, ModelError
@@ -22,12 +23,14 @@ _HOMES = {
     "Model": "model",
     "ModelError": "support.errors",
     "NonlinearModel": "model",
+    "Posterior": "posterior",
     "Study": "studies.study",
     "carma": "model",
     "compare": "results.comparison",
     "fgn": "families.fractional.noise",
     "load": "model",
     "load_fit": "model",
+    "load_posterior": "posterior",
     "loads": "model",
     "study": "studies.study",
 }

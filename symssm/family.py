@@ -41,6 +41,7 @@ class Family(Protocol):
     name: str
     methods: tuple[str, ...] = ()
     quasi_methods: tuple[str, ...] = ()  # those whose criterion is not the density of the data
+    rough_methods: tuple[str, ...] = ()  # those with an error that a fit neither measures nor removes
     options: Mapping[str, Option] = {}
     curves: tuple[str, ...] = ()  # the kinds of plot that end its overview
     steady_design: float = 5e3  # the most steps whose information is worked out, if no input varies

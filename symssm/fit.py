@@ -14,6 +14,7 @@ from symssm.results import findings, intervals, predictions, saving, states, sum
 from symssm.results.estimation import settled
 from symssm.results.predictions import Predictions
 from symssm.results.record import Record
+from symssm.support.errors import ModelError, listed
 from symssm.support.jsonable import jsonable
 from symssm.support.text import Text
 
@@ -43,6 +44,12 @@ class Fit:
     estimates = _recorded("estimates", "The parameters, and then the derived quantities.")
     theta = _recorded("theta", "`params` as a bare array.")
     loglik = _recorded("loglik", "The log-likelihood.")
+    logprior = _recorded(
+        "logprior", "The log density of the priors where `loglik` is reached; 0 without any."
+    )
+    rests_on_prior = _recorded(
+        "rests_on_prior", "The parameters that owe most of their variance to the priors."
+    )
     loglik_error = _recorded("loglik_error", "About how far `loglik` may be from the exact log-likelihood.")
     aic = _recorded("aic", "Akaike's information criterion.")
     bic = _recorded("bic", "The Bayesian information criterion.")
@@ -61,6 +68,11 @@ class Fit:
     @property
     def cov(self) -> pd.DataFrame:
         return self.record.labelled(self.record.estimate.covariance)
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """The laws, by name. With any, the estimates are the posterior's mode."""
+        return dict(self.record.spec.priors)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -88,6 +100,7 @@ class Fit:
 
     def sandwich(self) -> pd.DataFrame:
         """A covariance like `cov` that also holds for noise with heavy tails or an uneven variance."""
+        _require_data_to_decide(self.record)
         return self.record.labelled(intervals.sandwich(self.record))
 
     def filter(self, times: Any = None, *, inputs: Any = None, series: Any = None) -> States:
@@ -199,11 +212,21 @@ class Fit:
 
 def _conf_int(record: Record, level: float, method: str, names: Any, **options: Any) -> pd.DataFrame:
     chosen = intervals.requested(record, level, method, names, options)
+    if method in ("sandwich", "bootstrap"):
+        _require_data_to_decide(record)
     if method != "bootstrap":
         return intervals.conf_int(record, level, method, chosen)
     from symssm.studies.bootstrap import bootstrap_interval
 
     return bootstrap_interval(record.with_own_data("A bootstrap"), level, names=chosen, **options)
+
+
+def _require_data_to_decide(record: Record) -> None:
+    if names := record.rests_on_prior:
+        raise ModelError(
+            "Sandwich errors and the bootstrap show only how the estimates vary with the data, and would be "
+            f"too narrow where the priors decide, as for {listed(names)}. Use the default intervals."
+        )
 
 
 def _summary(record: Record, level: float, method: str) -> Text:
@@ -214,4 +237,6 @@ def _as_dict(record: Record, level: float, method: str) -> dict[str, Any]:
     own = "params stderr maximum method loglik loglik_error aic bic nobs converged at_bound fixed starts"
     ends = _conf_int(record, level, method, record.estimates)
     found = {"derived": record.derived.T, "conf_int": ends.T, "warnings": findings.warnings(record)}
+    if record.spec.priors:
+        own, found["priors"] = f"{own} logprior rests_on_prior", dict(record.spec.priors)
     return jsonable({name: getattr(record, name) for name in own.split()} | found)

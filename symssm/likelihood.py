@@ -122,6 +122,13 @@ class Likelihood(Objective):
         """The function that the optimum maximises, for profiles."""
         return self
 
+    def without_priors(self) -> Likelihood:
+        return self
+
+    def log_prior(self, theta: Floats) -> float:
+        """What priors add to the values of `evaluate`."""
+        return 0.0
+
     def relabelled(self, optimum: Optimum, transform: Floats) -> Optimum:
         """The same maximum, after a signed permutation of the parameters that keeps the model's law."""
         if transform.trace() == len(transform):

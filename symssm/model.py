@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from symssm.families.linear.system import Discrete
     from symssm.fit import Fit
     from symssm.likelihood import Likelihood
+    from symssm.posterior import Posterior
     from symssm.symbolic.objects import Symbolic
 
 Values = Mapping[str, float]
+Priors = Mapping[str, str | None] | Literal[False] | None
 
 
 class Model:
@@ -147,13 +149,40 @@ class Model:
         fixed: Values | None = None,
         *,
         restarts: bool = True,
+        priors: Priors = None,
         **options: Any,
     ) -> Fit:
-        """Estimate the parameters. With `restarts=False`, find only the maximum nearest the start values."""
+        """Estimate the parameters. With `restarts=False`, find only the maximum nearest the start values.
+
+        With priors, such as {"a": "LogNormal(0, 1)"}, the estimate is the posterior's mode. They add to those
+        of the model file, or replace them by name. "flat" takes one away, and `priors=False` all.
+        """
         from symssm.fit import Fit  # with numba, which a check does not need
         from symssm.results.estimation import estimate
 
-        return Fit(self, estimate(self.spec, self.name, data, method, start, fixed, restarts, **options))
+        choices = method, start, fixed, restarts, priors
+        return Fit(self, estimate(self.spec, self.name, data, *choices, **options))
+
+    def sample(
+        self,
+        data: Any,
+        priors: Priors = None,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: Any = None,
+        *,
+        sampler: str = "auto",
+        executor: Any = None,
+        **options: Any,
+    ) -> Posterior:
+        """Draws from the posterior, `draws` in each chain. The priors and the options are those of `fit`.
+
+        The sampler is "independence" or "nuts", and "auto" takes the first wherever it is efficient. The
+        executor is as in `study`, and never changes the draws.
+        """
+        from symssm.posterior import sample
+
+        return sample(self.spec, self.name, data, priors, draws, chains, seed, sampler, executor, **options)
 
     def fit_each(self, data: Any, series: Any = None, executor: Any = None, **options: Any) -> pd.DataFrame:
         """One fit for each series, as a table. It takes the options of `fit`, and runs as `study` does."""

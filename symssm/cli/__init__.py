@@ -8,12 +8,13 @@ import click
 from symssm.cli.failures import Commands
 from symssm.cli.fit import fit
 from symssm.cli.models import cache, check, generate, simulate, study
+from symssm.cli.sample import sample
 from symssm.version import __version__
 
 
 @click.group(
     cls=Commands,
-    commands=[check, generate, simulate, fit, study, cache],
+    commands=[check, generate, simulate, fit, sample, study, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="symssm")

@@ -17,7 +17,7 @@ from symssm.support.errors import DataError, ModelError
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
 KEYWORDS = (
     "dt|time|times|time_unit|values|series|date_format|timezone|decimal|missing|empty_rows|delimiter|encoding"
-    "|sheet|method|start|fixed|n|x0|checkpoint|seed|origin|duplicates"
+    "|sheet|method|start|fixed|n|x0|sampler|checkpoint|seed|origin|duplicates"
 ) + "".join(f"|{name}" for name in METHOD_OPTIONS)
 FLAGS: tuple[tuple[str, Any], ...] = (
     (r"\bmissing=\[\]", "--missing none"),

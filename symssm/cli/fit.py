@@ -18,6 +18,7 @@ from symssm.plots.library import write_picture
 @options.method
 @options.repeated("--start", help="A start value. None is needed.")
 @options.repeated("--fixed", help="Hold a parameter at a value.")
+@options.priors
 @options.data
 @click.option("--each", is_flag=True, help="With --series: one fit for each series, as a table.")
 @options.workers
@@ -29,14 +30,7 @@ from symssm.plots.library import write_picture
 @click.option("--level", type=options.number, metavar="NUMBER", help="Their level. The default is 0.95.")
 @options.as_json
 @outputs.file("--out", "-o", help="Save the fit as JSON. With --each, write the table.")
-@outputs.table("--states", help="Write the smoothed states and their sd as a table.")
-@outputs.table(
-    "--forecast", help="Write the states and outputs after the last row, with their sd, as a table."
-)
-@click.option("--steps", type=options.count, metavar="N", help="For --forecast: how many steps ahead.")
-@click.option(
-    "--inputs", "future", metavar="FILE", help="For --forecast: a table of the inputs at those steps."
-)
+@outputs.estimated_states
 @click.option(
     "--parameter-uncertainty/--no-parameter-uncertainty",
     default=None,
@@ -77,12 +71,11 @@ def fit(
         raise click.UsageError("--steps, --inputs and --no-parameter-uncertainty go with --forecast.")
     if forecast and steps is None:
         raise click.UsageError("--forecast needs --steps.")
-    if level is not None and not 0 < level < 1:
-        raise click.UsageError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
+    options.require_level(level)
     if each and out:
         outputs.require_table(out)
     model = symssm.load(model_file, indices)
-    settings = {name: value for name, value in settings.items() if value is not None}
+    settings = options.given(settings)
     data = sys.stdin.buffer if data_file == "-" else data_file
     if each:
         with options.executor(workers, scheduler) as executor:
@@ -95,7 +88,7 @@ def fit(
             ahead = result.forecast(
                 steps, inputs=future, parameter_uncertainty=parameter_uncertainty is not False
             )
-            _write_forecast(ahead, forecast)
+            outputs.write_forecast(ahead, forecast)
     sys.exit(0 if converged else 1)
 
 
@@ -122,14 +115,6 @@ def _write(
         write_picture(overview(result.record), plot)
     if report:
         result.report(report)
-
-
-def _write_forecast(ahead: Any, path: Path) -> None:
-    """An output that is itself a state has one pair of columns."""
-    from symssm.data.files import write_table
-
-    states, seen = ahead.to_frame(), ahead.outputs.to_frame()
-    write_table(states.join(seen.drop(columns=states.columns, errors="ignore")), path)
 
 
 def _show_each(table: Any, as_json: bool, out: Path | None) -> bool:

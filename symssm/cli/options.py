@@ -101,18 +101,34 @@ def estimators(texts: tuple[str, ...]) -> dict[str, dict[str, Any]]:
 
 def _fit_options(text: str) -> dict[str, Any]:
     readers = {name: READERS[option.metavar] for name, option in METHOD_OPTIONS.items()} | {
-        "restarts": click.BOOL
+        "restarts": click.BOOL,
+        "priors": click.BOOL,
     }
     options: dict[str, Any] = {}
     for name, value in pairs([text]).items():
         group, dot, parameter = name.partition(".")
         if group in ("fixed", "start") and dot:
             options.setdefault(group, {})[parameter] = number(value)
+        elif group in ("prior", "priors") and dot:
+            options.setdefault("priors", {})[parameter] = value
         elif group in ("fixed", "start"):
             raise click.BadParameter(f"Name the parameter, as in {group}.b=0.3.")
         else:
             options[name] = readers.get(name, str)(value)
     return options
+
+
+def laws(texts: tuple[str, ...]) -> dict[str, str] | bool:
+    return False if texts == ("none",) else pairs(texts)
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def require_level(level: float | None) -> None:
+    if level is not None and not 0 < level < 1:
+        raise click.UsageError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
 
 
 def repeated(*names: str, read: Callable[[Any], Any] = assignments, **settings: Any) -> Decorator:
@@ -159,6 +175,14 @@ model_file = together(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 seed = click.option(
     "--seed", type=click.IntRange(0), metavar="N", help="The same seed gives the same results."
+)
+priors = repeated(
+    "--prior",
+    "--priors",
+    "priors",
+    read=laws,
+    metavar="NAME=LAW",
+    help="Such as 'a=LogNormal(0, 1)'. a=flat takes away a prior of the model file, and 'none' all of them.",
 )
 design = together(
     click.option("--n", "-n", type=count, metavar="N", help="The number of steps."),

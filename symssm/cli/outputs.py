@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from symssm.cli.options import Decorator
+from symssm.cli.options import Decorator, count, together
 from symssm.plots.library import require_picture_format
 from symssm.support.jsonable import jsonable
 
@@ -56,5 +56,23 @@ def require_distinct(inputs: list[str | None], outputs: list[Path | None]) -> No
         taken.append(path)
 
 
+def write_forecast(ahead: Any, path: Path) -> None:
+    """An output that is itself a state has one pair of columns."""
+    from symssm.data.files import write_table
+
+    states, seen = ahead.to_frame(), ahead.outputs.to_frame()
+    write_table(states.join(seen.drop(columns=states.columns, errors="ignore")), path)
+
+
 def echo_json(value: Any) -> None:
     click.echo(json.dumps(jsonable(value), indent=2, default=str))
+
+
+estimated_states = together(
+    table("--states", help="Write the smoothed states and their sd as a table."),
+    table("--forecast", help="Write the states and outputs after the last row, with their sd, as a table."),
+    click.option("--steps", type=count, metavar="N", help="For --forecast: how many steps ahead."),
+    click.option(
+        "--inputs", "future", metavar="FILE", help="For --forecast: a table of the inputs at those steps."
+    ),
+)

@@ -17,6 +17,7 @@ from symssm.spec.description import Spec
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError, counted, listed
 
+PENALISED = "has priors: the log-likelihood is that at the posterior's mode, so there is no test"
 INDECISIVE = "not decisive: the log-likelihoods are approximate"
 
 
@@ -140,8 +141,9 @@ def _tested(
     record = fits[own]
     warning = "" if record.converged else "did not converge"
     smaller = {label: each for label, each in fits.items() if each.estimated < record.estimated}
-    if not smaller:
-        return None, math.nan, math.nan, math.nan, warning
+    smaller = {label: each for label, each in smaller.items() if not each.spec.priors}
+    if not smaller or record.spec.priors:
+        return None, math.nan, math.nan, math.nan, warning or PENALISED * bool(record.spec.priors)
     nulls = {label: _null(each, record) for label, each in smaller.items()}
     label = max(smaller, key=lambda k: (nulls[k] is not None, smaller[k].estimated, logliks[k]))
     small, null = smaller[label], nulls[label]
@@ -195,4 +197,4 @@ def _constants(record: Record) -> dict[str, float]:
 
 
 def _equations(spec: Spec) -> Spec:
-    return replace(spec, parameters=(), implicit=False)
+    return replace(spec, parameters=(), implicit=False, priors=())

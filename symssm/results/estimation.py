@@ -33,6 +33,7 @@ def likelihood_of(
     spec: Spec, data: Any, method: str | None = None, fixed: Values | None = None, **options: Any
 ) -> Likelihood:
     """The options are those of the data, and the method's own."""
+    spec = replace(spec, priors=()) if spec.priors else spec  # so that other priors find the same caches
     held, family = bounded_values(spec, fixed, "fixed"), family_of(spec)
     tuning = {name: options.pop(name) for name in family.options if name in options}
     for name in tuning:
@@ -54,20 +55,55 @@ def estimate(
     start: Values | None = None,
     fixed: Values | None = None,
     restarts: bool = True,
+    priors: Any = None,
     **options: Any,
 ) -> Record:
     """`name` is the model's, and the rest are the arguments of `Model.fit`."""
-    declared = {each.name: each.start for each in spec.free if each.start is not None}
-    starts = {**declared, **bounded_values(spec, start, "start")}
-    verdict = structure.required_verdict(spec, bounded_values(spec, fixed, "fixed"))
-    likelihood = likelihood_of(spec, data, method, fixed, **options)
-    require_variation(spec, likelihood.data)
-    likelihood.require_enough_data()
-    likelihood.keep_positive(verdict.even)
-    starts = {key: abs(value) if key in verdict.even else value for key, value in starts.items()}
+    spec = spec_with(spec, priors)
+    verdict = verdict_for(spec, fixed)
+    likelihood, starts = prepared(spec, verdict, data, method, start, fixed, **options)
+    if spec.priors:
+        from symssm.results.penalised import penalised
+
+        likelihood = penalised(likelihood, spec.priors)
+    else:
+        likelihood.require_enough_data()
     used, optimum = likelihood.fitted(starts, restarts)
     used.family, used.given = likelihood.family, likelihood.given
     return Record.at(used, used.relabelled(optimum, verdict.transform(optimum.theta)), name)
+
+
+def spec_with(spec: Spec, priors: Any) -> Spec:
+    """The model with a call's priors. Their laws need scipy.special, which a plain fit does without."""
+    if priors is None:
+        return spec
+    from symssm.spec.priors import with_priors
+
+    return with_priors(spec, priors)
+
+
+def verdict_for(spec: Spec, fixed: Values | None) -> structure.Verdict:
+    """A model that is not identifiable is refused, unless it has priors, which may make up for that."""
+    judge = structure.verdict if spec.priors else structure.required_verdict
+    return judge(replace(spec, priors=()) if spec.priors else spec, bounded_values(spec, fixed, "fixed"))
+
+
+def prepared(
+    spec: Spec,
+    verdict: structure.Verdict,
+    data: Any,
+    method: str | None,
+    start: Values | None,
+    fixed: Values | None,
+    **options: Any,
+) -> tuple[Likelihood, dict[str, float]]:
+    """The likelihood and the start values, with the signs that are arbitrary made positive."""
+    declared = {each.name: each.start for each in spec.free if each.start is not None}
+    starts = {**declared, **bounded_values(spec, start, "start")}
+    likelihood = likelihood_of(spec, data, method, fixed, **options)
+    require_variation(spec, likelihood.data)
+    likelihood.keep_positive(verdict.even)
+    return likelihood, {key: abs(value) if key in verdict.even else value for key, value in starts.items()}
 
 
 def settled(record: Record, work: Callable[[Record], T]) -> tuple[Record, T]:
@@ -87,7 +123,7 @@ def _higher(record: Record) -> Record | None:
     point, survey.highest = survey.highest, old
     if point.value < old.value + HIGHER:
         return None
-    likelihood, start = record.likelihood, dict(zip(record.spec.names, point.theta.tolist(), strict=True))
+    likelihood, start = record.objective, dict(zip(record.spec.names, point.theta.tolist(), strict=True))
     with contextlib.suppress(DataError, ModelError):  # it may lead to what cannot be an estimate
         new = likelihood.maximum(start, restarts=False)
         if (

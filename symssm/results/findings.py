@@ -26,7 +26,7 @@ LEVEL = 0.01  # the most that the log-likelihood may fall along a ridge that is 
 
 @remembered
 def warnings(record: Record) -> tuple[str, ...]:
-    survey, likelihood, optimum = record.survey, record.likelihood, record.optimum
+    survey, likelihood, optimum = record.survey, record.objective, record.optimum
     names = likelihood.spec.names
     found = outlier_warnings(record)
     if not optimum.converged:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, wraps
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,10 @@ from symssm.results.survey import Ends, Quantity, Stored, Survey
 from symssm.spec.description import Spec
 from symssm.support.arrays import Flags, Floats
 from symssm.support.errors import DataError
+
+if TYPE_CHECKING:
+    from symssm.results.credible import Credible
+    from symssm.results.penalised import Penalised
 
 T = TypeVar("T")
 
@@ -77,10 +81,18 @@ class Record:
     attached: Likelihood | None  # a saved fit has none
     applied: bool = False  # to other data than those that gave the estimates
     moves: tuple[float, ...] = ()  # the log-likelihoods of the maxima that it has left for higher ones
+    logprior: float = 0.0  # at the optimum, whose value includes it
     memo: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @staticmethod
-    def at(likelihood: Likelihood, optimum: Optimum, name: str, moves: tuple[float, ...] = ()) -> Record:
+    def at(
+        likelihood: Likelihood,
+        optimum: Optimum,
+        name: str,
+        moves: tuple[float, ...] = (),
+        estimate: Estimate | None = None,
+    ) -> Record:
+        logprior = likelihood.log_prior(optimum.theta)
         return Record(
             likelihood.spec,
             name,
@@ -88,13 +100,14 @@ class Record:
             likelihood.fixed,
             likelihood.tuning,
             optimum,
-            likelihood.estimate(optimum),
-            float(optimum.value),
+            estimate or likelihood.estimate(optimum),
+            float(optimum.value - logprior),
             int(likelihood.nobs),
             dict(likelihood.starts),
             likelihood.start_parameters,
-            likelihood,
+            likelihood.without_priors(),
             moves=moves,
+            logprior=logprior,
         )
 
     @property
@@ -122,6 +135,22 @@ class Record:
             )
         self.attached.data.require_unchanged()
         return self.attached
+
+    @property
+    def objective(self) -> Likelihood:
+        """What the optimum maximises: the likelihood, times any priors."""
+        return self._posterior if self.spec.priors else self.likelihood
+
+    @property
+    def _posterior(self) -> Penalised:
+        from symssm.results.penalised import Penalised
+
+        return Penalised(self.likelihood, self.spec.priors)
+
+    @property
+    @remembered
+    def rests_on_prior(self) -> tuple[str, ...]:
+        return self._posterior.resting(self.optimum.theta) if self.spec.priors else ()
 
     def with_own_data(self, purpose: str) -> Record:
         """This record, unless it has been applied to other data, which that purpose rules out."""
@@ -188,7 +217,7 @@ class Record:
     @property
     @remembered
     def quantities(self) -> dict[str, Quantity]:
-        likelihood = self.likelihood
+        likelihood = self.objective
         return {name: Quantity(likelihood, self.theta, name) for name in cache.module(self.spec).DERIVED}
 
     @property
@@ -206,20 +235,24 @@ class Record:
     @property
     @remembered
     def ranges(self) -> dict[str, Ends]:
-        own = zip(self.likelihood.lower.tolist(), self.likelihood.upper.tolist(), strict=True)
+        own = zip(self.objective.lower.tolist(), self.objective.upper.tolist(), strict=True)
         derived = {name: each.limits for name, each in self.quantities.items()}
         return dict(zip(self.spec.names, own, strict=True)) | derived
 
     @property
     @remembered
     def survey(self) -> Survey:
-        return Survey(self.likelihood, self.optimum, self.estimate, self.quantities)
+        return Survey(self.objective, self.optimum, self.estimate, self.quantities)
 
     @property
     @remembered
-    def auto(self) -> Survey | Stored:
+    def auto(self) -> Survey | Credible | Stored:
         """The source of the default intervals."""
-        return self.survey
+        if not self.spec.priors:
+            return self.survey
+        from symssm.results.credible import Credible
+
+        return Credible(self._posterior, self.survey)
 
     @property
     @remembered

@@ -7,9 +7,10 @@ import json
 import math
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -35,6 +36,8 @@ from symssm.support.files import replacing
 from symssm.support.jsonable import jsonable
 from symssm.version import __version__
 
+T = TypeVar("T")
+
 FORMAT, VERSION = "symssm fit", 2
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)  # at which the default intervals are stored
 WALD_LEVELS = LEVELS[2:]  # and the profiles that stand in for Wald's
@@ -55,7 +58,15 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
         "symssm": __version__,
         **{
             key: getattr(record, key)
-            for key in (*own, "start_parameters", "applied", "fingerprint", "loglik_error")
+            for key in (
+                *own,
+                "start_parameters",
+                "applied",
+                "fingerprint",
+                "loglik_error",
+                "logprior",
+                "rests_on_prior",
+            )
         },
         **{key: memo[key] for key in ("ranges", "irregular", "warnings")},
         "setting": setting(record),
@@ -71,27 +82,39 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
         "name": record.name,
         "model": to_json(record.spec),
     }
+    write_json(stored, path)
+
+
+def write_json(stored: dict[str, Any], path: str | os.PathLike[str]) -> None:
     lines = (f'  "{key}": {json.dumps(value)}' for key, value in jsonable(stored, spell=True).items())
     with replacing(path) as scratch:
         scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
-def load(path: str | os.PathLike[str], data: Any, data_options: dict[str, Any]) -> Record:
+def read_json(
+    path: str | os.PathLike[str], form: str, newest: int, makers: str, restore: Callable[[dict[str, Any]], T]
+) -> T:
+    """What `restore` makes of a file of this format. `makers` says how to get one."""
+    kind = form.removeprefix("symssm ")
     try:
         stored = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not a saved fit, or is damaged: {error}.") from None
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise DataError(f"{path} is not a saved fit. Make one with fit.save(path) or symssm fit --out.")
-    if stored.get("version") not in range(1, VERSION + 1):
+        raise DataError(f"{path} is not a saved {kind}, or is damaged: {error}.") from None
+    if not isinstance(stored, dict) or stored.get("format") != form:
+        raise DataError(f"{path} is not a saved {kind}. Make one with {makers}.")
+    if stored.get("version") not in range(1, newest + 1):
         raise DataError(
             f"{path} has format version {stored.get('version')!r}, and this symssm reads versions up to "
-            f"{VERSION}. Upgrade symssm."
+            f"{newest}. Upgrade symssm."
         )
     try:
-        record = _restored(_from_version_1(stored) if stored["version"] == 1 else stored)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, StopIteration) as error:
+        return restore(stored)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration) as error:
         raise DataError(f"{path} is damaged: {'it lacks ' * isinstance(error, KeyError)}{error}") from None
+
+
+def load(path: str | os.PathLike[str], data: Any, data_options: dict[str, Any]) -> Record:
+    record = read_json(path, FORMAT, VERSION, "fit.save(path) or symssm fit --out", _restored)
     if data is None and not data_options:
         return record
     attached = apply(record, data, data_options)
@@ -109,20 +132,8 @@ def apply(record: Record, data: Any, options: dict[str, Any]) -> Record:
     if OUTDATED in memo["warnings"]:
         raise ModelError(OUTDATED)
     spec, (origin, start) = record.spec, record.conventions
-    dataset = prepare(spec, data, origin or "series", **options)
-    plain = likelihood_of(record.spec, dataset, record.method, record.fixed, **record.tuning)
-    plain.lower[:] = [record.ranges[name][0] for name in record.spec.names]
-
-    def reproduces(likelihood: Likelihood) -> bool:
-        """Better than the hash, which changes with the last digit that a parser reads."""
-        return likelihood.nobs == record.nobs and math.isclose(
-            likelihood.loglik(record.optimum.theta), record.loglik, rel_tol=1e-9, abs_tol=1e-6
-        )
-
-    likelihood = plain.resumed(start, record.optimum.theta, not record.applied)
-    if not (same := reproduces(likelihood)):
-        likelihood = plain.resumed(start, record.optimum.theta, False)
-    likelihood.family, likelihood.given = plain.family, dataset
+    likelihood, same = reattached(record, data, options)
+    dataset = likelihood.given
     dated = dataset.clock is not None and dataset.clock.origin is not None
     if dated and not (same or origin or options.get("origin")) and spec.uses_time:
         raise DataError(
@@ -140,6 +151,26 @@ def apply(record: Record, data: Any, options: dict[str, Any]) -> Record:
     return other
 
 
+def reattached(record: Record, data: Any, options: dict[str, Any]) -> tuple[Likelihood, bool]:
+    """The likelihood of these data under the record's conventions, and whether they are the fitted ones."""
+    origin, start = record.conventions
+    dataset = prepare(record.spec, data, origin or "series", **options)
+    plain = likelihood_of(record.spec, dataset, record.method, record.fixed, **record.tuning)
+    plain.lower[:] = [record.ranges[name][0] for name in record.spec.names]
+
+    def reproduces(likelihood: Likelihood) -> bool:
+        """Better than the hash, which changes with the last digit that a parser reads."""
+        return likelihood.nobs == record.nobs and math.isclose(
+            likelihood.loglik(record.optimum.theta), record.loglik, rel_tol=1e-9, abs_tol=1e-6
+        )
+
+    likelihood = plain.resumed(start, record.optimum.theta, not record.applied)
+    if not (same := reproduces(likelihood)):
+        likelihood = plain.resumed(start, record.optimum.theta, False)
+    likelihood.family, likelihood.given = plain.family, dataset
+    return likelihood, same
+
+
 def _origin(data: Dataset, given: bool) -> str | None:
     """Without one, each series counted from its first date, which a single series thus reveals."""
     assert data.clock is not None
@@ -153,7 +184,9 @@ def worked_out(record: Record) -> dict[str, Any]:
         for level in WALD_LEVELS:
             intervals.conf_int(record, level, "wald", irregular)
         intervals.automatic(record, [*record.estimates], LEVELS[-1])
-    memo = {key: getattr(record, key) for key in ("derived", "ranges", "conventions", "auto")}
+    memo = {
+        key: getattr(record, key) for key in ("derived", "ranges", "conventions", "auto", "rests_on_prior")
+    }
     return memo | {
         "irregular": irregular,
         "warnings": warnings(record),
@@ -183,6 +216,7 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _restored(stored: dict[str, Any]) -> Record:
+    stored = _from_version_1(stored) if stored["version"] == 1 else stored
     spec, peak = from_json(stored["model"]), stored["peak"]
     fixed, size = bounded_values(spec, stored["fixed"], "fixed"), len(spec.names)
     moving = np.array(
@@ -207,6 +241,7 @@ def _restored(stored: dict[str, Any]) -> Record:
         int(stored["start_parameters"]),
         attached=None,
         applied=bool(stored["applied"]),
+        logprior=float(stored.get("logprior", 0)),
         memo={key: tuple(map(str, stored[key])) for key in ("irregular", "warnings", "setting")},
     )
     profiled = {(name, level): (float(low), float(high)) for name, level, low, high in stored["profiled"]}
@@ -215,6 +250,7 @@ def _restored(stored: dict[str, Any]) -> Record:
         conventions=Conventions(stored["origin"] and str(stored["origin"]), dict(stored["start"])),
         fingerprint=str(stored["fingerprint"]),
         loglik_error=float(stored.get("loglik_error", 0)),
+        rests_on_prior=tuple(map(str, stored.get("rests_on_prior", ()))),
         profiled=profiled,
     )
     record.memo.update(

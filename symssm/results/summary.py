@@ -22,9 +22,11 @@ def summary(record: Record, ends: pd.DataFrame, level: float, method: str) -> Te
     state = "converged" if record.converged else "DID NOT CONVERGE"
     doubt = f" (approximate, to within about {record.loglik_error:.1g})" * (record.loglik_error >= NOTICEABLE)
     scores = f"log-likelihood {record.loglik:.4f}{doubt}, AIC {record.aic:.3f}, BIC {record.bic:.3f}"
+    scores += f", log prior {record.logprior:.4f}" * bool(record.spec.priors)
+    kind = f"{record.method} fit" + " at the posterior's mode" * bool(record.spec.priors)
     sizes = f"{counted(record.nobs, 'observation')}, {counted(record.estimated, 'estimated parameter')}"
     return Text.of(
-        Lines([f"{title}, {record.method} fit, {state}"]),
+        Lines([f"{title}, {kind}, {state}"]),
         Code(equations(record.spec)),
         _estimates(record, ends, level, method),
         Lines(
@@ -49,6 +51,8 @@ def setting(record: Record) -> tuple[str, ...]:
     options = ", ".join(f"{name} = {value}" for name, value in likelihood.tuning.items())
     start = [f"Start: {likelihood.start_text()}.", *likelihood.start_notes]
     lines = [f"Data: {series}rows {spacing}.", *start, f"Noise: {_reading(spec)}."]
+    if spec.priors:
+        lines.append(f"Priors: {'; '.join(f'{name} ~ {text.strip()}' for name, text in spec.priors)}.")
     return (*lines, *([f"Options: {options}."] if options else []))
 
 
@@ -95,6 +99,7 @@ def _note(record: Record, name: str, method: str) -> str:
         "fixed": name in record.fixed,
         "derived": name not in record.spec.names,
         "at its bound": name in record.at_bound,
+        "rests on the priors": name in record.rests_on_prior,
         "interval by profile": method in ("wald", "sandwich") and name in irregular(record),
     }
     return ", ".join(note for note, applies in notes.items() if applies)
