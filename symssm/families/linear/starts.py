@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symssm.data.dataset import Dataset
-from symssm.families.linear.estimated_start import EstimatedStart, with_free_start
+from symssm.estimated_start import EstimatedStart, from_first_reading, is_estimable, is_panel, with_free_start
 from symssm.families.linear.exact import ExactLikelihood
 from symssm.families.linear.start_check import LONG, deviate, stationary_verdict
 from symssm.families.linear.system import System, system_of
@@ -14,7 +14,7 @@ from symssm.inference.objective import Optimum
 from symssm.inference.optimise import optimise
 from symssm.inference.uncertainty import covariance
 from symssm.likelihood import Likelihood
-from symssm.spec import limits
+from symssm.spec.description import Spec
 from symssm.spec.storage import from_json
 from symssm.support.arrays import Flags, Floats
 from symssm.support.errors import listed
@@ -25,7 +25,6 @@ REJECTED = 2.3  # of the likelihood ratio's root: the start becomes diffuse
 CONTRADICTED = 3.3  # a start that was declared, or fitted to other data, is this far out once in 1,000
 ABSURD = 5.0  # rejected even where it hardly moves the estimates
 NEGLIGIBLE = 0.2  # standard errors that a start may move the estimates by
-PANEL = 10  # series, from which on the start's law can be estimated
 
 
 class LinearLikelihood(ExactLikelihood):
@@ -59,7 +58,7 @@ class LinearLikelihood(ExactLikelihood):
         return self, optimum
 
     def rival(self, optimum: Optimum) -> tuple[Likelihood, Optimum] | None:
-        if not self.assumed.any() or self._is_panel:
+        if not self.assumed.any() or is_panel(self.data):
             return None
         verdict = stationary_verdict(self, optimum.theta, self.assumed)
         if verdict.z < DOUBTED or verdict.shift < NEGLIGIBLE:
@@ -82,7 +81,7 @@ class LinearLikelihood(ExactLikelihood):
                     f"{z:.3g} standard deviations from it, which biases the estimates. Correct the start, or "
                     "remove its line to let the data decide."
                 )
-        if self._is_panel and (biased := self._incidental & declared).any():
+        if is_panel(self.data) and (biased := self._incidental & declared).any():
             found.append(
                 f"The start of {listed(self.states[biased])} is declared Diffuse, which biases the estimates "
                 "from many short series. Remove its line to have the start's law estimated."
@@ -98,7 +97,7 @@ class LinearLikelihood(ExactLikelihood):
         kept: Likelihood = self
         states = self.assumed
         if "model" in stored:
-            kept = EstimatedStart(self, from_json(stored["model"]), held=not same_data)
+            kept = EstimatedStart(self, self._joint(from_json(stored["model"])), held=not same_data)
             kept.anchor(np.array(stored["values"], dtype=float))
             states = np.array([kind == "estimated" for kind in kept.starts.values()])
         if same_data or not states.any() or kept.evaluate(theta, 0).value == -np.inf:
@@ -111,18 +110,19 @@ class LinearLikelihood(ExactLikelihood):
     def _estimated(self, start: Mapping[str, float], restarts: bool) -> tuple[Likelihood, Optimum] | None:
         """The fit with a law for every start that is in question, if the data can give one."""
         states = self.assumed | self._incidental & self.undeclared
-        if not (self._is_panel and states.any()):
+        if not (is_panel(self.data) and states.any()):
             return None
         spec = with_free_start(self.spec, self.states[states].tolist(), self.data)
-        count, each = len(spec.names), (len(spec.names) - len(self.spec.names)) / states.sum()
-        too_large = count > limits.FITTED_PARAMETERS or count * len(states) > limits.FITTED_SIZE
-        if too_large or len(self.data.edges) <= 2 * each:
+        if not is_estimable(self.spec, spec, self.data):
             return None
-        likelihood = EstimatedStart(self, spec)
+        likelihood = EstimatedStart(self, self._joint(spec))
         optimum = likelihood.maximum(start, restarts)
         # With two noisy rows, say, only the stationary law tells the noises apart.
         lost = np.isnan(covariance(optimum)).any() and not (states & ~self.assumed).any()
         return None if lost and np.diff(self.data.edges).max() <= 2 * len(states) else (likelihood, optimum)
+
+    def _joint(self, spec: Spec) -> ExactLikelihood:
+        return ExactLikelihood(system_of(spec, self.system.fixed), from_first_reading(self.spec, self.data))
 
     def _diffuse(self, z: float | None = None) -> "LinearLikelihood":
         system = system_of(self.spec, self.system.fixed, tuple(self.states[self.assumed]))
@@ -130,14 +130,6 @@ class LinearLikelihood(ExactLikelihood):
         if z is not None:
             other.start_notes = (f"The data begin {z:.3g} standard deviations from the stationary law.",)
         return other
-
-    @property
-    def _is_panel(self) -> bool:
-        """Whether there are enough series to estimate a law from. If all begin at one value, none has."""
-        if len(self.data.edges) <= PANEL:
-            return False
-        firsts = self.data.values[self.data.edges[:-1]]
-        return not (np.fmax.reduce(firsts) == np.fmin.reduce(firsts)).any()
 
     @property
     def _incidental(self) -> Flags:
