@@ -130,6 +130,10 @@ class Family(Protocol):
         """Standardised errors of prediction by row and output, and NaN for a value that has none."""
         raise self._lacks("residuals")
 
+    def least_innovations(self, likelihood: Any, theta: Floats) -> Floats:
+        """Where an innovation is drawn from a range, as that of a count is, the end nearer to 0."""
+        return self.innovations(likelihood, theta)
+
     def terms(self, likelihood: Any, theta: Floats) -> Floats:
         """Each row's share of the log-likelihood, without the constant of a normal density."""
         raise self._lacks("the terms of the likelihood")
@@ -161,7 +165,7 @@ class Family(Protocol):
         return [(row, None) for row in likelihood.data.edges[:-1].tolist()]
 
     def signal(self, likelihood: Any, theta: Floats, output: int, accumulates: bool | None) -> Any:
-        """Formulas for an output's spectrum and Allan deviation. Without them, both are simulated."""
+        """An output's `results.spectra.Formulas`. Without them its spectrum is simulated."""
         return None
 
     def processes(self, likelihood: Any, theta: Floats) -> pd.DataFrame:

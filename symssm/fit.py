@@ -150,38 +150,50 @@ class Fit:
         return states.residuals(self.record)
 
     def diagnostics(self, level: float = 0.95, lags: int | None = None) -> Diagnostics:
-        """Tests of the residuals' whiteness, normality and variance, worded as findings."""
+        """Tests of the residuals' whiteness, normality, variance and ties to each input, and the outliers."""
         from symssm.results.diagnostics import diagnose
 
         return diagnose(self.record, level, lags)
 
-    def spectrum(self, output: str | None = None, accumulates: bool | None = None) -> pd.DataFrame:
-        """A linear model's one-sided spectral density beside that of the data, by frequency."""
-        return states.signal(self.record, output, accumulates).spectrum()
+    def spectrum(
+        self, frequencies: Any = None, output: Any = None, accumulates: Any = None, series: Any = None
+    ) -> pd.DataFrame:
+        """An output's one-sided spectral density beside the data's, which is Lomb-Scargle at uneven times."""
+        from symssm.results.spectra import Signal, curve
 
-    def allan(self, output: str | None = None, accumulates: bool | None = None) -> pd.DataFrame:
-        """A linear model's Allan deviation beside that of the data, by averaging time."""
-        return states.signal(self.record, output, accumulates).allan()
+        return curve(Signal.spectrum, self.record, frequencies, output, accumulates, series)
+
+    def allan(
+        self, taus: Any = None, output: Any = None, accumulates: Any = None, series: Any = None
+    ) -> pd.DataFrame:
+        """An output's Allan deviation under the model beside that of the data, by averaging time."""
+        from symssm.results.spectra import Signal, curve
+
+        return curve(Signal.allan, self.record, taus, output, accumulates, series)
 
     def processes(self) -> pd.DataFrame:
         """The fractional paper's Y, Z and Q at the estimate, with a column under each for every noise."""
         return self.record.family.processes(self.likelihood, self.record.optimum.theta)
 
     def plot(self, kind: str = "overview", *, figure: Figure | None = None, **options: Any) -> Figure:
-        """A picture: "overview", "states", "residuals", "spectrum", "allan", "scaling" or "profile".
+        """A picture on one page.
 
-        `series=` and `output=` choose what is shown, and `names=` the profiles.
+        The kinds are "overview", "states", "residuals", "predictions", "forecast", "paths", "effects",
+        "spectrum", "allan", "scaling" and "profile". `series=`, `output=` and `names=` choose what is shown,
+        and each kind takes the options of the method of its name, such as `horizon=` or `steps=`.
         """
         from symssm.plots.figures import draw
 
         if kind == "profile":  # these may move the fit, which must not happen halfway through a picture
             for name in intervals.chosen(self.record, options.get("names")):
                 self.conf_int(method="profile", names=name)
+        elif kind == "forecast":
+            self.conf_int()
         return draw(self.record, kind, figure, **options)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the summary, the diagnostics and the pictures as one self-contained page."""
-        from symssm.plots.figures import write_report
+        from symssm.plots.report import write_report
 
         text = self.summary()
         write_report(self.record, text, path)

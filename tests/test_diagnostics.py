@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from common import EXAMPLES, HIDDEN, OU, example, held, ou_fit
+from common import EXAMPLES, HIDDEN, OU, example, held, model, ou_fit
 from dense_linear import kalman_bucy
 from scipy import integrate, linalg, stats
 
 import symssm
+from symssm.results.moments import BLOCK, Sample, normality, skewness_and_kurtosis
+
+ROOM = "dX = (k*u - a*X)*dt + b*dW; y ~ Normal(X, 0.3)"
 
 
 def rejected(fit):
@@ -43,6 +46,55 @@ def test_each_fault_is_named():
         assert test in rejected(fit.apply(signal + 0.3 * rng.normal(size=n) + fault, dt=0.5))
     found = fit.model.fit(signal + faults["whiteness"], dt=0.5).diagnostics()
     assert not found.ok and "are correlated" in found.findings[0] and "rejected" in repr(found)
+
+
+def heated(seed, n=300, delayed=0.0, square=0.0, thermostat=False):
+    """A room under an input that is held over each step, with faults in its response."""
+    rng, decay = np.random.default_rng(seed), np.exp(-0.5)
+    u, y, x = np.convolve(rng.normal(size=n + 3), np.ones(4) / 2, "valid"), np.zeros(n), rng.normal()
+    for k in range(n):
+        y[k] = x + 0.3 * rng.normal()
+        u[k] -= thermostat * y[k]
+        push = u[k] + delayed * u[max(k - 3, 0)] + square * (u[k] ** 2 - 1)
+        x = decay * x + 2 * (1 - decay) * push + np.sqrt(1 - decay**2) * rng.normal()
+    return pd.DataFrame({"y": y, "u": u})
+
+
+def input_test(table):
+    room = model(ROOM, 'inputs = ["u"]')
+    found = room.fit(table, dt=1, start={"k": 1, "a": 0.5, "b": 1}, restarts=False).diagnostics(0.8)
+    return found.table.loc["y", "input u"], " ".join(found.findings)
+
+
+@pytest.mark.parametrize("thermostat", [False, True])
+def test_the_input_test_keeps_its_level_even_under_feedback(thermostat):
+    share = np.mean([input_test(heated(seed, thermostat=thermostat))[0]["rejected"] for seed in range(120)])
+    assert share == pytest.approx(0.2, abs=3 * np.sqrt(0.16 / 120))
+
+
+def test_a_wrong_response_to_an_input_is_named():
+    for fault, words in ({"delayed": 0.8}, "at lag"), ({"square": 0.4}, "with its square"):
+        test, findings = input_test(heated(0, 1000, **fault))
+        assert test["pvalue"] < 1e-4 and f"follow the input u, most {words}" in findings
+
+
+def test_outliers_are_named_by_row_and_time():
+    dates = pd.date_range("2024-01-01", periods=200, freq="h")
+    y = pd.Series(np.random.default_rng(0).normal(size=200) / 2, dates, name="y")
+    y.iloc[[5, 77]] = np.nan, 9.0
+    found = held(example("noisy_ou"), OU, y[::-1], time_unit="h").diagnostics()
+    assert found.outliers.iloc[0].tolist()[:4] == ["y", 199 - 77, dates[77], 9.0]
+    assert "y = 9 (+" in found.findings[-1] and "row 123" in found.findings[-1]
+    assert "2024-01-04 05:00" in found.findings[-1]
+
+
+def test_the_sums_of_a_long_panel_match_plain_formulas():
+    z, edges = np.random.default_rng(1).standard_t(9, 3 * BLOCK + 7), np.array([0, 5, 3 * BLOCK + 7])
+    for own in edges, edges[[0, 2]]:
+        plain = [sum(part[lag:] @ part[:-lag] for part in np.split(z, own[1:-1])) for lag in range(1, 21)]
+        np.testing.assert_allclose(Sample(z, own).products(z), plain, rtol=1e-9)
+    for part in z[:25], z:
+        assert normality(*skewness_and_kurtosis(part), len(part)) == pytest.approx(stats.normaltest(part)[0])
 
 
 def test_too_few_residuals_are_refused():

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from common import EXAMPLES, OU, SENSOR, example, held, ou_fit
-from matplotlib.figure import Figure
 
 import symssm
 from symssm.cli import main
@@ -102,26 +101,6 @@ def test_models_likelihoods_and_fits_pickle(path_and_fit):
         pd.testing.assert_frame_equal(
             pickle.loads(pickle.dumps(copy.forecast(2))).outputs.sd, fit.forecast(2).outputs.sd
         )
-
-
-def test_pictures_show_the_results():
-    fit = ou_fit(0, n=700)
-    overview = fit.plot(figure=Figure())
-    drawn = {line.get_label(): line.get_ydata() for line in overview.axes[0].lines}
-    np.testing.assert_allclose(drawn["smoothed"], fit.smooth().mean["X"])
-    np.testing.assert_allclose(overview.axes[-1].lines[1].get_ydata(), fit.allan()["model"])
-    assert len(overview.axes) == 6 and len(fit.plot("profile", figure=Figure()).axes) == 3
-    long = ou_fit(0, n=100_000).plot("states", figure=Figure())
-    assert max(len(line.get_xdata()) for line in long.axes[0].lines) < 5000
-    with pytest.raises(symssm.ModelError, match="Did you mean 'allan'"):
-        fit.plot("alan")
-
-
-def test_the_scaling_plot_has_the_slope_of_the_hurst_index():
-    model, truth = example("fractional_ou"), {"a": 0, "H": 0.3, "eps": 1}
-    fit = held(model, truth, model.simulate(truth, n=4000, dt=0.1, x0=0, seed=0))
-    for line in fit.plot(figure=Figure()).axes[-1].lines:
-        assert np.polyfit(*np.log(line.get_data()), 1)[0] == pytest.approx(0.3, abs=0.05)
 
 
 def test_the_command_writes_every_file_and_labels_stay_text(tmp_path, monkeypatch):

@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 import symssm
-from symssm.cli import options, outputs
+from symssm.cli import options, outputs, validation
 from symssm.cli.failures import with_flags
-from symssm.plots.library import write_picture
 
 
 @click.command()
@@ -36,8 +35,7 @@ from symssm.plots.library import write_picture
     default=None,
     help="For --forecast: whether the sd includes the uncertainty of the estimates. It does by default.",
 )
-@outputs.picture("--plot", help="Draw the states and the residuals: .png, .svg or .pdf.")
-@outputs.file("--report", help="Write the summary, diagnostics and pictures as one HTML page.")
+@validation.declared
 def fit(
     model_file: str,
     indices: Any,
@@ -54,20 +52,24 @@ def fit(
     steps: int | None,
     future: str | None,
     parameter_uncertainty: bool | None,
-    plot: Path | None,
-    report: Path | None,
     **settings: Any,
 ) -> None:
     """Estimate a model's parameters from a data file, or from standard input if DATA is -."""
-    outputs.require_distinct([model_file, data_file, future], [out, states, forecast, plot, report])
+    checks = validation.Validation.taken_from(settings)
+    written = [out, states, forecast, *checks.files]
+    outputs.require_distinct([model_file, data_file, future, checks.times], written)
     if not each and (workers or scheduler):
         raise click.UsageError("--workers and --scheduler go with --each.")
-    if each and (states or forecast or plot or report or intervals or level is not None):
+    if each and (states or forecast or checks.files or checks.diagnostics or intervals or level is not None):
         raise click.UsageError(
             "--states, --plot and --report describe one fit, and do not go with --each. "
-            "Nor do --forecast, --intervals and --level."
+            "Nor do --forecast, --intervals, --level and the options that validate a fit."
         )
-    if not forecast and (steps, future, parameter_uncertainty) != (None, None, None):
+    if (
+        not forecast
+        and checks.plot_kind != "forecast"
+        and (steps, future, parameter_uncertainty) != (None, None, None)
+    ):
         raise click.UsageError("--steps, --inputs and --no-parameter-uncertainty go with --forecast.")
     if forecast and steps is None:
         raise click.UsageError("--forecast needs --steps.")
@@ -82,39 +84,40 @@ def fit(
             converged = _show_each(model.fit_each(data, executor=executor, **settings), as_json, out)
     else:
         result = model.fit(data, **settings)
-        converged = _show(result, as_json, level or 0.95, intervals or "auto")
-        _write(result, out, states, plot, report)
+        converged = _show(result, as_json, level or 0.95, intervals or "auto", checks)
+        _write(result, out, states)
+        ahead: dict[str, Any] = {
+            "steps": steps,
+            "inputs": future,
+            "parameter_uncertainty": parameter_uncertainty is not False,
+        }
+        checks.write(result, ahead)
         if forecast:
-            ahead = result.forecast(
-                steps, inputs=future, parameter_uncertainty=parameter_uncertainty is not False
-            )
-            outputs.write_forecast(ahead, forecast)
+            outputs.write_forecast(result.forecast(**ahead), forecast)
     sys.exit(0 if converged else 1)
 
 
-def _show(result: Any, as_json: bool, level: float, method: str) -> bool:
+def _show(result: Any, as_json: bool, level: float, method: str, checks: validation.Validation) -> bool:
+    shown = result.to_dict(level, method) if as_json else with_flags(str(result.summary(level, method)))
+    if checks.diagnostics:
+        found = result.diagnostics(level, checks.lags)
+        shown = (
+            {**shown, "diagnostics": found.to_dict()} if isinstance(shown, dict) else f"{shown}\n\n{found}"
+        )
     if as_json:
-        outputs.echo_json(result.to_dict(level, method))
+        outputs.echo_json(shown)
     else:
-        click.echo(with_flags(str(result.summary(level, method))))
+        click.echo(shown)
     return result.converged
 
 
-def _write(
-    result: Any, out: Path | None, states: Path | None, plot: Path | None, report: Path | None
-) -> None:
+def _write(result: Any, out: Path | None, states: Path | None) -> None:
     if out:
         result.save(out)
     if states:
         from symssm.data.files import write_table
 
         write_table(result.smooth().to_frame(), states)
-    if plot:
-        from symssm.plots.figures import overview
-
-        write_picture(overview(result.record), plot)
-    if report:
-        result.report(report)
 
 
 def _show_each(table: Any, as_json: bool, out: Path | None) -> bool:

@@ -1,157 +1,344 @@
-"""Which panels make up each kind of picture, how they are laid out, and a fit's report as one page."""
+"""Which panels make up each kind of picture. Whatever the model, a picture stays one page."""
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import io
-import os
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
-from html import escape
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from symssm.data.states import States
 from symssm.plots import curves
-from symssm.plots.library import MISSING, has_matplotlib, require_matplotlib
-from symssm.plots.panels import Paths, Residuals
-from symssm.results.diagnostics import diagnose
+from symssm.plots.layout import Block, Panel, arranged, wrapped
+from symssm.plots.library import KINDS, require_matplotlib
+from symssm.plots.residuals import ResidualPanels
+from symssm.plots.timelines import Timeline
+from symssm.results import labels, predictions, requests, states
 from symssm.results.intervals import chosen, varies
 from symssm.results.record import Record
-from symssm.results.states import output_number, signal
-from symssm.support.errors import DataError, ModelError, suggestion
-from symssm.support.files import replacing
-from symssm.support.text import Lines, Table, Text
-from symssm.version import __version__
+from symssm.results.spectra import Signal
+from symssm.support.errors import DataError, ModelError, listed, suggestion
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-
-KINDS = ("overview", "states", "residuals", "spectrum", "allan", "scaling", "profile")
-Row = list[Callable[[Any], None]]
-PAGE = """<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }}
-table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}
-th, td {{ padding: 0.2em 0.8em; border-bottom: 1px solid #ddd }}
-pre {{ background: #f4f6f8; padding: 1em; overflow-x: auto }}
-img {{ max-width: 100% }}
-footer {{ color: #666; margin-top: 2em }}
-</style>
-</head>
-<body>
-<h1>{title}</h1>
-{sections}
-<footer>Made by symssm {version}.</footer>
-</body>
-</html>
-"""
+OUTPUT, STATE, INPUT, RESIDUAL = 1.6, 1.25, 0.95, 1.25  # the heights of panels against time, in inches
+FEW = 3  # outputs that get panels of their own residuals; more get maps
+STACKED, TILED = 8, 24  # the most panels against time in one column, and on a page
+SHORT, ABREAST = 100, 4  # series with fewer rows than the first stand side by side, so many of them
+LONG = 10_000  # rows, beyond which the overview has an Allan deviation, and no errors by horizon
+_FORECAST = "steps", "times", "inputs", "dt", "parameter_uncertainty"
+_ONLY = {
+    "horizon": "predictions",
+    "frequencies": "spectrum",
+    "taus": "allan",
+    "count": "paths",
+    "seed": "paths",
+}
+_ONLY |= dict.fromkeys(_FORECAST, "forecast")
 
 
-def draw(record: Record, kind: str, figure: Figure | None, **choices: Any) -> Figure:
+def draw(record: Record, kind: str, figure: Figure | None, **options: Any) -> Figure:
+    """The options are the fields of `Picture`."""
     if kind not in KINDS:
         raise ModelError(f"There is no kind of plot {kind!r}. {suggestion(str(kind), KINDS)}")
+    known = [field.name for field in fields(Picture)[1:]]
+    for name in options:
+        if name not in known:
+            raise ModelError(f"A plot has no option {name!r}. {suggestion(name, known)}")
+        if _ONLY.get(name, kind) != kind:
+            raise ModelError(f"{name}= goes with plot({_ONLY[name]!r}), not with plot({kind!r}).")
     require_matplotlib()
-    paths, rows = _rows(record, kind, **choices)
-    heights = [1.7 if len(paths) > 2 else 2.2] * len(paths)
-    heights += [2.8 if len(rows) + len(paths) > 1 else 3.6] * len(rows)
-    if figure is None:
-        from matplotlib import pyplot
-
-        figure = pyplot.figure()
-    figure.set_size_inches(10 if paths or max(map(len, rows)) > 1 else 5.5, sum(heights))
-    figure.set_layout_engine("constrained")
-    grid, shared = figure.add_gridspec(len(heights), height_ratios=heights), None
-    for i, panel in enumerate(paths):
-        panel(shared := figure.add_subplot(grid[i], sharex=shared))
-    for i, row in enumerate(rows, len(paths)):
-        cells = grid[i].subgridspec(1, len(row))
-        for j, panel in enumerate(row):
-            panel(figure.add_subplot(cells[j]))
-    return figure
+    return arranged(Picture(record, **options).blocks(kind), figure)
 
 
-def overview(record: Record) -> Figure:
+def detached(record: Record, kind: str = "overview", **options: Any) -> Figure:
     """In a figure that pyplot does not know of, so that no window opens."""
     from matplotlib.figure import Figure
 
-    return draw(record, "overview", Figure())
+    return draw(record, kind, Figure(), **options)
 
 
-def _rows(
-    record: Record,
-    kind: str,
-    series: Any = None,
-    output: str | None = None,
-    names: Any = None,
-    accumulates: bool | None = None,
-) -> tuple[Row, list[Row]]:
-    """The panels against time, and rows of the others."""
-    outputs = range(len(record.outputs)) if output is None else [output_number(record, output)]
-    if kind == "states":
-        return Paths(record, series).panels(), []
-    if kind == "residuals":
-        return [], [Residuals(record, j).panels() for j in outputs]
-    if kind == "profile":
+@dataclass
+class Picture:
+    record: Record
+    series: Any = None
+    output: Any = None  # one name or several
+    names: Any = None  # of the parameters, the effects or the states
+    accumulates: bool | None = None
+    horizon: Any = None
+    frequencies: Any = None
+    taus: Any = None
+    count: int = 8
+    seed: Any = 0
+    steps: Any = None
+    times: Any = None
+    inputs: Any = None
+    dt: Any = None
+    parameter_uncertainty: bool = True
+    states: States | None = None  # to draw in place of the fit's own smoothed or forecast ones
+
+    def blocks(self, kind: str) -> list[Block]:
+        blocks: list[Block] = getattr(self, f"_{kind}")()
+        return blocks
+
+    def _overview(self) -> list[Block]:
+        """The series, the residuals, and the few curves that suit the model."""
+        lines, names, checks = self._timelines(self.states), self.outputs, self._checks()
+        if len(names) > FEW:
+            worst = checks.worst_first(names) if checks else names
+            shown = [name for name in names if name in worst[:6]]
+            rows = self._rows(lines[:1], shown, self._hidden(shown)[:3], self._inputs()[:3])
+            title = f"The {len(shown)} outputs of {len(names)} that fit worst" * (len(shown) < len(names))
+            return [
+                Block([row[0] for row, _ in rows], 3, OUTPUT, stack=True, title=title),
+                *self._maps(checks),
+            ]
+
+        rows = self._rows(lines, names, self._hidden(names)[: 4 - len(names)], self._inputs()[:2])
+        small = self._some(self._effect_panels)[:3]
+        small += [panel for name in names if checks for panel in checks.details(name, brief=True)]
+        if self._driven and len(names) == 1 and self._is_noisy:
+            with contextlib.suppress(DataError, ModelError):
+                rows.insert(1, self._predicted(lines, predictions.predict(self.record, math.inf))[0])
+        for panels in self._suited():
+            small += self._some(panels)
+        in_time = [
+            partial(checks.against_time, name) for name in names if checks and name in checks.found.residuals
+        ]
+        if len(self.record.likelihood.data.edges) == 2:
+            rows, in_time = rows + [([panel], RESIDUAL) for panel in in_time], []
+        return [self._stack(rows), Block(in_time, 1, RESIDUAL, stack=True), wrapped(small[:6])]
+
+    def _states(self) -> list[Block]:
+        return [
+            self._stack(
+                self._rows(
+                    self._timelines(self.states), self.outputs, self._hidden(self.outputs), self._inputs()
+                )
+            )
+        ]
+
+    def _forecast(self) -> list[Block]:
+        data, numbers, ahead = self.record.likelihood.data, self._numbers, self.states
+        if ahead is None:
+            rows = int(np.diff(data.edges)[numbers].max())
+            steps = min(max(rows // 5, 2), 200) if self.steps is None and self.times is None else self.steps
+            series = data.labels and [data.labels[number] for number in numbers]
+            request = steps, self.times, self._future_inputs(), self.dt, series, self.parameter_uncertainty
+            ahead = states.forecast(self.record, *request)
+        recent = max(4 * len(ahead) // len(numbers), 2 * SHORT)
+        lines = [Timeline(self.record, number, self.accumulates, None, ahead, recent) for number in numbers]
+        return [self._stack(self._rows(lines, self.outputs, self._hidden(self.outputs), []))]
+
+    def _predictions(self) -> list[Block]:
+        table, lines = predictions.errors_by_horizon(self.record, None), self._timelines()
+        horizons = table.index.unique("horizon")
+        usual = math.inf if self._driven or not self._is_noisy else horizons[(len(horizons) - 1) // 3]
+        found = predictions.predict(self.record, usual if self.horizon is None else self.horizon)
+        rows = self._predicted(lines, found) + self._rows(lines, [], [], self._inputs()[:FEW])
+        small = [partial(curves.errors, self.record, table, name) for name in self.outputs]
+        return [self._stack(rows), Block(small * (len(small) <= FEW), max(len(small), 2), 2.3)]
+
+    def _paths(self) -> list[Block]:
+        lines, names = self._timelines(), self._named(self.record.states, "state")
+        asked = (requests.Request(line.finer, np.full(len(line.finer), line.number)) for line in lines)
+        drawn = [states.paths_at(self.record, request, None, self.count, self.seed) for request in asked]
+        pairs = list(zip(lines, drawn, strict=True))
+        return [
+            self._stack([([partial(line.paths, name, own) for line, own in pairs], OUTPUT) for name in names])
+        ]
+
+    def _residuals(self) -> list[Block]:
+        checks = ResidualPanels(self.record)
+        if len(self.outputs) > FEW:
+            worst = checks.worst_first(self.outputs)[:FEW]
+            return [
+                *self._maps(checks),
+                wrapped([p for name in worst for p in checks.details(name, True)][:6]),
+            ]
+        names = [name for name in self.outputs if name in checks.found.residuals]
+        if not names:
+            raise DataError(f"{listed(self.outputs)} has too few residuals to plot.")
+        details = [checks.details(name)[: 9 // len(names)] for name in names]
+        in_time = Block([partial(checks.against_time, name) for name in names], 1, OUTPUT, stack=True)
+        return [in_time, *map(wrapped, details)]
+
+    def _spectrum(self) -> list[Block]:
+        return [wrapped(self._spectra(), 4 if len(self.outputs) > 9 else 3, height=2.6)]
+
+    def _allan(self) -> list[Block]:
+        return [wrapped(self._allans(), 4 if len(self.outputs) > 9 else 3, height=2.6)]
+
+    def _scaling(self) -> list[Block]:
+        return [wrapped(self._scalings(), height=2.6)]
+
+    def _effects(self) -> list[Block]:
+        return [wrapped(self._effect_panels()[:TILED], height=2.6)]
+
+    def _profile(self) -> list[Block]:
+        record, names = self.record, self.names
         free = [name for name in chosen(record, names) if names is not None or varies(record, name)]
         if not free:
             raise ModelError("There is no free parameter to profile.")
-        return [], _wrapped([partial(curves.profile, record, name) for name in free], 4)
-    if kind != "overview":
-        return [], _wrapped([panel for j in outputs for panel in _curves(record, j, [kind], accumulates)], 2)
-    rows, kinds = [], [*record.family.curves]
-    for j in outputs:
-        with contextlib.suppress(DataError, ModelError):  # an overview shows what these data allow
-            rows.append(Residuals(record, j).panels())
-            rows += [_curves(record, j, kinds, accumulates)] if kinds else []
-    return Paths(record, series).panels(), rows
+        return [wrapped([partial(curves.profile, record, name) for name in free], 4, level=True)]
 
+    # What is shown
 
-def _curves(record: Record, output: int, kinds: list[str], accumulates: bool | None) -> Row:
-    name = record.outputs[output]
-    source = (
-        curves.scaling_table(record, output) if kinds == ["scaling"] else signal(record, name, accumulates)
-    )
-    return [partial(getattr(curves, kind), source, name) for kind in kinds]
+    @cached_property
+    def outputs(self) -> list[str]:
+        given = self.record.outputs if self.output is None else np.ravel(self.output).tolist()
+        return [self.record.outputs[states.output_number(self.record, name)] for name in given or [None]]
 
+    @cached_property
+    def _numbers(self) -> list[int]:
+        """The chosen series, or else those with the most values: several if they are short."""
+        data = self.record.likelihood.data
+        if self.series is not None:
+            if len(numbers := requests.series_numbers(data, self.series)) > 2 * ABREAST:
+                raise DataError(f"A plot shows at most {2 * ABREAST} series.")
+            return list(numbers)
+        counts = (
+            np.add.reduceat((~np.isnan(data.values)).sum(axis=1), data.edges[:-1]) if data.labels else [0]
+        )
+        order = np.argsort(-np.asarray(counts), kind="stable")
+        return sorted(
+            order[: ABREAST if np.diff(data.edges)[order[0]] < SHORT and len(self.outputs) <= FEW else 1]
+        )
 
-def _wrapped(panels: Row, most: int) -> list[Row]:
-    rows = -(-len(panels) // most)
-    across = -(-len(panels) // rows)
-    return [panels[i : i + across] for i in range(0, len(panels), across)]
+    @property
+    def _driven(self) -> bool:
+        return bool(labels.driving_inputs(self.record.spec)) or "t" in self.record.spec.inputs
 
+    @property
+    def _is_noisy(self) -> bool:
+        return bool(self.record.spec.noises)
 
-def write_report(record: Record, summary: Text, path: str | os.PathLike[str]) -> None:
-    sections = "\n".join(f"<h2>{heading}</h2>\n{content}" for heading, content in _sections(record, summary))
-    page = PAGE.format(title=escape(f"Fit of {record.name}"), sections=sections, version=__version__)
-    with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8", errors="replace")
+    def _named(self, known: Any, what: str) -> list[str]:
+        names = list(known) if self.names is None else np.ravel(self.names).tolist()
+        for name in names or [None]:
+            if name not in known:
+                raise ModelError(
+                    f"The model has no {what}{f' {name!r}' * bool(name)}. {suggestion(str(name), known)}"
+                )
+        return names
 
+    def _hidden(self, outputs: list[str]) -> list[str]:
+        """The states that no output shows as it is."""
+        own = (each for each in self.record.spec.outputs if each.name in outputs)
+        shown = {each.mean[len("log(") : -1] if each.law == "LogNormal" else each.mean for each in own}
+        return [name for name in self.record.states if name not in shown]
 
-def _sections(record: Record, summary: Text) -> Iterator[tuple[str, str]]:
-    yield "Estimates", summary.html
-    if (used := record.errors > 0).sum() > 1:
-        names, errors = list(record.params.index[used]), record.errors[used]
-        rows = record.estimate.covariance[used][:, used] / errors / errors[:, None]
-        cells = [[name, *(f"{x:.2f}" for x in row), ""] for name, row in zip(names, rows, strict=True)]
-        yield "Correlations of the estimates", Table([["", *names, ""], *cells]).html()
-    try:
-        yield "Residuals", diagnose(record, 0.95, None).summary().html
-    except DataError as error:
-        yield "Residuals", Lines([str(error)]).html()
-    if record.attached is not None:
-        yield "Pictures", _picture(record) if has_matplotlib() else Lines([MISSING]).html()
+    def _inputs(self) -> list[str]:
+        """Those that move something. Of many indicators or covariates, a few would say little."""
+        spec, data = self.record.spec, self.record.likelihood.data
+        rows = requests.own_rows(data, self._numbers[0])
+        names = [
+            name for name in labels.driving_inputs(spec) if np.ptp(data.inputs[rows, spec.inputs.index(name)])
+        ]
+        return names if len(names) <= STACKED // 2 else [x for x in names if x in labels.moving_inputs(spec)]
 
+    def _future_inputs(self) -> Any:
+        """A future error bar that is not given is the usual one, so that the forecast has a band."""
+        spec, data = self.record.spec, self.record.likelihood.data
+        if not isinstance(self.inputs, dict | None):
+            return self.inputs
+        bars = labels.inputs_in(spec, (text for output in spec.outputs for _, text in output.noise))
+        bars = [name for name in bars if name not in labels.driving_inputs(spec)]
+        return {name: np.median(data.inputs[:, spec.inputs.index(name)]) for name in bars} | (
+            self.inputs or {}
+        )
 
-def _picture(record: Record) -> str:
-    buffer = io.BytesIO()
-    overview(record).savefig(buffer, format="png", dpi=120)
-    content = base64.b64encode(buffer.getvalue()).decode()
-    return (
-        f'<img alt="The data, the smoothed states and the residuals" src="data:image/png;base64,{content}">'
-    )
+    def _suited(self) -> Iterator[Callable[[], list[Panel]]]:
+        """A driven model is judged by its predictions, and noise by its spectrum."""
+        offered, longest = self.record.family.curves, np.diff(self.record.likelihood.data.edges).max()
+        if not self._is_noisy or longest < SHORT // 2:
+            return
+        if (self._driven or not offered) and longest <= LONG:
+            yield self._errors
+        if "spectrum" in offered and not labels.driving_inputs(self.record.spec):
+            yield self._spectra
+        if "allan" in offered and longest > LONG and self.record.likelihood.data.step:
+            yield self._allans
+        if "scaling" in offered:
+            yield self._scalings
+
+    # Panels
+
+    def _timelines(self, smoothed: States | None = None) -> list[Timeline]:
+        return [Timeline(self.record, number, self.accumulates, smoothed) for number in self._numbers]
+
+    def _rows(
+        self, lines: list[Timeline], outputs: list[str], hidden: list[str], inputs: list[str]
+    ) -> list[tuple[list[Panel], float]]:
+        """For each variable: a panel for each series, and their height."""
+        each = [(Timeline.output, self.record.outputs.index(name), OUTPUT) for name in outputs]
+        kinds: list[tuple[Any, Any, float]] = [*each, *((Timeline.state, name, STATE) for name in hidden)]
+        kinds += [(Timeline.input, name, INPUT) for name in inputs]
+        return [([partial(panel, line, which) for line in lines], height) for panel, which, height in kinds]
+
+    def _predicted(self, lines: list[Timeline], found: Any) -> list[tuple[list[Panel], float]]:
+        numbers = map(self.record.outputs.index, self.outputs)
+        return [([partial(line.prediction, j, found) for line in lines], OUTPUT) for j in numbers]
+
+    def _stack(self, rows: list[tuple[list[Panel], float]]) -> Block:
+        """Many variables of one series are set in several columns."""
+        columns, series = len(rows[0][0]), self.record.likelihood.data.labels
+        most = STACKED if columns > 1 else TILED
+        notes = [f"{columns} of {len(series):,} series"] if series and len(series) > columns else []
+        title = ", ".join(notes + [f"The first {most} of {len(rows)} variables"] * (len(rows) > most))
+        panels = [panel for row, _ in rows[:most] for panel in row]
+        if columns == 1 and len(rows) > STACKED:
+            return Block(panels, -(-len(panels) // STACKED), STATE, stack=True, title=title)
+        return Block(panels, columns, [height for _, height in rows[:most]], True, True, title)
+
+    def _checks(self) -> ResidualPanels | None:
+        with contextlib.suppress(DataError, ModelError):
+            return ResidualPanels(self.record)
+        return None
+
+    def _maps(self, checks: ResidualPanels | None) -> list[Block]:
+        height = min(1.2 + 0.12 * len(self.outputs), 3.8)
+        panels = [checks.map, *[checks.tests] * bool(checks.pvalues)] if checks else []
+        return [Block([partial(panel, self.outputs) for panel in panels], 2, height)]
+
+    @staticmethod
+    def _some(panels: Callable[[], list[Panel]]) -> list[Panel]:
+        """An overview shows what these data allow."""
+        with contextlib.suppress(DataError, ModelError):
+            return panels()
+        return []
+
+    @cached_property
+    def _signals(self) -> list[Signal]:
+        return [Signal(self.record, name, self.accumulates, self.series) for name in self.outputs[:TILED]]
+
+    def _spectra(self) -> list[Panel]:
+        return [partial(curves.spectrum, each, each.spectrum(self.frequencies)) for each in self._signals]
+
+    def _allans(self) -> list[Panel]:
+        return [partial(curves.allan, each, each.allan(self.taus)) for each in self._signals]
+
+    def _scalings(self) -> list[Panel]:
+        tables = {
+            name: curves.scaling_table(self.record, self.record.outputs.index(name))
+            for name in self.outputs[:TILED]
+        }
+        return [partial(curves.scaling, self.record, table, name) for name, table in tables.items()]
+
+    def _errors(self) -> list[Panel]:
+        table = predictions.errors_by_horizon(self.record, None)
+        return [partial(curves.errors, self.record, table, name) for name in self.outputs]
+
+    def _effect_panels(self) -> list[Panel]:
+        if not self.record.spec.effects:
+            raise ModelError("This model has no random effects.")
+        found = self.record.family.effects(*self.record.likelihood.with_start(self.record.theta))
+        return [
+            partial(curves.effect, self.record, found, name)
+            for name in self._named(list(found.mean), "effect")
+        ]

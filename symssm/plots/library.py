@@ -8,6 +8,9 @@ from typing import Any
 from symssm.support.errors import DataError
 from symssm.support.files import replacing
 
+KINDS: tuple[str, ...] = ("overview", "states", "residuals", "predictions", "forecast", "paths", "effects")
+KINDS += ("spectrum", "allan", "scaling", "profile")
+DPI = 160
 MISSING = "Plots need matplotlib. Run: pip install 'symssm[plot]'"
 
 
@@ -31,6 +34,6 @@ def require_picture_format(path: Path) -> None:
 
 def write_picture(figure: Any, path: Path) -> None:
     content = io.BytesIO()  # matplotlib's PDF writer would hide a full disk behind an error of its own
-    figure.savefig(content, format=path.suffix[1:], dpi=120)
+    figure.savefig(content, format=path.suffix[1:], dpi=DPI)
     with replacing(path) as scratch:
         scratch.write_bytes(content.getvalue())

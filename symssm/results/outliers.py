@@ -16,6 +16,7 @@ import numpy as np
 
 from symssm.data.dataset import Dataset
 from symssm.results.estimation import estimate, likelihood_of
+from symssm.results.labels import row_text
 from symssm.results.record import Record
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError, listed
@@ -210,7 +211,7 @@ def _message(record: Record, clean: Record, wild: dict[Cell, float]) -> str:
     data, named, moves = record.likelihood.given, [], []
     for row, output in sorted(wild):
         value = data.values[row, output] / (_lengths(data, row, output) if data.rates[output] else 1)
-        named.append(f"{record.outputs[output]} = {value:.6g} at {data.place(row)}")
+        named.append(f"{record.outputs[output]} = {value:.6g} at {row_text(data, row)}")
     with np.errstate(all="ignore"):
         shifts = np.nan_to_num(
             abs(clean.theta - record.theta) / np.fmin(clean.errors, record.errors), posinf=0
@@ -221,7 +222,7 @@ def _message(record: Record, clean: Record, wild: dict[Cell, float]) -> str:
     one, more = len(wild) == 1, " There may be more." * (len(wild) >= MOST)
     return (
         f"{'A wild value lies' if one else 'Wild values lie up to'} {max(wild.values()):,.0f} standard "
-        f"deviations from what the other rows predict: {listed(named)}.{more} Leaving "
+        f"deviations from what the other rows predict: {'; '.join(named)}.{more} Leaving "
         f"{'it' if one else 'them'} out moves {listed(moves) or 'no estimate'}. Correct any error, or name a "
         "code for lost values in missing=."
     )

@@ -12,13 +12,14 @@ import pandas as pd
 from symssm.data.clock import step_length
 from symssm.data.dataset import Dataset
 from symssm.data.states import States, quantile
+from symssm.results.labels import rate_unit, row_times, unit
 from symssm.results.record import Record
 from symssm.results.requests import usual_step
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError
 
 ROUNDING = 1e-9  # of a step: a row that is later than the horizon allows by less than this is still used
-HORIZONS = 7  # finite ones by default, from one step to a quarter of the longest series
+HORIZONS = 7  # finite ones by default
 
 
 class Predictions(States):
@@ -34,6 +35,11 @@ class Predictions(States):
     def errors(self) -> pd.DataFrame:
         """The observed values less the predicted ones."""
         return self.observed - self.mean.to_numpy()
+
+    def to_frame(self) -> pd.DataFrame:
+        """One table: the series and the time, each output beside its sd, and then the observed values."""
+        observed = self.observed.add_suffix("_observed").reset_index(drop=True)
+        return pd.concat([super().to_frame(), observed], axis=1)
 
     def accuracy(self) -> pd.DataFrame:
         """For each output: the errors' mean and root mean square, the latter as the model expects it, and
@@ -78,6 +84,11 @@ def as_rates(data: Dataset) -> np.ndarray:
     return np.array(data.rates or False) & np.isnan(data.values[0])
 
 
+def prediction_unit(record: Record, name: str) -> str:
+    spec, data = record.spec, record.likelihood.data
+    return rate_unit(spec, name, data) if as_rates(data)[record.outputs.index(name)] else unit(spec, name)
+
+
 def _horizon(data: Dataset, given: Any) -> float:
     if isinstance(given, numbers.Real) and not isinstance(given, bool | np.timedelta64):
         if float(given) >= 0:
@@ -105,12 +116,17 @@ def _origins(data: Dataset, horizon: float) -> Integers:
 def _conditioned(record: Record) -> Integers:
     """For each row, the last earlier one that the likelihood takes as given, since it fixes the start."""
     values = record.likelihood.data.values
-    given = (np.isnan(record.innovations(record.theta)) & ~np.isnan(values)).any(axis=1)
-    return np.maximum.accumulate(np.append(-1, np.where(given, np.arange(len(given)), -1)[:-1]))
+    given = np.any(np.isnan(record.innovations(record.theta)) & ~np.isnan(values), axis=1)
+    return np.maximum.accumulate(np.append(-1, np.where(given, np.arange(len(values)), -1)[:-1]))
 
 
 def _usual_horizons(data: Dataset) -> list[float]:
+    """From the median step to a quarter of the longest series, or to most of it if that is short."""
     longest = int(np.diff(data.edges).argmax())
-    step, (first, last) = usual_step(data, longest), data.times[data.edges[longest : longest + 2] - [0, 1]]
-    counts = np.unique(np.geomspace(1, max((last - first) / step / 4, 2), HORIZONS).round())
+    first, last = row_times(data, data.edges[longest : longest + 2] - [0, 1])
+    if last == first:
+        return [math.inf]
+    step = data.step or float(np.quantile(data.steps[data.steps > 0], 0.5, method="lower"))
+    steps = (last - first) / step
+    counts = np.unique(np.geomspace(1, max(steps / 4, min(steps - 1, HORIZONS), 1), HORIZONS).round())
     return [*(float(f"{count * step:.12g}") for count in counts), math.inf]

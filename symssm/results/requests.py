@@ -27,7 +27,7 @@ def at_times(data: Dataset, times: Any, series: Any) -> Request:
     """The same times in each chosen series, or else its own rows."""
     numbers = series_numbers(data, series)
     if times is None:
-        return _joined(numbers, [data.times[_own_rows(data, k)] for k in numbers])
+        return _joined(numbers, [data.times[own_rows(data, k)] for k in numbers])
     return _joined(numbers, [_read(data, times, number) for number in numbers])
 
 
@@ -89,6 +89,14 @@ def series_numbers(data: Dataset, series: Any) -> Integers:
     return np.array([known[label] for label in chosen])
 
 
+def longest_series(data: Dataset, series: Any) -> int:
+    """The number of the series with this label, or else of the longest."""
+    numbers = series_numbers(data, series)
+    if series is not None and len(numbers) > 1:
+        raise DataError("This takes one series. Give one label as series=.")
+    return int(numbers[np.diff(data.edges)[numbers].argmax()])
+
+
 def _read(data: Dataset, times: Any, series: int) -> Floats:
     if data.clock is not None:
         found = data.clock.times(times, series)
@@ -102,7 +110,7 @@ def _read(data: Dataset, times: Any, series: int) -> Floats:
     return found
 
 
-def _own_rows(data: Dataset, series: int) -> slice:
+def own_rows(data: Dataset, series: int) -> slice:
     added = any(data.increments) + (0 if data.lead is None else data.lead[series])
     return slice(data.edges[series] + added, data.edges[series + 1])
 
@@ -111,7 +119,7 @@ def usual_step(data: Dataset, series: int) -> float:
     """The series' own median step. One that has none takes that of the others."""
     if data.step:
         return data.step
-    rows = _own_rows(data, series)
+    rows = own_rows(data, series)
     for steps in data.steps[rows][not any(data.increments) :], data.steps:
         if (steps > 0).any():
             return float(np.median(steps[steps > 0]))
@@ -120,7 +128,7 @@ def usual_step(data: Dataset, series: int) -> float:
 
 def _following(data: Dataset, series: int, steps: int, step: float | None) -> Floats:
     """Dates keep to their calendar if they have one, such as months, working days or local midnights."""
-    stamps = data.times[_own_rows(data, series)][-400:]
+    stamps = data.times[own_rows(data, series)][-400:]
     if step is None and data.clock is not None and len(stamps) > 2:
         dates = data.clock.dates(stamps, series)
         if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := _calendar(dates)):

@@ -37,8 +37,20 @@ def estimated(record: Record, times: Any, inputs: Any, series: Any, smooth: bool
         rows = data.own_rows
         found = record.family.laws(*record.likelihood.with_start(record.theta), None, smooth)
         return _labelled(record, _taken(found, rows), data.index()[rows])
-    request = requests.at_times(data, times, series)
-    return _labelled(record, _laws_at(record, request, inputs, smooth)(record.theta), data.index(*request))
+    return requested(record, requests.at_times(data, times, series), inputs, smooth)
+
+
+def requested(record: Record, request: requests.Request, inputs: Any, smooth: bool) -> States:
+    laws = _laws_at(record, request, inputs, smooth)(record.theta)
+    return _labelled(record, laws, record.likelihood.data.index(*request))
+
+
+def error_bars(record: Record, rows: slice) -> Floats:
+    """The sd of each measurement's noise on some rows."""
+    data, numbers = record.likelihood.data, np.arange(rows.start, rows.stop)
+    wanted = Times(data.times[rows], data.series[rows], numbers + 1, numbers, data.inputs[rows])
+    errors = record.family.laws(*record.likelihood.with_start(record.theta), wanted, False).errors
+    return np.sqrt(np.broadcast_to(_variances(errors), (len(numbers), len(record.outputs))))
 
 
 def forecast(
@@ -60,13 +72,20 @@ def forecast(
 
 
 def paths(record: Record, count: Any, times: Any, seed: Any, inputs: Any, series: Any) -> pd.DataFrame:
+    own = times is None and series is None
+    request = None if own else requests.at_times(record.likelihood.data, times, series)
+    return paths_at(record, request, inputs, count, seed)
+
+
+def paths_at(
+    record: Record, request: requests.Request | None, inputs: Any, count: Any, seed: Any
+) -> pd.DataFrame:
     (likelihood, theta), data = record.likelihood.with_start(record.theta), record.likelihood.data
     if not record.states:
         raise ModelError("This model has no states to draw.")
-    if times is None and series is None:
+    if request is None:
         wanted, rows, index = None, data.own_rows, data.index()[data.own_rows]
     else:
-        request = requests.at_times(data, times, series)
         (wanted, rows), index = _placed(record, request, inputs), data.index(*request)
     count = whole_number(count, "count", max(MOST_DRAWN // (len(index) * len(record.states)), 1))
     drawn = record.family.paths(likelihood, theta, wanted, count, generator(seed))[:, rows]
@@ -83,15 +102,6 @@ def residuals(record: Record) -> pd.DataFrame:
     rows[data.own_rows] = True
     rows &= ~np.isnan(errors).all(axis=1) | np.isnan(data.values).all(axis=1)
     return pd.DataFrame(errors[rows], data.index()[rows], list(record.outputs), copy=False)
-
-
-def signal(record: Record, output: str | None, accumulates: bool | None) -> Any:
-    """An output as a signal, with a spectrum and an Allan deviation."""
-    if "spectrum" not in record.family.curves:
-        remedy = "".join(f" Try plot({kind!r})." for kind in record.family.curves)
-        raise ModelError(f"Spectra and Allan deviations are for linear models.{remedy}")
-    at = record.likelihood.with_start(record.theta)
-    return record.family.signal(*at, output_number(record, output), accumulates)
 
 
 def output_number(record: Record, output: str | None) -> int:

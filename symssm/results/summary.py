@@ -7,6 +7,7 @@ import pandas as pd
 
 from symssm.results.findings import warnings
 from symssm.results.intervals import irregular, standard_errors
+from symssm.results.labels import label, unit
 from symssm.results.record import Record, remembered
 from symssm.spec.description import Spec
 from symssm.spec.text import equations
@@ -46,7 +47,7 @@ def summary(record: Record, ends: pd.DataFrame, level: float, method: str) -> Te
 def setting(record: Record) -> tuple[str, ...]:
     """What the likelihood takes for granted: the rows, the start, and how the noise is read."""
     spec, likelihood, data = record.spec, record.likelihood, record.likelihood.data
-    spacing = f"every {data.step:.6g}" if data.step else "at uneven times"
+    spacing = f"every {data.step:.6g} {unit(spec, 't', data)}".strip() if data.step else "at uneven times"
     series = f"{len(data.edges) - 1:,} series, " * (data.labels is not None)
     options = ", ".join(f"{name} = {value}" for name, value in likelihood.tuning.items())
     start = [f"Start: {likelihood.start_text()}.", *likelihood.start_notes]
@@ -71,15 +72,20 @@ def _estimates(record: Record, ends: pd.DataFrame, level: float, method: str) ->
     plain = {} if np.array_equal(record.theta, record.optimum.theta) else dict(record.maximum)
     kind = f"{100 * level:g}%" + f" {method}" * (method not in ("auto", "wald"))
     rows = [["", "estimate", "stderr", f"{kind} lower", "upper", *["plain maximum"] * bool(plain), ""]]
+    labels = {
+        name: label(name, unit(record.spec, name)) for name in (*record.estimates, *record.spec.constants)
+    }
     held = [""] * (3 + bool(plain))
     for name, estimate in record.estimates.items():
         digits = digits_for(estimate, errors[name])
         cells = [figure(errors[name], 3), *(figure(end, digits) for end in ends.loc[name])]
         cells += [figure(plain[name], digits) if name in plain else ""] * bool(plain)
         shown = held if name in record.fixed else cells
-        rows.append([name, figure(estimate, digits), *shown, _note(record, name, method)])
+        rows.append([labels[name], figure(estimate, digits), *shown, _note(record, name, method)])
     constants = record.spec.constants.items()
-    return Table(rows + [[name, f"{value:g}", *held, "fixed in the model"] for name, value in constants])
+    return Table(
+        rows + [[labels[name], f"{value:g}", *held, "fixed in the model"] for name, value in constants]
+    )
 
 
 def _methods(record: Record) -> list[str]:

@@ -81,14 +81,14 @@ def _on_grid(
     free.engine = replace(likelihood.engine, starts=("diffuse",))
     firsts = np.flatnonzero(np.append(True, (np.diff(origins) != 0) | (np.diff(covs.ravel()) != 0)))
     stops = np.append(firsts[1:], len(origins))
-    lengths, impulses = stops - origins[firsts], list(free.engine.plan().impulses)
+    lengths, impulses = stops - origins[firsts], np.flatnonzero(np.isin(free.spec.inputs, free.spec.impulses))
     priors = np.column_stack([means[firsts, 0], np.sqrt(covs[firsts, 0, 0].clip(0))])
     batches = np.flatnonzero(np.diff(lengths.cumsum() // BATCH)) + 1
     for own in np.split(np.arange(len(firsts)), batches):
         edges = np.append(0, lengths[own].cumsum())
         source = np.arange(edges[-1]) + np.repeat(origins[firsts[own]] - edges[:-1], lengths[own])
         inputs, blanks = rows.inputs[source], np.full((len(source), rows.values.shape[1]), np.nan)
-        inputs[np.ix_(edges[:-1], impulses)] = 0  # they have acted already
+        inputs[edges[:-1, None], impulses] = 0  # they have acted already
         blank = Rows(edges * 1.0, rows.steps[source], inputs, blanks, priors[own], np.array([-1.0]))
         found, shown = Recording.of(free, theta, blank).before, source >= firsts[own].repeat(lengths[own])
         means[source[shown]], covs[source[shown]] = found[0][shown], found[1][shown]

@@ -92,6 +92,13 @@ def innovations(likelihood: FilterLikelihood, theta: Floats) -> Floats:
         return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
 
 
+def least_innovations(likelihood: FilterLikelihood, theta: Floats) -> Floats:
+    from scipy.special import ndtri_exp
+
+    below, above = np.moveaxis(Recording.of(likelihood, theta, tails=True).tails, 2, 0)
+    return np.maximum(ndtri_exp(below), 0) - np.maximum(ndtri_exp(above), 0)
+
+
 def terms(likelihood: FilterLikelihood, theta: Floats) -> Floats:
     counted = ~np.isnan(likelihood.rows.values)
     counted.flat[likelihood.rows.conditioned[:-1].astype(int)] = False
