@@ -8,7 +8,7 @@ import numpy as np
 
 from symssm.support.errors import DataError, suggestion
 
-FIT_OPTIONS = ("method", "start", "fixed", "restarts")  # passed beside those of the data
+FIT_OPTIONS = ("method", "start", "fixed", "restarts", "priors")  # passed beside those of the data
 CHOICES = {"decimal": (".", ","), "empty_rows": ("skip", "missing"), "duplicates": ("drop", "keep")}
 KINDS = ("level", "increment", "rate")
 
