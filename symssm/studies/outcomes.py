@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from symssm import structure
 from symssm.data.dataset import Dataset
 from symssm.data.options import FIT_OPTIONS, checked_options
 from symssm.data.prepare import prepare
 from symssm.family import family_of
 from symssm.results import findings
-from symssm.results.estimation import estimate, likelihood_of, settled
+from symssm.results.estimation import estimate, likelihood_of, settled, spec_with, verdict_for
 from symssm.results.intervals import automatic
 from symssm.results.record import Record
 from symssm.spec.description import Spec
@@ -76,8 +75,8 @@ def split_options(spec: Spec, options: Mapping[str, Any]) -> tuple[dict[str, Any
 def rehearse(spec: Spec, data: Dataset, options: Mapping[str, Any]) -> str | None:
     """Raises what every fit with these options would raise, before any is run. Returns the method."""
     bounded_values(spec, options.get("start"), "start")
-    structure.required_verdict(spec, bounded_values(spec, options.get("fixed"), "fixed"))
-    settings = {name: value for name, value in options.items() if name not in ("start", "restarts")}
+    verdict_for(spec_with(spec, options.get("priors")), options.get("fixed"))
+    settings = {name: value for name, value in options.items() if name not in ("start", "restarts", "priors")}
     with contextlib.suppress(DataError):
         return likelihood_of(spec, data, **settings).method
     return None

@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
@@ -31,6 +31,7 @@ MOST_REPLICATIONS = 10**7  # whose outcomes take some gigabytes
 ONE_THREAD = dict.fromkeys(("SYMSSM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Job = Callable[[Any], Any]
+Mapper = Callable[[Job, Sequence[Any], Any], list[Any]]
 Batch = list[tuple[int, Any]]  # numbered items, or their results
 
 
@@ -47,18 +48,35 @@ def run(
     The executor is None for all local cores, a number of local processes, a Dask client, or
     any concurrent.futures executor.
     """
+    _require_executor(executor)
+    with progress.bar("fitting", total, initial=done) as bar, _one_blas_thread():
+        _Work(job, iter(items), total - done, keep, bar).on_any(executor)
+
+
+@contextlib.contextmanager
+def rounds(executor: Any) -> Iterator[Mapper]:
+    """For work whose items depend on earlier results: a function from a job, items and a bar to results."""
+    _require_executor(executor)
+    times: list[float] = []  # of the rounds so far. The first may have compiled.
+
+    def mapped(job: Job, items: Sequence[Any], bar: Any) -> list[Any]:
+        results, began = dict[int, Any](), time.monotonic()
+        pays = bool(times) and (executor is not None or sum(times[1:]) > POOL_SECONDS)
+        _Work(job, enumerate(items), len(items), results.update, bar).on_any(executor, pays)
+        times.append(time.monotonic() - began)
+        return [results[number] for number in range(len(items))]
+
+    with _one_blas_thread():
+        yield mapped
+
+
+def _require_executor(executor: Any) -> None:
     counted = isinstance(executor, int) and not isinstance(executor, bool) and executor > 0
     if not (executor is None or counted or hasattr(executor, "submit")):
         raise DataError(
             f"executor is {executor!r}, but must be a number of processes, a concurrent.futures executor "
             "or a Dask client."
         )
-    with progress.bar("fitting", total, initial=done) as bar, _one_blas_thread():
-        work = _Work(job, iter(items), total - done, keep, bar)
-        if executor is None or counted:
-            work.locally(executor)
-        else:
-            work.on_borrowed(executor)
 
 
 class _Work:
@@ -70,7 +88,13 @@ class _Work:
         self.size = 1  # of the latest batch
         self.running: set[Future[Any]] = set()
 
-    def locally(self, processes: int | None) -> None:
+    def on_any(self, executor: Any, pool_pays: bool = False) -> None:
+        if hasattr(executor, "submit"):
+            self.on_borrowed(executor)
+        else:
+            self.locally(executor, pool_pays)
+
+    def locally(self, processes: int | None, pool_pays: bool) -> None:
         """The first items run here, to compile the model once and to see whether a pool would pay."""
         if multiprocessing.current_process().daemon or (processes is None and _in_a_worker()):
             processes = 1  # a daemon may not start processes, and other workers have the other cores
@@ -78,9 +102,9 @@ class _Work:
             if not self.left:
                 return
             if processes is None:
-                pooled = turn >= 2 and self.left * self.pace > POOL_SECONDS and _cores() > 1
+                pooled = (pool_pays or (turn >= 2 and self.left * self.pace > POOL_SECONDS)) and _cores() > 1
             else:
-                pooled = turn >= 1 and processes > 1
+                pooled = (pool_pays or turn >= 1) and processes > 1
             if pooled:
                 return self._on_pool(processes or _cores())
             self._finish(*_timed(self.job, self._take(1)))
