@@ -18,9 +18,14 @@ class Openings(NamedTuple):
     before: Floats  # how long before that row it opens
 
     @property
+    def depths(self) -> Integers:
+        """For each window: itself, and the earlier ones that close after it opens."""
+        return 1 + np.arange(len(self.ends)) - self.ends.searchsorted(self.rows)
+
+    @property
     def overlaps(self) -> Integers:
         """The windows, by number, that open before the last one has closed."""
-        return 1 + np.flatnonzero(self.rows[1:] <= self.ends[:-1])
+        return np.flatnonzero(self.depths > 1)
 
 
 class WindowError(DataError):
@@ -46,10 +51,15 @@ def openings(steps: Floats, edges: Integers, widths: Floats, used: Flags) -> Ope
     return Openings(ends, rows, np.where(rows > firsts, np.minimum(before, steps[rows]), before))
 
 
-def checked_openings(steps: Floats, edges: Integers, widths: Floats, used: Flags, name: str) -> Openings:
-    """The same for the output of this name, if every width is a length of time and no windows overlap."""
+def require_lengths(widths: Floats, used: Flags, name: str) -> None:
+    """`name` is the output's."""
     for row in np.flatnonzero(used & ~((widths >= 0) & (widths < np.inf)))[:1].tolist():
         raise WindowError(f"gives the average in {name} a width of {widths[row]:g}, which is no length.", row)
+
+
+def checked_openings(steps: Floats, edges: Integers, widths: Floats, used: Flags, name: str) -> Openings:
+    """The openings, if every width is a length of time and no windows overlap."""
+    require_lengths(widths, used, name)
     found = openings(steps, edges, widths, used)
     for number in found.overlaps[:1].tolist():
         last, row = found.ends[number - 1 : number + 1].tolist()

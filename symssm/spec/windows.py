@@ -26,6 +26,11 @@ def windows(spec: Spec) -> tuple[Window, ...]:
     return tuple(found)
 
 
+def at_points(spec: Spec) -> Spec:
+    """The model with windows of no width."""
+    return without_averages(spec, lambda window: parse(window.expression))
+
+
 def without_averages(spec: Spec, replacement: Callable[[Window], Node]) -> Spec:
     """The model with something else for each average. Named expressions that hold one are written out."""
     holders: dict[str, Node] = {}
