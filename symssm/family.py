@@ -70,6 +70,10 @@ class Family(Protocol):
             hint = suggestion(str(method), self.methods)
             raise ModelError(f"A {self.name} model has no method {method!r}. {hint}")
 
+    def serving(self, spec: Spec) -> Family:
+        """What serves this model, if some of the family's models need other methods."""
+        return self
+
     def source(self, spec: Spec) -> str:
         """The text of the model's generated module."""
         from symssm.symbolic.render import render
@@ -192,7 +196,7 @@ def named(name: str) -> Family:
 
 
 def family_of(spec: Spec) -> Family:
-    return named(spec.family)
+    return named(spec.family).serving(spec)
 
 
 def built_in() -> list[Family]:
