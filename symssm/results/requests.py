@@ -12,6 +12,7 @@ from symssm.data.clock import step_length
 from symssm.data.dataset import Dataset
 from symssm.data.times import Times
 from symssm.design import evaluated, whole_number
+from symssm.results.labels import row_times
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, suggestion
 
@@ -41,7 +42,7 @@ def ahead(data: Dataset, steps: Any, times: Any, dt: Any, series: Any) -> Reques
         step = None if dt is None else step_length(dt, seconds)
         return _joined(numbers, [_following(data, k, steps, step) for k in numbers])
     request = at_times(data, times, series)
-    last = data.times[data.edges[request.series + 1] - 1]
+    last = row_times(data, data.edges[request.series + 1] - 1)
     if np.any(early := request.times < last - 1e-15 * abs(last)):
         i = np.argmax(early)
         asked, end = data.index(np.array([request.times[i], last[i]]), request.series[[i, i]]).tolist()
@@ -63,11 +64,19 @@ def placed(
     firsts, places = order[fresh], np.empty(len(order), dtype=np.int64)
     places[order] = fresh.cumsum() - 1
     rows = np.full((len(firsts), len(needed)), np.nan)
-    wanted = Times.among(data, request.times[firsts], request.series[firsts], rows)
+    wanted = _among(data, request.times[firsts], request.series[firsts], rows)
     rows[wanted.rows >= 0] = data.inputs[wanted.rows[wanted.rows >= 0]]
     if (later := wanted.beyond(data)).any():
         rows[later] = _future_inputs(data, request, inputs, needed, later[places])[firsts[later]]
     return wanted, places
+
+
+def _among(data: Dataset, times: Floats, series: Integers, inputs: Floats) -> Times:
+    """Times that are clearly after the last row are placed without the times of all rows."""
+    stops = data.edges[series + 1]
+    if data.step and np.all(times > row_times(data, stops - 1) + data.step / 1000):
+        return Times(times, series, stops, np.full(len(times), -1), inputs)
+    return Times.among(data, times, series, inputs)
 
 
 def _joined(numbers: Integers, times: list[Floats]) -> Request:
@@ -128,7 +137,8 @@ def usual_step(data: Dataset, series: int) -> float:
 
 def _following(data: Dataset, series: int, steps: int, step: float | None) -> Floats:
     """Dates keep to their calendar if they have one, such as months, working days or local midnights."""
-    stamps = data.times[own_rows(data, series)][-400:]
+    rows = own_rows(data, series)
+    stamps = row_times(data, np.arange(max(rows.start, rows.stop - 400), rows.stop))
     if step is None and data.clock is not None and len(stamps) > 2:
         dates = data.clock.dates(stamps, series)
         if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := _calendar(dates)):

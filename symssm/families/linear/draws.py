@@ -14,7 +14,7 @@ from symssm.data.states import roots
 from symssm.data.times import Times
 from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, SEEN, SKIP
 from symssm.families.linear.plan import Plan
-from symssm.families.linear.states import Recording, sampled
+from symssm.families.linear.recording import Recording, sampled
 from symssm.support.arrays import Floats, Integers
 
 BATCH = 2**21  # numbers drawn at a time, unless one path has more

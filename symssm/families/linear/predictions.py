@@ -13,7 +13,7 @@ from symssm.data.states import seen
 from symssm.data.times import Laws
 from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, RESTART, SEEN, SKIP
 from symssm.families.linear.plan import Plan, Stretch
-from symssm.families.linear.states import FilterOutput, Rows, blank_undetermined, level_before, record
+from symssm.families.linear.recording import FilterOutput, Rows, blank_undetermined, level_before, record
 from symssm.support.arrays import Flags, Floats, Integers
 
 CANCELLED = 1e-12  # the share of a diffuse variance that is left by rounding, where its terms cancel

@@ -7,7 +7,8 @@ import numpy as np
 from symssm.compiled.tracing import traced
 from symssm.families.linear.kalman import SKIP
 from symssm.families.linear.plan import Plan
-from symssm.families.linear.states import Rows, laws_of, record
+from symssm.families.linear.recording import Rows, record
+from symssm.families.linear.states import laws_of
 from symssm.families.linear.system import step_law
 from symssm.families.linear.transitions import repeated
 from symssm.support.arrays import Floats, Integers
