@@ -5,6 +5,7 @@ python benchmarks/reading.py [--rows 1e7]
 
 import argparse
 import tempfile
+import time
 import timeit
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ SPEC = read_model(Path(__file__).parents[1] / "examples" / "noisy_ou.toml")
 
 
 def best(call, repeats):
-    return min(timeit.repeat(call, number=1, repeat=repeats))
+    return min(timeit.repeat(call, timer=time.process_time, number=1, repeat=repeats))
 
 
 def files(rows, folder):
@@ -36,8 +37,8 @@ def files(rows, folder):
     for name, (table, dialect, parsing, options) in forms.items():
         path = Path(folder, "data.csv")
         table.to_csv(path, index=False, **dialect)
-        ours = best(partial(prepare, SPEC, path, **options), 3)
-        bare = best(partial(pd.read_csv, path, **dialect, **parsing), 3)
+        calls = partial(prepare, SPEC, path, **options), partial(pd.read_csv, path, **dialect, **parsing)
+        ours, bare = np.min([[best(call, 1) for call in calls] for _ in range(4)], axis=0)
         print(f"{name:28}{ours:10.2f}{bare:11.2f}{ours / bare:7.2f}", flush=True)
 
 

@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from symssm.data import text
 from symssm.data.files import write_table
 from symssm.data.prepare import prepare
 from symssm.spec.loading import read_model
@@ -448,3 +449,21 @@ def test_threads_leave_the_warning_filters_alone():
     finally:
         sys.setswitchinterval(interval)
     assert warnings.filters == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_a_long_file_is_read_in_blocks_as_it_would_be_whole(read, monkeypatch, encoding):
+    monkeypatch.setattr(text, "HEAD", 200)
+    monkeypatch.setattr(text, "BLOCK", 100)
+
+    def with_row(number, row):
+        rows = [row if i == number else f"{i},{i % 7},ok" for i in range(300)]
+        return read("\r\n".join(["t,y,in °C", *rows, "", ""]).encode(encoding))
+
+    assert_array_equal(with_row(250, "250,0.5,né").values[249:252, 0], [4, 0.5, 6])
+    assert_array_equal(with_row(150, '150,3,"a' + "\nb" * 200 + '"').values[:, 0], np.arange(300) % 7)
+    with pytest.raises(DataError, match="line 202"):
+        with_row(200, "200,broken,ok")
+    for number in range(100, 115):  # one of them begins a block
+        with pytest.raises(DataError, match=f"Line {number + 2} .* 4 cells"):
+            with_row(number, f"{number},1,5,ok")

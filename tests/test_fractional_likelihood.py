@@ -200,7 +200,7 @@ def test_a_likelihood_pickles():
     ("equations", "message"),
     [
         (["dx = -a*x*dt + dB1 + x*dB2"], "not square"),
-        (["dx = -a*x*dt + dB1", "dy = x*dt"], "not square"),
+        (["dx = -a*x^3*dt + dB1", "dy = x*dt"], "not square"),
         (["dx = -a*x*dt + dB1 + dB2", "dy = x*dB1 + x*dB2"], "singular everywhere"),
         (["dx = -a*x*dt + dB1", "dy = -y*dt + x^2*dB2"], r"dB1 and dB2 do not commute.*\[0, 2\*x\]"),
     ],

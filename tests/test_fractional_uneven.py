@@ -56,7 +56,7 @@ def test_the_likelihood_equals_the_dense_one(times, hurst):
 @pytest.mark.parametrize("rate", [1.5, 1e-9, -0.3])
 def test_derivatives_equal_differences(rate):
     likelihood = FOU.likelihood({"t": RANDOM, "X": path(RANDOM)})
-    assert_exact_derivatives(likelihood, {**FOU_TRUTH, "a": rate}, h=5e-5)
+    assert_exact_derivatives(likelihood, {**FOU_TRUTH, "a": rate}, h=2e-5)
 
 
 def test_a_nonlinear_pair_has_exact_derivatives_and_tends_to_the_even_likelihood():
