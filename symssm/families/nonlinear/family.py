@@ -74,6 +74,9 @@ class NonlinearFamily(Family):
     def innovations(self, likelihood: Any, theta: Floats) -> Floats:
         return _states().innovations(likelihood, theta)
 
+    def least_innovations(self, likelihood: Any, theta: Floats) -> Floats:
+        return _states().least_innovations(likelihood, theta)
+
     def terms(self, likelihood: Any, theta: Floats) -> Floats:
         return _states().terms(likelihood, theta)
 
