@@ -66,7 +66,7 @@ def lead_times(spec: Spec, firsts: Floats, lasts: Floats, given: tuple[str, ...]
     """How long before its first row each series starts. States that are `given` a value need no start."""
     span = lasts.max() - firsts.min()
     if spec.start_time is None:
-        moving = _moving_starts(spec, given)
+        moving = moving_starts(spec, given)
         late = firsts[abs(firsts) > ROUNDING * span]
         if moving and len(late) and max(firsts.min(), -lasts.max()) <= span:
             raise ModelError(
@@ -129,7 +129,7 @@ def require_start_at_zero(spec: Spec) -> None:
         )
 
 
-def _moving_starts(spec: Spec, given: tuple[str, ...]) -> list[str]:
+def moving_starts(spec: Spec, given: tuple[str, ...]) -> list[str]:
     """The states with a declared law that time would change. A constant state keeps its law."""
     moving = {state.name for state in spec.states if state.drift != "0" or state.noise}.difference(given)
     return [start.state for start in spec.starts if start.kind == "normal" and start.state in moving]
