@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from symssm.data import text
+from symssm.data import text as reader
 from symssm.data.files import write_table
 from symssm.data.prepare import prepare
 from symssm.spec.loading import read_model
@@ -453,8 +453,8 @@ def test_threads_leave_the_warning_filters_alone():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 def test_a_long_file_is_read_in_blocks_as_it_would_be_whole(read, monkeypatch, encoding):
-    monkeypatch.setattr(text, "HEAD", 200)
-    monkeypatch.setattr(text, "BLOCK", 100)
+    monkeypatch.setattr(reader, "HEAD", 200)
+    monkeypatch.setattr(reader, "BLOCK", 100)
 
     def with_row(number, row):
         rows = [row if i == number else f"{i},{i % 7},ok" for i in range(300)]

@@ -124,7 +124,7 @@ def _decimal_mark(layout: Layout, file: str, wanted: list[str]) -> str | None:
 
 
 def _plain_rows(text: bytes, start: int, layout: Layout, options: Options) -> tuple[pd.DataFrame, Any] | None:
-    """The rows from `start` on and the line of each, if every line is one row or a comment, as in most files."""
+    """The rows from `start` on with their lines, if every line is one row or a comment, as in most files."""
     lines: Any = range(layout.first + 1, layout.first + 1 + _line_count(text, start))
     if any(text.find(mark, start) >= 0 for mark in b"#%/`"):
         pieces = COMMENT_LINE.split(b"\n" + text[start:])
