@@ -1,0 +1,1 @@
+"""Parameters that differ by series: random effects, and values by the labels of a column."""

@@ -1,0 +1,5 @@
+from symssm.families.population.likelihood import PopulationLikelihood
+
+
+class PopulationEstimator(PopulationLikelihood):
+    pass
