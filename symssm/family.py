@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from symssm.data.dataset import Dataset
+    from symssm.data.states import States
     from symssm.data.times import Laws, Times
     from symssm.likelihood import Likelihood
     from symssm.spec.description import Spec
     from symssm.support.arrays import Floats, Integers
 
 Values = Mapping[str, float]
-BUILT_IN = ("linear", "nonlinear", "fractional")
+BUILT_IN = ("linear", "nonlinear", "fractional", "population")
 
 
 class Option(NamedTuple):
@@ -137,6 +138,14 @@ class Family(Protocol):
     def least_innovations(self, likelihood: Any, theta: Floats) -> Floats:
         """Where an innovation is drawn from a range, as that of a count is, the end nearer to 0."""
         return self.innovations(likelihood, theta)
+
+    def tested_innovations(self, likelihood: Any, theta: Floats) -> Floats:
+        """The same for tests, which need them to be independent and standard normal if the model is right."""
+        return self.innovations(likelihood, theta)
+
+    def effects(self, likelihood: Any, theta: Floats) -> States:
+        """The random effects of each series, given its data."""
+        raise ModelError("The model has no random effects. Declare them with `random`.")
 
     def terms(self, likelihood: Any, theta: Floats) -> Floats:
         """Each row's share of the log-likelihood, without the constant of a normal density."""

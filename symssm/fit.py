@@ -145,6 +145,10 @@ class Fit:
         """Draws of the states' whole path given the data, by draw and time. The rest is as in `smooth`."""
         return states.paths(self.record, count, times, seed, inputs, series)
 
+    def effects(self) -> States:
+        """The `mean` and `sd` of each series' random effects, given its data."""
+        return self.record.family.effects(*self.likelihood.with_start(self.theta))
+
     def residuals(self) -> pd.DataFrame:
         """Standardised errors of prediction: NaN for a blank, and no row for what is only conditioned on."""
         return states.residuals(self.record)

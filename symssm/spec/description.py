@@ -48,6 +48,14 @@ class Parameter:
     start: float | None = None
     value: float | None = None  # set when the model itself fixes it
     by: str = _later("")  # the column whose labels each have a value of their own
+    labels: tuple[str, ...] = _later(())  # those labels, once the data are known
+
+    @property
+    def members(self) -> tuple["Parameter", ...]:
+        """Itself, or a parameter such as a[north] for each label."""
+        return tuple(replace(self, name=f"{self.name}[{x}]", by="", labels=()) for x in self.labels) or (
+            self,
+        )
 
 
 @dataclass(frozen=True)
@@ -148,7 +156,9 @@ class Spec:
 
     @cached_property
     def free(self) -> tuple[Parameter, ...]:
-        return tuple(parameter for parameter in self.parameters if parameter.value is None)
+        return tuple(
+            each for parameter in self.parameters if parameter.value is None for each in parameter.members
+        )
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -166,8 +176,13 @@ class Spec:
         return "t" in self.inputs or isinstance(self.start_time, float)
 
     @property
+    def groupings(self) -> tuple[str, ...]:
+        """The columns that parameters are declared `by`."""
+        return tuple(dict.fromkeys(parameter.by for parameter in self.parameters if parameter.by))
+
+    @property
     def differs_by_series(self) -> bool:
-        return bool(self.effects) or any(parameter.by for parameter in self.parameters)
+        return bool(self.effects or self.groupings)
 
     @cached_property
     def noises(self) -> tuple[str, ...]:

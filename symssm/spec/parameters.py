@@ -23,13 +23,14 @@ def declared_parameter(name: str, entry: Any) -> Parameter:
     return parameter_from(name, entry)
 
 
-def parameter_from(name: str, entry: Mapping[str, Any]) -> Parameter:
+def parameter_from(name: str, entry: Mapping[str, Any], labels: tuple[str, ...] = ()) -> Parameter:
     """From a table of its fields."""
     given = {key: value for key, value in entry.items() if value is not None}
     by = given.pop("by", "")
     if not isinstance(by, str) or (not by and entry.get("by") is not None):
         raise ModelError(f'The by of {name} must name one column, as in by = "site", not {quoted(by)}.')
-    return Parameter(name, by=by, **{key: number(v, f"The {key} of {name}") for key, v in given.items()})
+    numbers = {key: number(value, f"The {key} of {name}") for key, value in given.items()}
+    return Parameter(name, by=by, labels=labels, **numbers)
 
 
 def number(value: Any, what: str) -> float:

@@ -94,7 +94,9 @@ def _output(entry: Any) -> Output:
 
 
 def _parameter(entry: Any) -> Parameter:
-    return parameter_from(checked_name(entry["name"]), {key: v for key, v in entry.items() if key != "name"})
+    table = {key: v for key, v in entry.items() if key not in ("name", "labels")}
+    labels = tuple(dict.fromkeys(map(str, entry.get("labels", ()) if entry.get("by") else ())))
+    return parameter_from(checked_name(entry["name"]), table, labels)
 
 
 def _effect(entry: Any) -> Effect:

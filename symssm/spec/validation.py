@@ -51,7 +51,9 @@ def conditional(spec: Spec, places: Mapping[str, str] | None = None) -> Spec:
     effects = (Parameter(e.name, 0.0 if e.law == "LogNormal" else -math.inf) for e in spec.effects)
     draft = replace(
         bare,
-        parameters=tuple(replace(each, by="") for each in (*spec.parameters, *effects) if each.name in used),
+        parameters=tuple(
+            replace(each, by="", labels=()) for each in (*spec.parameters, *effects) if each.name in used
+        ),
         definitions=tuple(pair for pair in spec.definitions if pair[0] in used),
         inputs=tuple(name for name in spec.inputs if name in used),
     )

@@ -15,7 +15,7 @@ def _named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> 
     """The numbers given for free parameters. A value that the model itself fixes may be repeated."""
     if values is not None and not hasattr(values, "keys"):
         raise ModelError(f"{option} must map parameters' names to numbers.")
-    declared = {parameter.name: parameter for parameter in spec.parameters}
+    declared = {parameter.name: parameter for parameter in (*spec.parameters, *spec.free)}
     found = {}
     for key, value in dict({} if values is None else values).items():
         name = str(key) if str(key) in declared else spec.spelling(str(key))
@@ -27,7 +27,9 @@ def _named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> 
             number = float(value)
         except (TypeError, ValueError, OverflowError):
             raise ModelError(f"{option} gives {name} the value {value!r}, which is not a number.") from None
-        if declared[name].value is None:
+        if declared[name].labels:  # for every label that has no value of its own
+            found = {each.name: number for each in declared[name].members} | found
+        elif declared[name].value is None:
             found[name] = number
         elif declared[name].value != number:
             raise ModelError(

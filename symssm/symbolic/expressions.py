@@ -33,7 +33,7 @@ class Scope:
         self.starts = [symbol(f"{state.name}(0)") for state in spec.states]
         self.effects = [symbol(effect.name) for effect in spec.effects]
         symbols = self.parameters + self.states + self.inputs + self.starts + self.effects
-        symbols += [symbol(output.name) for output in spec.outputs]
+        symbols += [symbol(each.name) for each in (*spec.outputs, *(p for p in spec.parameters if p.labels))]
         self._meanings = {"pi": sympy.pi} | {each.name: each for each in symbols}
         self._meanings |= {name: exact(repr(float(value))) for name, value in values.items()}
         for name, text in spec.definitions:
@@ -56,10 +56,23 @@ class Scope:
 
     @cached_property
     def derived(self) -> dict[str, sympy.Expr]:
-        """The named expressions that hold parameters only."""
+        """The named expressions that hold parameters only, each for every label of a column that it is by."""
         varying = {*self.states, *self.inputs, *self.effects}
         names = [name for name, _ in self.spec.definitions if not self._meanings[name].free_symbols & varying]
-        return {name: self.expression(name) for name in names}
+        return dict(pair for name in names for pair in self._by_label(name, self.expression(name)))
+
+    def _by_label(self, name: str, expression: sympy.Expr) -> list[tuple[str, sympy.Expr]]:
+        """One that is by several columns has no value for a label of either."""
+        used = [each for each in self.spec.parameters if each.labels and expression.has(symbol(each.name))]
+        if len({each.by for each in used}) != 1:
+            return [] if used else [(name, expression)]
+        meanings = [
+            {symbol(p.name): self._meanings[p.members[i].name] for p in used}
+            for i in range(len(used[0].labels))
+        ]
+        return [
+            (f"{name}[{x}]", expression.xreplace(m)) for x, m in zip(used[0].labels, meanings, strict=True)
+        ]
 
     def _converted(self, node: Node) -> sympy.Expr:
         if node.kind == "number":
