@@ -37,6 +37,7 @@ QUESTIONS = {
     "commutative": "Can a change of variables make the noises' coefficients constant?",
     "growth": "Does the drift, divided by sigma, grow slowly with the states?",
     "hurst_range": "Is every Hurst index between 1/3 and 1/2, where the small-noise theory is proved?",
+    "effects": "Are the laws of the random effects defined?",
     "information": "Would the planned record be informative about every parameter?",
     "separation": "Would these parameters fit a long or precise record better than any others?",
     "aliasing": "Is the step short enough to follow every oscillation?",
