@@ -1,7 +1,7 @@
 """Validated data, as the likelihoods take them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -49,6 +49,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was left out or doubted in reading, for the user to see
     lead: Integers | None = None  # the blank rows put before each series, to reach back to its start_time
     loan: Loan | None = None  # set if `values` and `stamps` may be the user's own arrays
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # see `spec.series.Groups`
 
     def require_unchanged(self) -> None:
         if self.loan and any(extremes(column)[2] != checksum for column, checksum in self.loan.checksums):
@@ -135,4 +136,6 @@ class Dataset:
                 clock=self.clock and self.clock.part(number),
                 source=self.source.part(self.users_rows(np.arange(first, stop))),
                 order=np.arange(stop - first),
+                lead=None if self.lead is None else self.lead[number : number + 1],
+                groups={column: own[number : number + 1] for column, own in self.groups.items()},
             )
