@@ -41,7 +41,8 @@ def warnings(record: Record) -> tuple[str, ...]:
             "and no standard error."
         )
     if optimum.converged:
-        found += _unbounded(survey) + _flat(survey)
+        settled = {*record.rests_on_prior, *dict(record.spec.priors)}  # their priors make up for either
+        found += _unbounded(survey, settled) + _flat(survey, settled)
     found += [*filter(None, [optimum.doubt]), *likelihood.warnings(optimum.theta), *likelihood.data.notes]
     found += filter(None, [record.estimate.warning])
     if record.moves:
@@ -66,10 +67,10 @@ def open_ended(survey: Survey) -> list[int]:
     return found
 
 
-def _unbounded(survey: Survey) -> list[str]:
+def _unbounded(survey: Survey, settled: set[str]) -> list[str]:
     """Each sentence on the cause comes once, though several parameters may share a ridge."""
     found: list[str] = []
-    for i in open_ended(survey):
+    for i in (i for i in open_ended(survey) if survey.names[i] not in settled):
         *_, before, far = (node.theta for node in survey.trace(survey.names[i]).sides[1].nodes)
         more = [_cause(survey, survey.optimum.theta, far), _kept(survey.names, i, before, far)]
         found.append(
@@ -112,10 +113,10 @@ def _kept(names: tuple[str, ...], index: int, before: Floats, far: Floats) -> st
     return f"Far out, the data determine only {listed([*filter(None, kept)])}." if any(kept) else None
 
 
-def _flat(survey: Survey) -> list[str]:
+def _flat(survey: Survey, settled: set[str]) -> list[str]:
     likelihood, optimum = survey.likelihood, survey.optimum
     flat = np.flatnonzero(np.isinf(relative_errors(likelihood, optimum))).tolist()
-    if not flat:
+    if settled.issuperset(survey.names[i] for i in flat):
         return []
     inputs = zip(likelihood.spec.inputs, likelihood.data.inputs.T, strict=True)
     known = _combinations(likelihood.criterion(optimum), optimum, flat)
