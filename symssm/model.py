@@ -112,15 +112,26 @@ class Model:
         times: Any = None,
         x0: Any = None,
         inputs: Mapping[str, Any] | None = None,
+        series: int | None = None,
         seed: Any = None,
     ) -> pd.DataFrame:
-        """A path of n steps of dt, or at the given times, as a table that `fit` takes."""
+        """A path of n steps of dt, or at the given times, as a table that `fit` takes.
+
+        With `series`, that many paths, each with new random effects, numbered in a column "series".
+        """
         stamps, step = design.schedule(self.spec, n, dt, times)
-        rows = design.input_rows(self.spec, inputs, stamps)
-        theta, first = self._theta(params, "params"), design.first_state(self.spec, x0)
-        paths = self._paths(theta, stamps, step, first, rows, design.generator(seed))
-        known = {name: column for name, column in zip(self.spec.inputs, rows.T, strict=True) if name != "t"}
-        return pd.DataFrame({"t": stamps, **paths, **known}, copy=False)
+        first, rng = design.first_state(self.spec, x0), design.generator(seed)
+
+        def draw(spec: Spec, theta: Floats, rows: Floats) -> dict[str, Floats]:
+            known = {name: column for name, column in zip(spec.inputs, rows.T, strict=True) if name != "t"}
+            return {"t": stamps, **self._paths(spec, theta, stamps, step, first, rows, rng), **known}
+
+        if series is None and not self.spec.groupings:
+            rows = design.input_rows(self.spec, inputs, stamps)
+            return pd.DataFrame(draw(self.spec, self._theta(params, "params"), rows), copy=False)
+        from symssm.studies.panel import simulated_panel
+
+        return simulated_panel(self.spec, params, stamps, inputs, series, draw)
 
     def information(
         self, at: Values, n: int, dt: float, x0: Any = None, method: str | None = None, *, inputs: Any = None
@@ -191,15 +202,23 @@ class Model:
         return fit_each(self.spec, data, series, executor, options)
 
     def _paths(
-        self, theta: Floats, times: Floats, step: float | None, x0: Floats | None, inputs: Floats, rng: Any
+        self,
+        spec: Spec,
+        theta: Floats,
+        times: Floats,
+        step: float | None,
+        x0: Floats | None,
+        inputs: Floats,
+        rng: Any,
     ) -> dict[str, Floats]:
         """A path begins at the model's start_time, which may be before the first row."""
-        spec, draw = self.spec, family_of(self.spec).simulate
+        draw = family_of(spec).simulate
         given = () if x0 is None else tuple(np.array(self.states)[~np.isnan(x0)])
         if not (lead := lead_times(spec, times[:1], times[-1:], given)[0]):
             return draw(spec, theta, times, step, x0, inputs, rng)
         times, inputs = np.append(times[0] - lead, times), np.vstack([inputs[:1], inputs])
         inputs[0, [name == "t" for name in spec.inputs]] = times[0]
+        inputs[0, [name in spec.impulses for name in spec.inputs]] = 0  # they act at the first row alone
         paths = draw(spec, theta, times, step if lead == step else None, x0, inputs, rng)
         return {name: path[1:] for name, path in paths.items()}
 

@@ -29,6 +29,7 @@ from symssm.cli.failures import with_flags
 @click.option("--level", type=options.number, metavar="NUMBER", help="Their level. The default is 0.95.")
 @options.as_json
 @outputs.file("--out", "-o", help="Save the fit as JSON. With --each, write the table.")
+@outputs.table("--effects", help="Write each series' random effects and their sd as a table.")
 @outputs.estimated_states
 @click.option(
     "--parameter-uncertainty/--no-parameter-uncertainty",
@@ -47,6 +48,7 @@ def fit(
     level: float | None,
     as_json: bool,
     out: Path | None,
+    effects: Path | None,
     states: Path | None,
     forecast: Path | None,
     steps: int | None,
@@ -56,14 +58,16 @@ def fit(
 ) -> None:
     """Estimate a model's parameters from a data file, or from standard input if DATA is -."""
     checks = validation.Validation.taken_from(settings)
-    written = [out, states, forecast, *checks.files]
+    written = [out, effects, states, forecast, *checks.files]
     outputs.require_distinct([model_file, data_file, future, checks.times], written)
     if not each and (workers or scheduler):
         raise click.UsageError("--workers and --scheduler go with --each.")
-    if each and (states or forecast or checks.files or checks.diagnostics or intervals or level is not None):
+    if each and (
+        effects or states or forecast or checks.files or checks.diagnostics or intervals or level is not None
+    ):
         raise click.UsageError(
             "--states, --plot and --report describe one fit, and do not go with --each. "
-            "Nor do --forecast, --intervals, --level and the options that validate a fit."
+            "Nor do --effects, --forecast, --intervals, --level and the options that validate a fit."
         )
     if (
         not forecast
@@ -77,6 +81,8 @@ def fit(
     if each and out:
         outputs.require_table(out)
     model = symssm.load(model_file, indices)
+    if effects and not model.spec.effects:
+        raise click.UsageError("--effects needs a model with random effects.")
     settings = options.given(settings)
     data = sys.stdin.buffer if data_file == "-" else data_file
     if each:
@@ -85,7 +91,7 @@ def fit(
     else:
         result = model.fit(data, **settings)
         converged = _show(result, as_json, level or 0.95, intervals or "auto", checks)
-        _write(result, out, states)
+        _write(result, out, effects, states)
         ahead: dict[str, Any] = {
             "steps": steps,
             "inputs": future,
@@ -111,12 +117,14 @@ def _show(result: Any, as_json: bool, level: float, method: str, checks: validat
     return result.converged
 
 
-def _write(result: Any, out: Path | None, states: Path | None) -> None:
+def _write(result: Any, out: Path | None, effects: Path | None, states: Path | None) -> None:
+    from symssm.data.files import write_table
+
     if out:
         result.save(out)
+    if effects:
+        write_table(result.effects().to_frame(), effects)
     if states:
-        from symssm.data.files import write_table
-
         write_table(result.smooth().to_frame(), states)
 
 

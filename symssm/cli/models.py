@@ -52,6 +52,7 @@ def generate(model_file: str, indices: Any, folder: str | None, out: str | None)
 @options.repeated("--params", "--param", "-p", "params", help="The parameters' values.")
 @options.design
 @options.times
+@options.panel
 @options.known_inputs
 @options.seed
 @outputs.table(
@@ -111,6 +112,7 @@ def cache(action: str, clear: bool) -> None:
 @options.repeated("--truth", "--params", "--param", "-p", "truth", help="The parameters' true values.")
 @options.design
 @options.times
+@options.panel
 @options.known_inputs
 @click.option(
     "--replications", "-r", type=options.count, metavar="N", required=True, help="The number of paths."

@@ -203,6 +203,9 @@ method = together(
 times = click.option(
     "--times", metavar="LIST|FILE", help="In place of --n and --dt: 0,0.5,2, or a file with a column t."
 )
+panel = click.option(
+    "--series", type=count, metavar="N", help="So many series, each with new random effects."
+)
 known_inputs = together(
     repeated("--input", "constants", help="An input that is constant."),
     click.option(

@@ -18,6 +18,7 @@ from symssm.family import family_of
 from symssm.likelihood import Likelihood
 from symssm.results.record import Record
 from symssm.spec.description import Spec
+from symssm.spec.series import labelled, places, ungrouped
 from symssm.spec.values import bounded_values
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
@@ -29,10 +30,19 @@ HIGHER = 0.01  # a gain in log-likelihood that makes another maximum
 MOST_MOVES = 10  # to a higher maximum; a likelihood that keeps rising has none
 
 
+def with_labels(spec: Spec, data: Any, options: dict[str, Any]) -> tuple[Spec, Any, dict[str, Any]]:
+    """Parameters that are `by` a column take their names from the data, which must then be read first."""
+    if not spec.groupings:
+        return spec, data, options
+    dataset = prepare(spec, data, **options)
+    return labelled(spec, dataset.groups), dataset, {}
+
+
 def likelihood_of(
     spec: Spec, data: Any, method: str | None = None, fixed: Values | None = None, **options: Any
 ) -> Likelihood:
     """The options are those of the data, and the method's own."""
+    spec, data, options = with_labels(spec, data, options)
     spec = replace(spec, priors=()) if spec.priors else spec  # so that other priors find the same caches
     held, family = bounded_values(spec, fixed, "fixed"), family_of(spec)
     tuning = {name: options.pop(name) for name in family.options if name in options}
@@ -59,7 +69,7 @@ def estimate(
     **options: Any,
 ) -> Record:
     """`name` is the model's, and the rest are the arguments of `Model.fit`."""
-    spec = spec_with(spec, priors)
+    spec, data, options = with_labels(spec_with(spec, priors), data, options)
     verdict = verdict_for(spec, fixed)
     likelihood, starts = prepared(spec, verdict, data, method, start, fixed, **options)
     if spec.priors:
@@ -154,12 +164,13 @@ class Replicates:
 
     def draw(self, rng: np.random.Generator) -> Dataset:
         data = self.data
-        spec = replace(self.spec, hold="step") if any(data.increments) else self.spec
+        spec = ungrouped(replace(self.spec, hold="step") if any(data.increments) else self.spec)
+        thetas = self.theta[places(self.spec, data.groups, len(self.starts))]
         values = np.full(data.values.shape, np.nan)
-        for (first, x0), stop in zip(self.starts, data.edges[1:], strict=True):
+        for theta, (first, x0), stop in zip(thetas, self.starts, data.edges[1:], strict=True):
             if first < stop:
                 times, inputs = data.times[first:stop], self._inputs(first, stop)
-                paths = family_of(spec).simulate(spec, self.theta, times, data.step, x0, inputs, rng)
+                paths = family_of(spec).simulate(spec, theta, times, data.step, x0, inputs, rng)
                 for column, (output, summed) in enumerate(zip(spec.outputs, data.increments, strict=True)):
                     path = paths[output.name]
                     values[first:stop, column] = np.diff(path, prepend=np.nan) if summed else path
@@ -169,6 +180,9 @@ class Replicates:
     def _inputs(self, first: int, stop: int) -> Floats:
         """With increments a row's inputs are held over the step before it, and in a simulation after it."""
         inputs = self.data.inputs[first:stop].copy()
+        if self.data.lead is not None:  # the rows that reach back to the start repeat no impulse
+            added = self.data.edges[(own := self.data.series[first])] + self.data.lead[own] - first
+            inputs[: max(added, 0), [name in self.spec.impulses for name in self.spec.inputs]] = 0
         if any(self.data.increments):
             given = [name != "t" for name in self.spec.inputs]
             inputs[:-1, given] = inputs[1:, given]
