@@ -83,7 +83,7 @@ class Density:
         return -math.inf, np.zeros(len(point))
 
     def covariance(self, theta: Floats, curvature: Floats) -> Floats:
-        """Laplace's, at a mode. A direction with no curvature, or the wrong one, gets a width all the same."""
+        """Laplace's, at a mode. A direction with no curvature, or the wrong one, gets a width too."""
         slopes = self.coordinates.slopes(theta[self.free])
         matrix = np.nan_to_num(curvature[np.ix_(self.free, self.free)] * slopes * slopes[:, None])
         units = np.sqrt(abs(matrix.diagonal()))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,15 +21,19 @@ Values = Callable[[Floats], Floats]  # the log density at each row
 BLOCK = 256  # points in one task, which is long beside its overhead
 ROUND = 128  # points for each parameter, in one round of adaptation
 ROUNDS = 12  # the most; a proposal that still fits badly then will not improve
-GOOD = 0.6  # an efficiency that more rounds would not repay
-PROGRESS, PATIENCE = 1.1, 3  # adaptation ends once so many rounds have not raised it by this factor
-COMPONENTS = 8  # the most that are fitted
+TAIL, STAY = 0.05, 2.0  # in any such share of the posterior, a chain should move on within so many draws
+GOOD = 1.6  # proposals for each effective draw, which more rounds would not repay
+PROGRESS, PATIENCE = 1.1, 3  # adaptation ends once so many rounds have not lowered that by this factor
+COMPONENTS, GROWTH = 16, 3  # the most that are fitted, and that are added at once
+PATCH = 0.1  # the first share of a new one
+FITTED = 4000  # the most points that EM goes through
 EVIDENCE = 4  # effective points that each number in the mixture needs
-STEPS = 3, 20  # of EM: for one component, and for several
+STEPS = 3, 10  # of EM: for one component, and for several
 WIDER = 1.1  # than the fitted covariances, since too narrow a proposal costs more than too wide a one
 LEAST_SHARE = 0.02  # of a component, so that a minor mode is not forgotten
 # Two components keep the weights bounded where the fit is too thin: one around it, and one like the prior.
-GUARD_SHARES, GUARD_WIDTH, GUARD_DF = (0.07, 0.03), 2.0, 3.0
+GUARD_WIDTH, GUARD_DF, VAGUE_SHARE = 2.0, 3.0, 0.03
+GUARDED, EXPLORING = 0.07, 0.35  # the first one's share: in the end, and while the tails are being found
 
 
 class Component(NamedTuple):
@@ -79,9 +84,34 @@ class Round(NamedTuple):
     values: Floats
     log_weights: Floats
 
+
+class Weighted(NamedTuple):
+    points: Floats
+    values: Floats
+    log_weights: Floats
+    log_mass: float  # the density's integral
+
+
+class Quality(NamedTuple):
+    """Of a proposal, by the ratio r of the posterior's density to its own."""
+
+    efficiency: float  # 1 / E(r) under the posterior: the share of its points that are effective
+    shortfall: (
+        float  # the mean of r in the TAIL where it is highest. A chain stays there for so many proposals.
+    )
+
+    @staticmethod
+    def of(log_weights: Floats, log_ratios: Floats) -> Quality:
+        """From weighted points of the posterior."""
+        order = log_ratios.argsort()
+        weights, ratios = normalised(log_weights)[order], np.exp(np.minimum(log_ratios[order], 100))
+        worst = np.diff(np.maximum(weights.cumsum(), 1 - TAIL), prepend=1 - TAIL) / TAIL
+        return Quality(1 / float(weights @ ratios), float(worst @ ratios))
+
     @property
-    def efficiency(self) -> float:
-        return effective_size(self.log_weights) / len(self.points)
+    def cost(self) -> float:
+        """The proposals that it takes to get a nearly independent draw, in the tails too."""
+        return max(1 / self.efficiency, self.shortfall / STAY)
 
 
 class Adaptation:
@@ -95,14 +125,8 @@ class Adaptation:
         rng: np.random.Generator,
     ) -> None:
         self.values, self.rng, self.fitted = values, rng, _floored(modes)
-        self.vague = Component.of(GUARD_SHARES[1], *vague, GUARD_DF)
+        self.vague = Component.of(VAGUE_SHARE, *vague, GUARD_DF)
         self.size, self.rounds = len(vague[0]), list[Round]()
-
-    @property
-    def proposal(self) -> Proposal:
-        guard = Component.of(GUARD_SHARES[0], self.mean, GUARD_WIDTH**2 * self.covariance, GUARD_DF)
-        own = [each._replace(share=each.share * (1 - sum(GUARD_SHARES))) for each in self.fitted]
-        return Proposal([*own, guard, self.vague])
 
     @property
     def mean(self) -> Floats:
@@ -114,45 +138,61 @@ class Adaptation:
         offsets = np.array([math.sqrt(each.share) * (each.centre - self.mean) for each in self.fitted])
         return offsets.T @ offsets + sum(each.share * each.root @ each.root.T for each in self.fitted)
 
-    def adapt(self) -> float:
-        """Rounds until the proposal fits, or stops improving. Returns its efficiency in the last of them."""
-        count, best, idle = BLOCK * math.ceil(ROUND * self.size / BLOCK), 0.0, 0
-        for number in range(ROUNDS):
-            efficiency = self.sample(count).efficiency
-            self.refit(split=efficiency < GOOD and number > 0)
-            idle = 0 if efficiency > PROGRESS * best else idle + 1
-            if efficiency >= GOOD or idle >= PATIENCE:
-                break
-            best = max(best, efficiency)
-        return efficiency
+    def proposal(self, guarded: float = GUARDED) -> Proposal:
+        guard = Component.of(guarded, self.mean, GUARD_WIDTH**2 * self.covariance, GUARD_DF)
+        own = [each._replace(share=each.share * (1 - guarded - self.vague.share)) for each in self.fitted]
+        return Proposal([*own, guard, self.vague])
 
-    def sample(self, count: int) -> Round:
-        proposal = self.proposal
+    def adapt(self) -> Quality:
+        """Rounds until the proposal fits, or stops improving. Each judges the proposal that came before it."""
+        count, best, idle = BLOCK * math.ceil(ROUND * self.size / BLOCK), math.inf, 0
+        for number in range(ROUNDS):
+            self.sample(count, EXPLORING)
+            cost, quality = self._judged()[0].cost, self.refit()
+            idle = 0 if PROGRESS * cost < best else idle + 1
+            if (number and cost < GOOD) or idle >= PATIENCE:
+                break
+            best = min(best, cost)
+        return quality
+
+    def sample(self, count: int, guarded: float = GUARDED) -> Round:
+        proposal = self.proposal(guarded)
         values = self.values(points := proposal.draw(count, self.rng))
         self.rounds.append(Round(proposal, points, values, values - proposal.log_density(points)))
+        vars(self).pop("weighted", None)
         return self.rounds[-1]
 
-    def weighted(self) -> tuple[Floats, Floats, Floats]:
-        """Every point so far that has a density, with its value and its log weight."""
+    @cached_property
+    def weighted(self) -> Weighted:
+        """Every point so far that has a density."""
         points, values = (np.concatenate([each[field] for each in self.rounds]) for field in (1, 2))
         points, values = points[values > -np.inf], values[values > -np.inf]
         if not len(points):
             raise DataError("The posterior is zero at every point that was tried around its mode.")
-        logs = [math.log(len(each.points)) + each.proposal.log_density(points) for each in self.rounds]
-        return points, values, values - _log_sum(np.array(logs))
+        total = sum(len(each.points) for each in self.rounds)
+        logs = [math.log(len(x.points) / total) + x.proposal.log_density(points) for x in self.rounds]
+        log_weights = values - _log_sum(np.array(logs))
+        return Weighted(points, values, log_weights, float(_log_sum(log_weights)) - math.log(total))
 
-    def refit(self, split: bool) -> None:
-        """By weighted EM. While few points carry the weight, it is tempered, which goes part of the way."""
-        points, _, log_weights = self.weighted()
+    def refit(self) -> Quality:
+        """By weighted EM, with new components where the proposal is thinnest, while the points bear them out."""
+        points, _, log_weights, _ = self.weighted
         needed = EVIDENCE * self.size * (self.size + 3) / 2
-        while (count := effective_size(log_weights)) < min(needed, len(points) / 8):
-            log_weights = 0.7 * log_weights
-        if split and 2 * len(self.fitted) <= min(COMPONENTS, count / needed):
-            self.fitted = [half for each in self.fitted for half in _halves(each, self.rng)]
-        weights, before = count * normalised(log_weights), self.fitted
-        for _ in range(STEPS[len(before) > 1]):
-            self.fitted = _em_step(self.fitted, before, points, weights)
-        self.fitted = _floored([each._replace(root=math.sqrt(WIDER) * each.root) for each in self.fitted])
+        tempered = _tempered(log_weights, min(needed, len(points) / 8))  # which goes part of the way
+        most, added = min(COMPONENTS, effective_size(tempered) / needed), 0
+        sample = _thinned(points, tempered, self.rng)
+        self.fitted = _fitted(self.fitted, *sample)
+        quality, log_ratios = self._judged()
+        while quality.cost > GOOD and len(self.fitted) + 1 <= most and (added := added + 1) <= GROWTH:
+            patch = _patch(points, log_weights + log_ratios, self.covariance)
+            self.fitted = _fitted(_floored([*self.fitted, patch]), *sample)
+            quality, log_ratios = self._judged()
+        return quality
+
+    def _judged(self) -> tuple[Quality, Floats]:
+        points, values, log_weights, log_mass = self.weighted
+        log_ratios = values - log_mass - self.proposal().log_density(points)
+        return Quality.of(log_weights, log_ratios), log_ratios
 
 
 def normalised(log_weights: Floats) -> Floats:
@@ -176,6 +216,36 @@ def metropolis(log_weights: Floats, start: float, rng: np.random.Generator) -> I
     return np.array(places)
 
 
+def _tempered(log_weights: Floats, count: float) -> Floats:
+    """Flattened until so many points are effective."""
+    while effective_size(log_weights) < count:
+        log_weights = 0.7 * log_weights
+    return log_weights
+
+
+def _thinned(points: Floats, log_weights: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Light points are kept by chance, and made heavier. The weights add up to the effective size."""
+    weights = normalised(log_weights)
+    kept = weights > rng.random(len(weights)) / FITTED
+    return points[kept], effective_size(log_weights) * np.maximum(weights[kept], 1 / FITTED)
+
+
+def _patch(points: Floats, log_excesses: Floats, covariance: Floats) -> Component:
+    """A component around the point that adds most to the weights' variance, shaped by its like nearby."""
+    size, worst = len(covariance), points[log_excesses.argmax()]
+    nearness = -Component.of(1, worst, covariance).squares(points) / size
+    weights = normalised(_tempered(log_excesses + nearness, min(3 * size, len(points) / 2)))
+    offsets = points - (centre := weights @ points)
+    return Component.of(PATCH, centre, (offsets.T * weights) @ offsets + covariance / 100)
+
+
+def _fitted(before: list[Component], points: Floats, weights: Floats) -> list[Component]:
+    components = before
+    for _ in range(STEPS[len(before) > 1]):
+        components = _em_step(components, before, points, weights)
+    return _floored([each._replace(root=math.sqrt(WIDER) * each.root) for each in components])
+
+
 def _em_step(
     components: list[Component], before: list[Component], points: Floats, weights: Floats
 ) -> list[Component]:
@@ -191,16 +261,6 @@ def _em_step(
         share = (members.sum() + 1) / (weights.sum() + len(before))
         found.append(Component.of(share, centre, scatter / (members.sum() + inertia)))
     return found
-
-
-def _halves(whole: Component, rng: np.random.Generator) -> list[Component]:
-    """They differ in place and in size, so that EM can follow a skew or a funnel."""
-    direction = rng.standard_normal(len(whole.centre))
-    offset = whole.root @ direction / np.linalg.norm(direction) / 2
-    return [
-        Component(whole.share / 2, whole.centre + sign * offset, (1 + sign / 10) * whole.root, whole.df)
-        for sign in (-1, 1)
-    ]
 
 
 def _floored(components: Sequence[Component]) -> list[Component]:

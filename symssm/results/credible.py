@@ -73,10 +73,10 @@ class Credible:
         adaptation.adapt()
         for _ in range(ROUNDS):
             adaptation.sample(ROUND)
-            points, _, log_weights = adaptation.weighted()
+            points, _, log_weights, _ = adaptation.weighted
             if effective_size(log_weights) > ENOUGH:
                 break
-            adaptation.refit(split=True)
+            adaptation.refit()
         thetas = density.thetas(points)[:, : len(optimum.theta)]
         if not np.array_equal(survey.estimate.theta, optimum.theta):  # they move as the estimate did
             plain = Estimate(optimum.theta, survey.covariance)

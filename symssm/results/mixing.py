@@ -105,5 +105,5 @@ def _place(landscape: Landscape, mode: Component, main: Component) -> str:
     here, there = (density.coordinates.theta(each.centre) for each in (mode, main))
     return listed(
         f"{density.objective.parameters[i]} = {here[i]:.4g} (against {there[i]:.4g})"
-        for i in np.flatnonzero(gaps >= min(2, gaps.max()))
+        for i in np.flatnonzero(gaps >= min(2, gaps.max() / 2))
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +28,7 @@ Priors = tuple[tuple[str, str], ...]
 MOSTLY, WHOLLY = 0.5, 0.98  # the priors' share of a variance, from which a parameter is said to rest on them
 SINGULAR = 1e-10  # an eigenvalue of an information with a unit diagonal that only rounding keeps from 0
 IMAGES = 16  # the most relabellings of a mode that are tried
+CONFIRMATIONS = 2, 10  # more than the likelihood asks: for a fit, and for a sampler, which wants every mode
 TIE = 1e-6  # modes so close in height are equally high
 
 
@@ -134,20 +136,20 @@ class Penalised(Likelihood):
     # What guides the search
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
-        """Each of the likelihood's guesses is followed by a draw from the priors, first their medians."""
+        """Each of the likelihood's guesses is followed by a point of the priors, first their medians."""
         moving = np.array([name not in known for name in self.names], dtype=bool)
-        rng, levels = np.random.default_rng(0), np.full(len(moving), 0.5)
+        levels, strides = np.full(len(moving), 0.5), _strides(len(moving))
         offered, theta = self.inner.guesses(known), None
         while (guess := next(offered, None)) is not None or (theta is not None and self.prior.terms):
             if guess is not None:
                 yield (theta := self.prior.mended(guess, moving))
             if self.prior.terms and theta is not None:
-                yield self.prior.placed(theta, levels, moving)
-                levels = rng.uniform(*CENTRAL, len(moving))
+                yield self.prior.placed(theta, CENTRAL[0] + levels * (CENTRAL[1] - CENTRAL[0]), moving)
+                levels = (levels + strides) % 1
 
     @property
     def confirmations(self) -> int:
-        return self.inner.confirmations + 2
+        return self.inner.confirmations + CONFIRMATIONS[bool(self.volume.any())]
 
     def neighbours(self, theta: Floats) -> Iterator[Floats]:
         return (self.prior.mended(each, self.free) for each in self.inner.neighbours(theta))
@@ -203,8 +205,9 @@ class Penalised(Likelihood):
         with contextlib.suppress(DataError, ModelError):  # the likelihood alone need have no maximum
             held = self._held(optimum)
             if (used := held.fitted(mode, False)[0]) is not held:
-                used.family, used.given = inner.family, inner.given
-                other = self.on(used.restricted_as(inner))
+                used = used.copy()
+                used.family, used.given, used.fixed = inner.family, inner.given, {}
+                other = self.on(used.holding(inner.fixed).restricted_as(inner))
                 found = other.maximum(mode, restarts and used.starts != inner.starts)
                 return other, replace(found, rivals=(*found.rivals, *optimum.rivals))
         return self, optimum
@@ -334,6 +337,12 @@ def penalised(likelihood: Likelihood, priors: Priors) -> Penalised:
     if (flat := int((found.free > found.has_prior).sum())) and likelihood.nobs <= flat:
         likelihood.require_enough_data()
     return found
+
+
+def _strides(count: int) -> Floats:
+    """Those of a Kronecker sequence, whose first few points already spread over each axis."""
+    primes = (n for n in itertools.count(2) if all(n % k for k in range(2, n)))
+    return np.sqrt(list(itertools.islice(primes, count))) % 1
 
 
 def undetermined(names: Sequence[str]) -> ModelError:

@@ -11,7 +11,7 @@ import numpy as np
 
 from symssm.inference import nuts
 from symssm.inference.density import Density
-from symssm.inference.importance import BLOCK, Adaptation, effective_size, metropolis, normalised
+from symssm.inference.importance import BLOCK, Adaptation, Quality, metropolis, normalised
 from symssm.results.landscape import Landscape
 from symssm.studies.running import Mapper, stream
 from symssm.support import progress
@@ -20,10 +20,11 @@ from symssm.support.arrays import Flags, Floats
 SAMPLERS = ("auto", "independence", "nuts")
 
 # The independence sampler
-WORTH = 1.5  # effective proposals behind each draw that is kept, which leaves the draws nearly independent
-LEAST_EFFICIENCY = 0.04  # below it, NUTS needs fewer evaluations
-ATTEMPTS = 3  # at a run in which no point holds a chain for long. Each failure improves the proposal.
-STAY = 20, 0.005  # the longest that one may: in draws, or as a share of all of them
+WORTH = 1.25  # effective proposals behind each draw that is kept, which leaves the draws nearly independent
+COSTLY = 25  # proposals for each effective one, beyond which NUTS is cheaper
+ATTEMPTS = 4  # at a sound run. Each failure shows where the proposal is too thin.
+SLACK = 1.25  # the factor by which a sound run may fall short of independent draws
+LONGEST = 20, 0.005  # that one point may hold a chain: in draws, or as a share of all of them
 
 # NUTS
 STRETCH = 50  # draws in one task
@@ -50,30 +51,32 @@ def run_chains(landscape: Landscape, chains: int, draws: int, seed: int, sampler
 
     adaptation = Adaptation(values, landscape.modes, landscape.vague, stream(seed, 0))
     with progress.bar("adapting", unit="block") as bar:
-        efficiency = adaptation.adapt()
-    for attempt in range(ATTEMPTS * (sampler != "nuts")):
-        if sampler == "auto" and efficiency < LEAST_EFFICIENCY:
+        cost = adaptation.adapt().cost
+    for attempts_left in reversed(range(ATTEMPTS * (sampler != "nuts"))):
+        if sampler == "auto" and cost > COSTLY:
             break
-        thin = math.ceil(WORTH / max(efficiency, LEAST_EFFICIENCY))
+        thin = math.ceil(WORTH * min(cost, COSTLY))
         starts, count = _starts(adaptation, chains), chains * draws * thin
         with progress.bar("sampling", math.ceil(count / BLOCK), unit="block") as bar:
-            found = adaptation.sample(count)
-        efficiency, heaviest = (
-            found.efficiency,
-            normalised(found.log_weights).max() if found.efficiency else 1,
-        )
-        sound = effective_size(found.log_weights) > chains * draws * WORTH / 3
-        if (sound and heaviest < max(STAY[0] / (chains * draws), STAY[1])) or (
-            sampler != "auto" and attempt == ATTEMPTS - 1
-        ):
+            log_weights = adaptation.sample(count).log_weights
+        if _is_sound(log_weights, thin) or (sampler != "auto" and not attempts_left):
             return _by_independence(adaptation, starts, thin)
-        adaptation.refit(split=True)
+        cost = max(adaptation.refit().cost, thin)  # so that `thin` grows
     return _by_nuts(density, adaptation, chains, draws, seed, mapped)
+
+
+def _is_sound(log_weights: Floats, thin: int) -> bool:
+    if log_weights.max() == -math.inf:
+        return False
+    weights, draws = normalised(log_weights), len(log_weights) / thin
+    with np.errstate(divide="ignore"):
+        quality = Quality.of(log_weights, np.log(weights * len(weights)))
+    return quality.cost < SLACK * thin and weights.max() < max(LONGEST[0] / draws, LONGEST[1])
 
 
 def _starts(adaptation: Adaptation, chains: int) -> tuple[Floats, Floats]:
     """Points and their values, drawn from all that are known by their weights."""
-    points, values, log_weights = adaptation.weighted()
+    points, values, log_weights, _ = adaptation.weighted
     chosen = adaptation.rng.choice(len(points), chains, p=normalised(log_weights))
     return points[chosen], values[chosen]
 
