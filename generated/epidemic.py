@@ -62,8 +62,14 @@ ADDITIVE = False
 AFFINE = (False, False)
 NOISY = (True, True)
 DRIVERS = ((0, 1), (0, 1))
+SCALES = ((0, 1), (0, 1))
+EXACT = (None,)
+INTEGRALS = ()
+INPUTS = 0
+TIME = None
 FORCING = ()
 NEEDED = ()
+WINDOWS = ()
 
 
 @kernel(compact=True)

@@ -61,8 +61,14 @@ ADDITIVE = True
 AFFINE = (False, False)
 NOISY = (True, True)
 DRIVERS = ((1,), (0,))
+SCALES = ((), ())
+EXACT = (None, None)
+INTEGRALS = ()
+INPUTS = 0
+TIME = None
 FORCING = ()
 NEEDED = ()
+WINDOWS = ()
 
 
 @kernel(compact=True)

@@ -57,8 +57,14 @@ ADDITIVE = True
 AFFINE = (False,)
 NOISY = (True,)
 DRIVERS = ((0,),)
+SCALES = ((),)
+EXACT = (None,)
+INTEGRALS = ()
+INPUTS = 3
+TIME = None
 FORCING = (0, 1, 2)
 NEEDED = (0, 1, 2)
+WINDOWS = ()
 
 
 @kernel(compact=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from dense_nonlinear import DESIGNS, OU, heun, model_of
+from dense_nonlinear import DESIGNS, OU, grid_filter, heun, model_of
 from scipy import integrate, optimize, stats
 
 import symssm
@@ -147,13 +147,33 @@ def test_a_record_that_begins_far_from_rest_gets_a_diffuse_start():
     assert fit.starts == {"X": "diffuse"} and within(fit, design.truth)
 
 
-def test_a_state_that_shows_only_in_a_noise_is_refused():
-    model = model_of(
-        "dS = -V/2*dt + sqrt(V)*dW1; dV = k*(v - V)*dt + xi*sqrt(V)*dW2", "k v xi", keys='observed = ["S"]'
+def test_a_hidden_variance_is_learnt_from_the_size_of_the_moves():
+    """The step is short, so that a grid on the variance alone gives nearly the exact likelihood."""
+    lines = "dS = sqrt(V)*dW1; dV = k*(v - V)*dt + xi*sqrt(V)*dW2"
+    model, rng = model_of(lines, "k v xi", keys='observed = ["S"]'), np.random.default_rng(9)
+    truth, times = {"k": 5.0, "v": 0.04, "xi": 0.4}, np.arange(1000) / 252
+    drift = lambda x, k, v, xi: (k * v - xi * xi / 4) / (2 * x) - k * x / 2  # noqa: E731
+    sds = heun(lambda x: drift(x, **truth), lambda x: 0.2, [0.2], times, rng, 10)[:, 0]
+    moves = sds * rng.standard_normal(1000) / 252**0.5
+    fit = model.fit(pd.DataFrame({"t": times, "S": np.append(0, moves[:-1].cumsum())}))
+    (k, v, xi), grid = fit.maximum, np.linspace(0.01, 0.6, 200)
+    law = stats.gamma(2 * k * v / xi**2, scale=xi**2 / 2 / k)
+    exact, densities = grid_filter(
+        grid,
+        lambda x: drift(x, k, v, xi),
+        lambda x: xi / 2 + 0 * x,
+        lambda x: 2 * x * law.pdf(x * x),
+        lambda y, x: stats.norm.pdf(y, 0, x / 252**0.5),
+        times[:-1],
+        moves[:-1],
     )
-    prices = np.random.default_rng(9).normal(0, 0.01, 300).cumsum()
+    assert within(fit, truth) and abs(fit.loglik - exact) < fit.loglik_error < 4
+    variances = densities @ grid**2 * (grid[1] - grid[0])
+    assert np.median(abs(fit.filter().mean["V"].to_numpy()[1:] / variances - 1)) < 0.03
+    assert np.corrcoef(fit.smooth().mean["V"], sds**2)[0, 1] > np.corrcoef(variances, sds[:-1] ** 2)[0, 1]
+    assert stats.kstest(fit.residuals()["S"].dropna(), "norm").pvalue > 0.01
     with pytest.raises(symssm.ModelError, match="V shows mainly in the size of the noise of S"):
-        model.fit(pd.DataFrame({"S": prices}), dt=1 / 252)
+        model.fit(pd.DataFrame({"t": times, "S": moves.cumsum()}), "ekf")
 
 
 def test_many_short_series_with_a_diffuse_start_get_a_warning():

@@ -8,7 +8,9 @@ from functools import cached_property
 import sympy
 
 from symssm.families.nonlinear.expectations import Gaussian
+from symssm.families.nonlinear.windows import with_accumulators
 from symssm.spec.description import LAWS, Output, Spec
+from symssm.spec.windows import windows
 from symssm.symbolic.expressions import Scope, symbol
 from symssm.symbolic.printing import Power, derivative, differentiable
 
@@ -50,7 +52,9 @@ def declared_start(scope: Scope) -> tuple[list[sympy.Expr], sympy.Matrix]:
 
 class Algebra:
     def __init__(self, spec: Spec, fixed: Mapping[str, float] | None = None) -> None:
+        widths, spec = [window.width for window in windows(spec)], with_accumulators(spec)
         self.spec, self.scope = spec, Scope(spec, fixed)
+        self.widths = [self._read(text) for text in widths]
         self.states, self.normal = self.scope.states, Gaussian(self.scope.states)
         self.values = [symbol(output.name) for output in spec.outputs]
         self.blanks = [sympy.Dummy(f"{output.name}_is_blank", real=True) for output in spec.outputs]
@@ -80,6 +84,11 @@ class Algebra:
     def places(self, *expressions: sympy.Basic) -> tuple[int, ...]:
         """Of the states that any of them holds."""
         return tuple(i for i, state in enumerate(self.states) if any(each.has(state) for each in expressions))
+
+    def unaveraged(self, expression: sympy.Expr) -> sympy.Expr:
+        """With each accumulator replaced by what it averages."""
+        own = len(self.states) - len(self.widths)
+        return expression.xreplace(dict(zip(self.states[own:], self.drift[own:], strict=True)))
 
     def _read(self, text: str) -> sympy.Expr:
         return differentiable(self.scope.expression(text))

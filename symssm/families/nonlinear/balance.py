@@ -16,10 +16,11 @@ import numpy as np
 from symssm.spec.description import Output, Spec
 from symssm.spec.grammar import parse
 from symssm.spec.tree import Node
+from symssm.spec.windows import windows, without_averages
 from symssm.support.arrays import Floats
 
 # The data's facts. Those of an output or an input are named by a prefix and that name.
-ONE, TIME, SPAN, SPREAD = "1", "time scale", "time span", "relative spread"
+ONE, TIME, SPAN, STEP, SPREAD = "1", "time scale", "time span", "time step", "relative spread"
 SIZE, CENTRE, FIRST_SIZE, FIRST, SCATTER = "size ", "centre ", "first size ", "first ", "scatter "
 SMALL = math.log(0.3)  # a term of an exponent, or a probability
 SHAPE = math.log(6.0)  # degrees of freedom, or a negative binomial's shape
@@ -66,7 +67,9 @@ def _sum(*terms: tuple[float, Form]) -> Form:
 
 class _Balance:
     def __init__(self, spec: Spec, logarithms: Iterable[str]) -> None:
-        self.spec, self.logarithms = spec, set(logarithms)
+        widths = [window.width for window in windows(spec)]
+        self.spec = spec = without_averages(spec, lambda window: parse(window.expression))
+        self.logarithms = set(logarithms)
         self.rows: list[tuple[Form, int, float]] = []
         self.named = {name: parse(text) for name, text in spec.definitions}
         self.named |= {name: Node("number", repr(abs(value))) for name, value in spec.constants.items()}
@@ -76,6 +79,8 @@ class _Balance:
         self.at_start, self.time = False, SPAN
         for output in spec.outputs:
             self.measure(output)
+        for width in widths:
+            self.match(width, _sum((1, _form(STEP)), (1, _form(ONE, SMALL))), LEVEL)
         for state in spec.states:
             own = self._size_of_state(state.name)
             spread = (

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from symssm import design
+from symssm import cache, design
 from symssm.data.dataset import Dataset
 from symssm.families.nonlinear.estimator import NonlinearLikelihood
 from symssm.families.nonlinear.simulation import simulate
+from symssm.families.nonlinear.windows import widths
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
@@ -71,6 +72,8 @@ def _has_full_rank(spec: Spec, fixed: Mapping[str, float], trial: int) -> bool:
     theta = np.array([{**given, **fixed}.get(name, drawn[symbol(name)][0]) for name in spec.names])
     times = np.append(0, rng.uniform(0.2, 1.8, ROWS).cumsum()) * STEPS[trial % len(STEPS)]
     inputs = rng.uniform(0.2, 2, (SERIES, len(times), len(spec.inputs)))
+    if (module := cache.module(spec)).WINDOWS:  # which must fit between the rows
+        times *= max(1.0, np.nanmax(widths(module, theta, np.vstack([*inputs]))) / np.diff(times).min())
     for i, name in enumerate(spec.inputs):
         if name == "t" or any(name == output.shape for output in spec.outputs):
             inputs[..., i] = times if name == "t" else rng.integers(5, 20, inputs.shape[:2])

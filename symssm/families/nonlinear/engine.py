@@ -12,10 +12,13 @@ from symssm import cache
 from symssm.compiled.native import Native
 from symssm.compiled.staging import PLAIN, Kind
 from symssm.data.dataset import Dataset
+from symssm.data.windows import WindowError
+from symssm.families.nonlinear import windows
 from symssm.families.nonlinear.filter import Plan, Result, Status, run
 from symssm.families.nonlinear.grid import run_on_grid
 from symssm.families.nonlinear.moments import Packing, upstream
 from symssm.families.nonlinear.prediction import Dynamics
+from symssm.families.nonlinear.splitting import run_split, volatilities
 from symssm.families.nonlinear.starts import Opening, random_states
 from symssm.spec.description import Spec
 from symssm.support.arrays import Floats
@@ -62,6 +65,7 @@ class Failure(NamedTuple):
     status: Status
     row: int
     output: int
+    reason: str = ""
 
 
 class Pass(NamedTuple):
@@ -102,6 +106,29 @@ class Engine:
         first = len(rows.edges) - 1, RUN_IN * self.span, self.allowance, assess
         return np.array([*first, *(self.grid or Grid()), *self.slack], float)
 
+    @property
+    def split(self) -> list[int]:
+        """The states over which the filter is a Gaussian sum."""
+        return [] if self.linearised else volatilities(self.module)
+
+    def marked(self, rows: Rows, theta: Floats, blanks: bool = False) -> Rows:
+        """The rows as the kernels take them, with the marks of any windows."""
+        if not self.module.WINDOWS:
+            return rows
+        steps, inputs, values = (each[: int(rows.edges[-1])] for each in rows[1:4])
+        lengths, edges = windows.widths(self.module, theta, inputs), rows.edges.astype(int)
+        return rows._replace(
+            inputs=windows.marked(self.spec, lengths, edges, steps, inputs, values == values, blanks)
+        )
+
+    def averaged(self, rows: Rows, theta: Floats, means: Floats) -> Floats:
+        """A recording's means, with NaN for each average whose window had no room on a blank row."""
+        if not (count := len(self.module.WINDOWS)):
+            return means
+        marks = self.marked(rows, theta, blanks=True).inputs[:, rows.inputs.shape[1] :]
+        closes = marks.reshape(len(means), count, -1)[..., 1] > 0
+        return np.hstack([means[:, :-count], np.where(closes, means[:, -count:], np.nan)])
+
     def run(
         self,
         rows: Rows,
@@ -115,6 +142,10 @@ class Engine:
         settings = self.settings(rows, assess)
         results = np.empty(Result.LOGLIK + (1 + len(seeds)) * (1 + kind.order * kind.lanes))
         tape = np.full((int(rows.edges[-1]), plan.width), np.nan) if records else settings[:0]
+        try:
+            rows = self.marked(rows, seeds[:, 0] if kind.order else seeds, records)
+        except WindowError as error:
+            return Pass(Failure(Status.WINDOW, error.row, 0, str(error)), results, tape)
         if status := kernel(seeds, settings, *rows, results, tape):
             return Pass(
                 Failure(Status(status), int(results[Result.ROW]), int(results[Result.OUTPUT])), results, tape
@@ -187,4 +218,5 @@ def _kernel(
     settling = tuple(i in settles for i in range(len(starts))) * bool(settles)
     dynamics = dynamics_of(spec, Packing(random, records), linearised, settling)
     plan = Plan(dynamics, starts, tuple(map(spec.inputs.index, spec.impulses)), kind, relaxed)
-    return plan, Native(run_on_grid if on_grid else run, len(Rows._fields) + 4, plan)
+    function = run_on_grid if on_grid else run_split if volatilities(module) and not linearised else run
+    return plan, Native(function, len(Rows._fields) + 4, plan)

@@ -17,6 +17,7 @@ from symssm.families.nonlinear.guesses import guesses
 from symssm.families.nonlinear.likelihood import FilterLikelihood
 from symssm.families.nonlinear.moments import downstream
 from symssm.families.nonlinear.starts import start_kinds
+from symssm.families.nonlinear.windows import with_accumulators
 from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.optimise import optimise
 from symssm.inference.restriction import Dynamics
@@ -102,8 +103,7 @@ class NonlinearLikelihood(FilterLikelihood):
 
     def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:
         if "model" in stored:
-            joint = self._joint(from_json(stored["model"]))
-            joint = joint.resumed(stored["filter"], theta, same_data)
+            joint = self._joint(from_json(stored["model"])).resumed(stored["filter"], theta, same_data)
             kept = FittedStart(self, joint, held=not same_data and joint.spec.starts[-1].sd != "0")
             kept.anchor(np.array(stored["values"], dtype=float))
             return kept
@@ -186,7 +186,7 @@ class NonlinearLikelihood(FilterLikelihood):
 
     def _freed(self) -> tuple[str, ...]:
         """The kinds of start, with each stationary one diffuse unless it is declared or has no noise."""
-        declared, module = {start.state for start in self.spec.starts}, self.engine.module
+        declared, module = {start.state for start in with_accumulators(self.spec).starts}, self.engine.module
         each = zip(
             module.STATES, start_kinds(self.spec, self.fixed), downstream(module, module.NOISY), strict=True
         )

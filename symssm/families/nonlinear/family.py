@@ -69,7 +69,7 @@ class NonlinearFamily(Family):
     def starts(self, spec: Spec, fixed: Values) -> dict[str, str]:
         from symssm.families.nonlinear.starts import start_kinds
 
-        return dict(zip((state.name for state in spec.states), start_kinds(spec, fixed), strict=True))
+        return dict(zip((state.name for state in spec.states), start_kinds(spec, fixed), strict=False))
 
     def innovations(self, likelihood: Any, theta: Floats) -> Floats:
         return _states().innovations(likelihood, theta)
@@ -89,7 +89,7 @@ class NonlinearFamily(Family):
         return predictions(likelihood, theta, origins)
 
     def paths(self, likelihood: Any, theta: Floats, *request: Any) -> Floats:
-        return _states().paths(likelihood, theta, *request)
+        return _states().paths(likelihood, theta, *request)[..., : len(likelihood.spec.states)]
 
     def needed_inputs(self, likelihood: Any, theta: Floats) -> list[bool]:
         """An impulse is 0 unless it is given, and a measurement's noise or limit moves no mean."""
@@ -97,7 +97,7 @@ class NonlinearFamily(Family):
         return [i in needed for i in range(len(likelihood.spec.inputs))]
 
     def given_starts(self, likelihood: Any, theta: Floats) -> list[tuple[int, Floats | None]]:
-        starts = _states().diffuse_starts(likelihood, theta)
+        starts = _states().diffuse_starts(likelihood, theta)[:, : len(likelihood.spec.states)]
         return list(zip(likelihood.data.edges[:-1].tolist(), starts, strict=True))
 
     def _method(self, method: str | None) -> str:

@@ -21,11 +21,13 @@ from symssm.compiled.staging import (
     unless,
     when,
 )
+from symssm.families.nonlinear import windows
 from symssm.families.nonlinear.laws import Count
-from symssm.families.nonlinear.moments import Moments, Vector, symmetric
+from symssm.families.nonlinear.moments import Moments, Vector, replaced, symmetric
 from symssm.families.nonlinear.prediction import Dynamics, Predictor, Stretch
 from symssm.families.nonlinear.update import Context, Observer, Update
 
+AFRESH = 0.5  # added to the place of a conditioned level that follows a lost increment
 HEAD_START = 20  # rows' worth of solver steps that a series may use at once
 
 
@@ -33,6 +35,7 @@ class Status(IntEnum):
     DONE = 0
     STATES = 1  # could not be carried to a row
     MEASUREMENT = 2  # has no likelihood
+    WINDOW = 3  # of an average, cannot be
 
 
 class Setting(IntEnum):
@@ -52,7 +55,8 @@ class Result(IntEnum):
     ROW = 0
     OUTPUT = 1
     SKEWNESS = 2  # the sum of the squared skewnesses of the predictions
-    LOGLIK = 3
+    REVEALED = 3  # the same, with what only later rows bring out
+    LOGLIK = 4
 
 
 @dataclass(frozen=True)
@@ -95,13 +99,13 @@ def run(
         first, prior = edges[series], priors.row(series, 2 * len(plan.starts))
         own.open(prior)
         for row in count(first, edges[series + 1]):
-            opening, now = row == first, inputs.row(row, columns)
-            before = inputs.row(select(opening, row, row - 1), columns)
+            opening, marked = row == first, inputs.row(row, plan.dynamics.columns)
+            now, before = marked[:columns], inputs.row(select(opening, row, row - 1), len(marked))[:columns]
             length = select(
                 opening, settings[Setting.RUN_IN] if any(plan.dynamics.settling) else 0.0, steps[row]
             )
             following = steps[np.fmin(row + 1, edges[series + 1] - 1)]
-            own.predict(row, Stretch(length, before, now, opening), prior, following)
+            own.predict(row, Stretch(length, before, now, opening, marks=marked[columns:]), prior, following)
             line = tape.after(row * plan.width)
             own.record(line)
             term = own.observe(row, now, values, line.after(2 * packing.size + 1))
@@ -120,7 +124,8 @@ class Filter:
         self.predictor = Predictor(plan.dynamics, self.theta, kind, self.allowance, slack)
         self.total, self.next_conditioned = Variable(0.0, kind), Variable()
         self.information = cells([0.0] * len(self.theta) * (kind.order == 1), kind)
-        self.skews, self.skewness = Cells(self.size), Variable()
+        self.skews, self.memories = Cells(self.size), Cells(self.size)
+        self.skewness, self.revealed = Variable(), Variable()
         self.assesses = not (kind.order or plan.records)
 
     @property
@@ -131,6 +136,7 @@ class Filter:
         cov = symmetric(self.size, lambda i, j: prior[2 * i + 1] ** 2 if i == j else 0.0)
         self.state.fill(self.packing.pack(Moments(prior[::2], cov, cov)))
         self.skews.fill([0.0] * self.size)
+        self.memories.fill([0.0] * self.size)
         self.allowance.value = HEAD_START * self.settings[Setting.ALLOWANCE]
 
     def predict(self, row: Real, stretch: Stretch, prior: Vector, following: Real) -> None:
@@ -140,19 +146,27 @@ class Filter:
         law = self.law
         self.state.fill(self.packing.pack(law._replace(carried=law.cov)))
         self.allowance.value += self.settings[Setting.ALLOWANCE]
-        with when(stretch.length > 0):
-            self.require(self.predictor.advance(self.state, stretch), Status.STATES, row)
-            if self.assesses:
-                with when((self.settings[Setting.ASSESS] > 0) & unless(stretch.running_in)):
-                    changes = self.predictor.departures(self.law, stretch)
-                    self.skews.fill(
-                        [each.kept * self.skews[i] + each.added for i, each in enumerate(changes)]
-                    )
+        averages = bool(self.module.WINDOWS)
+        if any(self.plan.dynamics.settling) or not averages:
+            with when(stretch.running_in if averages else stretch.length > 0):
+                self.require(self.predictor.advance(self.state, stretch), Status.STATES, row)
         with when(stretch.running_in):
             self._begin(stretch.after, prior)
+        if averages:
+            self.require(windows.cross(self.predictor, self.state, stretch), Status.STATES, row)
+        if self.assesses:
+            with when(
+                (self.settings[Setting.ASSESS] > 0) & (stretch.length > 0) & unless(stretch.running_in)
+            ):
+                for i, each in enumerate(self.predictor.departures(self.law, stretch)):
+                    kept = each.kept if i < self.size - len(self.module.WINDOWS) else 0.0
+                    self.skews[i], self.memories[i] = kept * np.sqrt(kept) * self.skews[i] + each.added, kept
         if self.plan.impulses:
             with when(sum(abs(stretch.after[i]) for i in self.plan.impulses) > 0):
                 self.predictor.jump(self.state, stretch.after)
+        if averages:
+            windows.close(self.predictor, self.state, stretch)
+        self._restart_levels(row)
 
     def observe(self, row: Real, inputs: Vector, table: Table, tails: Table) -> Real:
         """Takes in the row's measurements, and returns their log-likelihood."""
@@ -160,6 +174,8 @@ class Filter:
         values, given, context = self.readings(row, inputs, table)
         for number, measurement in enumerate(measurements):
             with when(given[number]):
+                ahead = self.conditioned[self.next_conditioned.value] - (row * len(values) + number)
+                counts = unless((ahead == 0) | (ahead == AFRESH))
                 before = self.law
                 observer = Observer(
                     measurement, context, before, self.plan.kind, self.plan.dynamics.linearised
@@ -169,7 +185,6 @@ class Filter:
                 self.require(
                     np.isfinite(sum(map(plain, after), plain(update.log))), Status.MEASUREMENT, row, number
                 )
-                counts = unless(self.conditioned[self.next_conditioned.value] == row * len(values) + number)
                 self.next_conditioned.value += select(counts, 0.0, 1.0)
                 with when(counts):
                     self.add(update.log, update.information)
@@ -194,7 +209,10 @@ class Filter:
             line[i] = number
 
     def finish(self) -> None:
-        self.results[Result.SKEWNESS] = self.skewness.value
+        self.results[Result.SKEWNESS], self.results[Result.REVEALED] = (
+            self.skewness.value,
+            self.revealed.value,
+        )
         for i, number in enumerate([self.total.value, *self.information]):
             self.results.write(Result.LOGLIK + i * self.stride, number, self.plan.kind)
 
@@ -209,6 +227,18 @@ class Filter:
                 mean[i] = settled.mean[i]
                 cov[i] = [settled.cov[i][j] if other == kind else 0.0 for j, other in enumerate(kinds)]
         self.state.fill(self.packing.pack(Moments(mean, cov, cov)))
+
+    def _restart_levels(self, row: Real) -> None:
+        """After a lost increment a level is unknown. Nothing depends on it, so its reading may set it."""
+        exact, cursor = self.module.EXACT, Variable(self.next_conditioned.value)
+        for number, place in enumerate(exact * any(each in self.module.INTEGRALS for each in exact)):
+            ahead = self.conditioned[cursor.value] - (row * len(exact) + number)
+            cursor.value += select((ahead == 0) | (ahead == AFRESH), 1.0, 0.0)
+            if place in self.module.INTEGRALS:
+                with when(ahead == AFRESH):
+                    law = replaced(self.law, place, self.state[place], [0.0] * self.size)
+                    law.cov[place][place] = 1.0
+                    self.state.fill(self.packing.pack(law))
 
     def add(self, log: Real, information: list[tuple[Real, Real]]) -> None:
         self.total.value += log
@@ -229,8 +259,12 @@ class Filter:
                 tails[i] = select(direction == side, -np.inf, np.fmax(log, -np.inf))
 
     def _assess(self, observer: Observer, update: Update) -> None:
-        """A prediction has the skewness of its states, less what a log-normal law allows for."""
-        largest, feature = 0.0, observer.feature
+        """A prediction has the skewness of its states, less what a log-normal law allows for.
+
+        A reading that explains a share g of a state's variance shows g³ of its squared skewness. If a share
+        c of the variance lasts from row to row, it and the later readings together explain g / (1 - c).
+        """
+        largest, in_all, feature = 0.0, 0.0, observer.feature
         for i in self.packing.places:
             before, after = observer.prior.cov[i][i], update.law.cov[i][i]
             kept, skew = np.fmin(np.fmax(after / before, 0.0), 1.0), self.skews[i]
@@ -238,9 +272,12 @@ class Filter:
                 allowed = 3 * (feature.covs[i] / np.sqrt(before)) ** 3 / (feature.variance * feature.mean)
                 skew -= select(np.isfinite(allowed), allowed, 0.0)
             largest = np.fmax(skew * skew * (1 - kept) ** 3, largest)
+            lasts = kept * self.memories[i]
+            in_all = np.fmax(skew * skew * ((1 - kept) / (1 - lasts)) ** 3 * (1 - lasts**3), in_all)
             left = skew * kept * np.sqrt(kept) + update.skews[i] / (after * np.sqrt(after))
             self.skews[i] = select(np.isfinite(left) & (kept > 1e-9), left, 0.0)
         self.skewness.value += largest
+        self.revealed.value += in_all
 
     def require(self, condition: Real, status: Status, row: Real, output: int = 0) -> None:
         with when(unless(condition)):

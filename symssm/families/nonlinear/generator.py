@@ -8,12 +8,13 @@ import sympy
 
 from symssm.families.nonlinear.algebra import FEATURE, LOCATION, Algebra, Measurement, declared_start
 from symssm.spec.description import LAWS, Spec
+from symssm.spec.windows import windows
 from symssm.support.errors import ModelError
 from symssm.symbolic.printing import Printer
 from symssm.symbolic.render import render
 
 _RESERVED = {*LAWS, "Censored", "Regression", "special", "mean", "cov", "values", "blanks"}
-_RESERVED |= {"drift", "jacobian", "diffusion", "jump"}
+_RESERVED |= {"drift", "jacobian", "diffusion", "jump", "widths"}
 _SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
 Nested = Any  # an expression, None, or a list of such
 
@@ -27,7 +28,8 @@ def source(spec: Spec) -> str:
     return render(
         "nonlinear.py.j2",
         spec,
-        constants=_constants(algebra),
+        constants=_constants(algebra) | {"WINDOWS": tuple(window.output for window in windows(spec))},
+        widths=algebra.widths and writer.body(widths=algebra.widths),
         special=any(re.search(r"\b(erfc?|l?gamma)\(", text) for _, text in spec.expressions()),
         laws=sorted({o.law for o in spec.outputs} | {"Censored" for o in spec.outputs if o.limits}),
         dynamics=writer.body(drift=drift, jacobian=[*map(normal.gradient, drift)], diffusion=diffusion),
@@ -42,13 +44,33 @@ def _constants(algebra: Algebra) -> dict[str, Any]:
     dynamics = sympy.Tuple(*algebra.drift, *algebra.diffusion)
     rows = [(algebra.drift[i], algebra.diffusion[i, i], algebra.jumps[i]) for i in range(size)]
     means = [_expected(each) for each in algebra.measurements]
+    means += algebra.widths
+    names = [state.name for state in algebra.states]
+    plain = [
+        each.output.mean if each.output.law == "Normal" and not each.limits else ""
+        for each in algebra.measurements
+    ]
+    uses = sympy.Tuple(dynamics, *algebra.jumps)
+    arguments = [sympy.Tuple(*each.arguments.values()) for each in algebra.measurements]
     return {
-        "STATES": tuple(state.name for state in algebra.states),
+        "STATES": tuple(names),
         "LINEAR": all(map(normal.is_affine, algebra.drift)) and not normal.holds(algebra.diffusion),
         "ADDITIVE": not normal.holds(algebra.diffusion),
         "AFFINE": tuple(normal.is_affine(each) and not each.has(*inputs) for each in algebra.drift),
         "NOISY": tuple(row[1] != 0 for row in rows),
         "DRIVERS": tuple(algebra.places(*row) for row in rows),
+        "SCALES": tuple(algebra.places(row[1]) for row in rows),
+        "EXACT": tuple(
+            names.index(mean) if mean in names and not output.noise else None
+            for mean, output in zip(plain, algebra.spec.outputs, strict=True)
+        ),
+        "INTEGRALS": tuple(
+            i
+            for i, state in enumerate(algebra.states[: size - len(algebra.widths)])
+            if names[i] in plain and not uses.has(state) and sum(each.has(state) for each in arguments) == 1
+        ),
+        "INPUTS": len(inputs),
+        "TIME": len(inputs) - 1 if "t" in algebra.spec.inputs else None,
         "FORCING": tuple(i for i, each in enumerate(inputs) if dynamics.has(each)),
         "NEEDED": tuple(i for i, each in enumerate(inputs) if sympy.Tuple(dynamics, *means).has(each)),
     }
@@ -69,8 +91,10 @@ def _measurement(algebra: Algebra, writer: "_Writer", each: Measurement) -> dict
         "regressions": writer.body("Regression", **regressions),
         "law": [*lines, f"return Censored({law}{limits})" if limits else f"return {law}"],
         "facts": {
-            "states": algebra.places(*each.arguments.values()),
-            "linear": each.feature is None and algebra.normal.is_affine(mean),
+            "states": algebra.places(
+                *each.arguments.values(), *map(algebra.unaveraged, each.arguments.values())
+            ),
+            "linear": each.feature is None and algebra.normal.is_affine(algebra.unaveraged(mean)),
             "positive": each.positive,
             "needs": tuple(i for i in algebra.uses(each) if not mean.has(algebra.blanks[i])),
         },

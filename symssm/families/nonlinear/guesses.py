@@ -63,7 +63,10 @@ def _synchronised(likelihood: FilterLikelihood, theta: Floats) -> Floats:
     spreads = np.array([1.0 if name in sizes.equations.logarithms else typical[name] for name in names])
     for slack in SLACKS:
         variances = (slack * sizes.spread * spreads / 3) ** 2 / sizes.time_scale
-        relaxed.engine = replace(likelihood.engine.relaxed(variances), allowance=ALLOWANCE)
+        relaxed.engine = replace(
+            likelihood.engine.relaxed(np.append(variances, np.zeros(len(likelihood.engine.module.WINDOWS)))),
+            allowance=ALLOWANCE,
+        )
         found = optimise(relaxed, theta, rough=True, steps=RELAXED_STEPS).theta
         inside = (likelihood.lower < found) & (found < likelihood.upper)
         theta = np.where(inside, found, theta)

@@ -11,7 +11,9 @@ import sympy
 
 from symssm.families.nonlinear.algebra import declared_start
 from symssm.families.nonlinear.starts import start_kinds
+from symssm.families.nonlinear.windows import with_accumulators
 from symssm.spec.description import Spec
+from symssm.spec.windows import windows
 from symssm.symbolic.arithmetic import Budget, Exact, Point
 from symssm.symbolic.expressions import Scope, symbol
 from symssm.symbolic.laws import Entry, Jets, moved_points, weights
@@ -20,8 +22,13 @@ from symssm.symbolic.printing import derivative
 
 class NonlinearLaw:
     def __init__(self, spec: Spec, fixed: Mapping[str, float]) -> None:
-        self.scope = scope = Scope(spec, fixed)
-        self.states, kinds = scope.states, start_kinds(spec, fixed)
+        widths, kinds, self.own = (
+            [window.width for window in windows(spec)],
+            start_kinds(spec, fixed),
+            len(spec.states),
+        )
+        self.scope = scope = Scope(spec := with_accumulators(spec), fixed)
+        self.states = scope.states
         self.varying = [*scope.states, *scope.inputs, *(symbol(output.name) for output in spec.outputs)]
         self.entries: list[Entry] = []
         self.declared = [i for i, kind in enumerate(kinds) if kind == "declared"]
@@ -34,6 +41,8 @@ class NonlinearLaw:
         self.drift = sympy.Matrix(self.vectors[0])
         self.sigma = scope.loadings([state.noise for state in spec.states], spec.noises)
         self.scalars = [scope.expression(text) for output in spec.outputs for text in output.texts]
+        self.scalars += map(scope.expression, widths)
+        self.entries += [Entry(f"width {i}", (), scope.expression(text)) for i, text in enumerate(widths)]
         self.mean, self.root = declared_start(scope)
         for label, vector in enumerate([*self.vectors, self.mean]):
             self._add(f"vector {label}", sympy.Matrix(vector), "")
@@ -73,7 +82,8 @@ class NonlinearLaw:
         columns = []
         for i, x in enumerate(self.states):
             slopes = [derivative(value, x) for value in values]
-            for j in [None, *(j for j in range(size) if (i in declared) == (j in declared))]:
+            alike = (j for j in range(self.own) if (i in declared) == (j in declared))
+            for j in [None, *alike] if i < self.own else [i]:  # an accumulator can only be scaled
 
                 def mapped(vector: list[sympy.Expr]) -> list[sympy.Expr]:
                     return [vector[j] if k == i and j is not None else 0 for k in range(size)]  # noqa: B023

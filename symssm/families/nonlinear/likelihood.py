@@ -12,18 +12,21 @@ import numpy as np
 
 from symssm import cache
 from symssm.data.dataset import Dataset
+from symssm.data.windows import WindowError
 from symssm.families.nonlinear import batches
 from symssm.families.nonlinear.engine import Engine, Failure, Grid, Rows
 from symssm.families.nonlinear.filter import Result, Status
 from symssm.families.nonlinear.moments import downstream
-from symssm.families.nonlinear.readings import require_possible
+from symssm.families.nonlinear.readings import as_levels, require_possible
 from symssm.families.nonlinear.sizes import Sizes
 from symssm.families.nonlinear.starts import opening, start_kinds
+from symssm.families.nonlinear.windows import anchored, marked, widths
 from symssm.inference.objective import INVALID, Evaluation
 from symssm.likelihood import Evaluations, Likelihood
 from symssm.spec.description import Spec
+from symssm.spec.windows import windows
 from symssm.support.arrays import Floats, Integers
-from symssm.support.errors import ModelError
+from symssm.support.errors import DataError, ModelError
 
 SUBSAMPLE = 500  # the rows that a search begins on, if there are at least three times as many
 GROWTH = 12  # from one subsample to the next
@@ -31,16 +34,21 @@ AFFORDABLE = 20_000  # rows
 KURTOSIS = 1.5  # a factor on the error for what skewness does not show, measured against exact likelihoods
 GRID_RESOLUTION = 1e-4  # what its changes of spacing may add up to
 LONG_RESOLUTION = 1e-5  # what the solver's changes of step may add up to on a long record
+SHORTEST = 1e-15  # of the span: stands for a width that is not known yet
+PAUSE = 1e-8  # of the time between two readings: the least between their windows, so that both ends can move
 TINY = 1e-3  # of its typical size, below which a parameter's value no longer sets its unit
 
 
 class FilterLikelihood(Likelihood):
     grid_error = 0.0
-    _assessed: tuple[bytes, int, float] = b"", 0, 0.0
+    _assessed: tuple[bytes, int, list[float]] = b"", 0, [0.0, 0.0]
+    _widths_are_estimated = False
 
     def __init__(self, spec: Spec, data: Dataset, method: str, fixed: Mapping[str, float]) -> None:
         super().__init__(spec, data, fixed)
         self.method, module = method, cache.module(spec)
+        data, self._lost = as_levels(spec, data)
+        self._levels = data
         require_possible(spec, data)
         if method == "ekf" and any(output.limits for output in spec.outputs):
             raise ModelError("method='ekf' cannot use censored values. Leave method out.")
@@ -60,12 +68,16 @@ class FilterLikelihood(Likelihood):
         self.resolution = LONG_RESOLUTION * (len(data.values) > 4 * SUBSAMPLE)
         self.costly_hessian = len(spec.names) > 5
         self.begin(start_kinds(spec, fixed))
+        if module.WINDOWS:
+            self._admit_windows()
 
     def begin(self, kinds: tuple[str, ...]) -> None:
-        self.starts = dict(zip(self.starts, kinds, strict=True))
+        self.starts = dict(zip(self.starts, kinds, strict=False))
         self.engine = Engine(self.spec, kinds, self.method == "ekf", self.sizes.span)
         self.rows = Rows.of(
-            self.spec, self.data, opening(self.spec, self.data, kinds, self.sizes, self.fixed)
+            self.spec,
+            self._levels,
+            opening(self.spec, self._levels, kinds, self.sizes, self.fixed, self._lost),
         )
         self.nobs = (
             int(np.count_nonzero(self.rows.values == self.rows.values)) - len(self.rows.conditioned) + 1
@@ -97,9 +109,10 @@ class FilterLikelihood(Likelihood):
     def logliks(
         self, thetas: Floats, series: Integers | None = None, order: int = 0, among: Sequence[int] = ()
     ) -> Evaluations:
-        if self.engine.grid:
+        if self.engine.grid or self.engine.split or self._widths_are_estimated:
             return super().logliks(thetas, series, order, among)
-        return batches.logliks(self.engine, self.rows, thetas, series, order, among)
+        rows = self.engine.marked(self.rows, np.full(len(self.names), np.nan))
+        return batches.logliks(self.engine, rows, thetas, series, order, among)
 
     def log_units(self) -> Floats:
         return np.array([float(name in self.sizes.equations.logarithms) for name in self.names])
@@ -124,23 +137,30 @@ class FilterLikelihood(Likelihood):
         return other
 
     def divergence(self, theta: Floats) -> float:
-        """About the Kullback-Leibler divergence D of the Gaussian filter from the exact one.
+        """About the Kullback-Leibler divergence D of the Gaussian filter's predictions from the exact ones.
 
         A prediction of skewness g is g²/12 from normal. The estimates' bias is at most sqrt(2 D) errors.
         """
-        if not self.is_gaussian and self._assessed[:2] != (key := (theta.tobytes(), id(self.rows))):
-            found = self.engine.run(self.rows, np.array(theta), assess=True)
-            self._assessed = *key, 0.0 if found.failure else float(found.results[Result.SKEWNESS]) / 12
-        return self._assessed[2]
+        return self._divergences(theta)[0]
 
     def approximation(self, theta: Floats) -> float:
+        """A divergence D lowers a log-likelihood by D on average, with an sd of sqrt(2 D)."""
         if self.engine.grid:
             return self.grid_error
-        divergence = self.divergence(theta)
+        divergence = self._divergences(theta)[1]
         return KURTOSIS * (divergence + math.sqrt(2 * divergence))
+
+    def _divergences(self, theta: Floats) -> list[float]:
+        if not self.is_gaussian and self._assessed[:2] != (key := (theta.tobytes(), id(self.rows))):
+            found = self.engine.run(self.rows, np.array(theta), assess=True)
+            sums = np.zeros(2) if found.failure else found.results[[Result.SKEWNESS, Result.REVEALED]]
+            self._assessed = *key, (sums / 12).tolist()
+        return self._assessed[2]
 
     def explained(self, failure: Failure, place: str = "") -> str:
         place = place or f"{self.data.place(failure.row)} (t = {self.data.times[failure.row]:g})"
+        if failure.status == Status.WINDOW:
+            return f"{place} {failure.reason}"
         if failure.status == Status.STATES:
             return (
                 f"The states cannot be carried on to {place}: they blow up, leave their domain, or change "
@@ -150,6 +170,26 @@ class FilterLikelihood(Likelihood):
             f"{self.spec.outputs[failure.output].name} has no likelihood at {place}: its law cannot produce "
             "that value, or a state or a parameter has left the law's domain."
         )
+
+    def _admit_windows(self) -> None:
+        """Refuses windows that cannot be. A width that is a parameter is bounded by the room that it has."""
+        module, data, theta = self.engine.module, self._levels, np.full(len(self.names), np.nan)
+        used, inputs = ~np.isnan(data.values), self.rows.inputs
+        self._widths_are_estimated = bool(np.isnan(widths(module, theta, inputs)).any())
+        theta[~self.free] = [self.fixed[name] for name in self.names if name in self.fixed]
+        lengths = [
+            np.nan_to_num(each, nan=SHORTEST * self.sizes.span) for each in widths(module, theta, inputs)
+        ]
+        try:
+            marked(self.spec, lengths, data.edges, data.steps, inputs, used, blanks=False)
+        except WindowError as error:
+            raise DataError(f"{data.place(error.row)} {error}") from None
+        for window in (each for each in windows(self.spec) if each.width in self.parameters):
+            i, rows = self.names.index(window.width), np.flatnonzero(used[:, window.output])
+            if anchored(self.spec):
+                rows = np.union1d(rows, data.edges[:-1])
+            room = np.diff(data.times[rows])[np.diff(data.series[rows]) == 0].min(initial=np.inf)
+            self.lower[i], self.upper[i] = max(self.lower[i], 0), min(self.upper[i], room * (1 - PAUSE))
 
     @cached_property
     def _least_units(self) -> Floats:

@@ -101,3 +101,12 @@ def mapped(law: Moments, change: Matrix, shift: Vector, noise: Matrix) -> Moment
     half = product(matrix, law.cov)
     cov = symmetric(len(shift), lambda i, j: dot(half[i], matrix[j]) + noise[i][j])
     return Moments(plus(law.mean, shift), cov, product(matrix, law.carried))
+
+
+def replaced(law: Moments, place: int, mean: Real, slopes: Vector) -> Moments:
+    """The law with one state replaced by a linear function of them all, which has this mean."""
+    covs = times(law.cov, slopes)
+    covs[place] = dot(slopes, covs)
+    cov = symmetric(len(covs), lambda i, j: covs[i + j - place] if place in (i, j) else law.cov[i][j])
+    carried = [product([slopes], law.carried)[0] if i == place else row for i, row in enumerate(law.carried)]
+    return Moments([mean if i == place else each for i, each in enumerate(law.mean)], cov, carried)

@@ -14,6 +14,7 @@ import numpy as np
 from symssm.compiled.staging import (
     Cells,
     Kind,
+    Number,
     Real,
     Variable,
     cells,
@@ -45,6 +46,7 @@ OF_SD = {False: 1e-4, True: 1e-9}  # by whether the model is linear, when its li
 OF_VALUE = {False: 1e-9, True: 1e-11}
 OF_PEAK = 1e-6  # of its largest value so far, below which a state's own value no longer counts
 UNSCALED = 1e-3  # of a row: the step for a state that starts from exactly 0, and so has no scale yet
+MARKS = 2  # for each window: how long before the row it opens, and whether it closes; then its last inputs
 WILD = 9.0  # stands for any greater skewness, and for one that leaves the domain
 TERMS, REACH = 10, 1 / 8  # of a transition's Taylor series, and the step times the norm at which they suffice
 
@@ -59,6 +61,11 @@ class Dynamics:
     varying: tuple[bool, ...]  # for each input: does it change between rows?
     linearised: bool = False
     settling: tuple[bool, ...] = ()  # the states that move in a run-in, if there is one
+
+    @property
+    def columns(self) -> int:
+        """Of a row of the inputs with their marks."""
+        return len(self.varying) + len(self.module.WINDOWS) * (MARKS + len(self.varying))
 
     @property
     def varies(self) -> bool:
@@ -83,6 +90,7 @@ class Stretch:
     after: Vector
     running_in: Real = False
     pace: Real = 1.0  # 1, with the relative derivatives of a length that depends on the parameters
+    marks: Vector = field(default_factory=list)  # of the row at its end, for `windows.py`
 
     def inputs(self, varying: Sequence[bool], share: Real) -> Vector:
         """When a share of it has passed."""
@@ -102,7 +110,7 @@ class Stretch:
 class Departure(NamedTuple):
     """Roughly how far a stretch takes a state from a normal law."""
 
-    kept: Real = 1.0  # the share of its skewness that remains
+    kept: Real = 1.0  # the share of its variance that it had before
     added: Real = 0.0  # skewness
     bending: Real = 0.0  # the change of its decay over one sd, which also shows where the law is symmetric
 
@@ -134,7 +142,8 @@ class Predictor:
             for i in range(self.size):
                 self._peaks[i] = np.fmax(abs(plain(state[i])), self._peaks[i])
             return arrived
-        key, known = [stretch.length, *(stretch.before[i] for i in self.dynamics.module.FORCING)], True
+        key = [stretch.length, *(stretch.before[i] for i in self.dynamics.module.FORCING)]
+        known = not isinstance(stretch.pace, Number)
         for new, old in zip(key, self._made_for, strict=True):
             known &= new == old
         with when(unless(known)):
@@ -182,7 +191,7 @@ class Predictor:
             added, bending = (
                 select(variance > 0, np.fmax(np.fmin(x, WILD), -WILD), 0.0) for x in (added, bending)
             )
-            found[i] = Departure(kept * np.sqrt(kept), added, bending)
+            found[i] = Departure(kept, added, bending)
         return found
 
     def rates(self, y: Sequence[Real], elapsed: Real, rough: bool = False) -> Vector:
@@ -219,7 +228,7 @@ class Predictor:
     ) -> tuple[Vector, Matrix, Matrix]:
         stretch, dynamics = self._stretch, self.dynamics
         inputs = stretch.inputs(dynamics.varying, elapsed / stretch.length)
-        theta = [*map(plain, self.theta)] if rough else self.theta
+        theta, inputs = ([*map(plain, each)] if rough else each for each in (self.theta, inputs))
         drift, jacobian, diffusion = dynamics.module.dynamics(theta, inputs, law.mean, dynamics.seen(law.cov))
         if not rough:
             drift, *rows = ([stretch.pace * x for x in row] for row in (drift, *jacobian, *diffusion))

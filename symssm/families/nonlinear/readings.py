@@ -1,20 +1,47 @@
-"""Values that a measurement's law cannot produce, each refused with its row."""
+"""The data as the filters take them. A value that cannot be is refused with its row."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from symssm import cache
 from symssm.data.dataset import Dataset
 from symssm.spec.description import Output, Spec
-from symssm.support.arrays import Flags, Floats
+from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError
 
 
+def as_levels(spec: Spec, data: Dataset) -> tuple[Dataset, Integers]:
+    """The data with increments summed from 0, and the places in the flat values of those that were lost."""
+    if not any(data.increments):
+        return data, np.empty(0, dtype=int)
+    module, declared = cache.module(spec), {each.state for each in spec.starts if each.kind != "diffuse"}
+    integrals = {module.STATES[i] for i in module.INTEGRALS} - declared
+    values, inputs, firsts = data.values.copy(), data.inputs.copy(), data.edges[:-1]
+    lost = np.isnan(values) & data.increments
+    lost[firsts] = False
+    for number in np.flatnonzero(data.increments):
+        output = spec.outputs[number]
+        if output.mean not in integrals:
+            raise DataError(
+                f"The model's law for {output.name} depends on its level, which increments or rates do not "
+                f"give. Pass levels, or integrate the signal in the model, as in d{output.name} = X*dt + "
+                "sigma*dW. Counts or means over each step are levels, whose law holds average(X, width)."
+            )
+        if output.noise and lost[:, number].any():
+            raise DataError(
+                f"{data.place(int(lost[:, number].argmax()))} has no increment of {output.name}, so its "
+                "later levels are unknown. Pass levels, or split the data there with series=."
+            )
+        totals = np.nancumsum(values[:, number])
+        values[:, number] = totals - totals[firsts].repeat(np.diff(data.edges))
+    columns = [i for i, name in enumerate(spec.inputs) if name not in ("t", *spec.impulses)]
+    covering = np.ix_(np.setdiff1d(range(len(inputs)), data.edges - 1), columns)
+    inputs[covering] = np.roll(inputs, -1, axis=0)[covering]  # a row's inputs cover the step before it
+    return replace(data, values=values, inputs=inputs), np.flatnonzero(lost)
+
+
 def require_possible(spec: Spec, data: Dataset) -> None:
-    if any(data.increments):
-        raise DataError(
-            "A nonlinear model is fitted to levels, not to increments or rates. Add them up, or make them a "
-            "measurement, as in y ~ Normal(X, s)."
-        )
     module, blank = cache.module(spec), np.full(len(spec.names), np.nan)
     for output, measurement, values in zip(spec.outputs, module.MEASUREMENTS, data.values.T, strict=True):
         if not (output.is_count or output.law == "LogNormal" or measurement.needs):

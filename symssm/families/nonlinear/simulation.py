@@ -8,6 +8,7 @@ import numpy as np
 
 from symssm import cache
 from symssm.compiled.native import Native
+from symssm.data.windows import Openings, openings
 from symssm.families.nonlinear import paths
 from symssm.families.nonlinear.engine import Engine, Rows, dynamics_of
 from symssm.families.nonlinear.laws import Law
@@ -15,8 +16,9 @@ from symssm.families.nonlinear.likelihood import FilterLikelihood
 from symssm.families.nonlinear.moments import Packing, downstream, zeros
 from symssm.families.nonlinear.starts import start_kinds
 from symssm.families.nonlinear.states import Recording, diffuse_starts
+from symssm.families.nonlinear.windows import anchored, widths
 from symssm.spec.description import Spec
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, ModelError
 
 RUN_IN = 12.0  # time constants, in which a path forgets that its start was drawn from a normal law
@@ -32,9 +34,10 @@ def simulate(
 ) -> dict[str, Floats]:
     module, size = cache.module(spec), len(spec.states)
     given, kinds = (
-        np.full(size, np.nan) if x0 is None else x0,
+        np.full(len(module.STATES), np.nan),
         start_kinds(spec, dict(zip(spec.names, theta.tolist(), strict=True))),
     )
+    given[:size] = np.nan if x0 is None else x0
     unknown = np.array([kind == "diffuse" for kind in kinds], dtype=bool) & np.isnan(given)
     kinds = tuple(kind if np.isnan(x) else "diffuse" for kind, x in zip(kinds, given, strict=True))
     vague = [kind == "stationary" and not affine for kind, affine in zip(kinds, module.AFFINE, strict=True)]
@@ -46,6 +49,7 @@ def simulate(
     if unknown.any() and not module.LINEAR:
         _require_motion(spec, simulator, unknown)
     try:
+        simulator.reaches_back &= bool(np.isnan(given).all())
         states = simulator.states(rng)
     except Lost as lost:
         raise DataError(
@@ -53,13 +57,15 @@ def simulate(
             "domain, or change too fast for the solver. Check the parameters and the start."
         ) from None
     values = simulator.values(states, rng)
-    for row, column in np.argwhere(np.isnan(values))[:1]:
+    for row, column in np.argwhere(np.isnan(values) & ~np.isnan(states[:, size:]).any(axis=1, keepdims=True))[
+        :1
+    ]:
         raise DataError(
             f"{spec.outputs[column].name} cannot be drawn at t = {times[row]:g}: an argument of its law is "
             "outside its range, as a negative mean of a count is."
         )
-    names = [*module.STATES, *(output.name for output in spec.outputs)]
-    return dict(zip(names, [*states.T, *values.T], strict=True))
+    names = [*module.STATES[:size], *(output.name for output in spec.outputs)]
+    return dict(zip(names, [*states.T[:size], *values.T], strict=True))
 
 
 def planned_rows(likelihood: FilterLikelihood, theta: Floats) -> Rows:
@@ -77,6 +83,7 @@ class Simulator:
         self.module, self.firsts = cache.module(engine.spec), rows.edges[:-1].astype(int)
         self.inputs = rows.inputs[self.firsts] * [name not in self.spec.impulses for name in self.spec.inputs]
         self.settled = np.array([kind == "stationary" for kind in engine.starts], dtype=bool)
+        self.reaches_back = not anchored(self.spec)  # whether a window may open before the first row
         count, blanks = len(self.firsts), np.full_like(rows.values[self.firsts], np.nan)
         opening = Rows(
             np.arange(count + 1.0), np.zeros(count), self.inputs, blanks, rows.priors, rows.conditioned
@@ -122,9 +129,50 @@ class Simulator:
         return laws, np.ascontiguousarray(values.T)
 
     def _from(self, starts: Floats, rng: np.random.Generator | None) -> Floats:
-        path, steps = np.empty((int(self.rows.edges[-1]), starts.shape[1])), self.rows.steps.copy()
-        path[self.firsts], steps[self.firsts] = starts, np.nan
-        return self._followed(path, steps, self.rows.inputs, rng) if path.size else path
+        count = int(self.rows.edges[-1])
+        steps, inputs = self.rows.steps[:count].copy(), self.rows.inputs[:count]
+        steps[self.firsts] = np.nan
+        if self.module.WINDOWS:
+            return self._averaged(starts, steps, inputs, rng)
+        return self._begun(starts, steps, inputs, rng)
+
+    def _begun(
+        self, starts: Floats, steps: Floats, inputs: Floats, rng: np.random.Generator | None
+    ) -> Floats:
+        """A series begins at each step that is NaN."""
+        path = np.empty((len(steps), starts.shape[1]))
+        path[np.isnan(steps)] = starts
+        return self._followed(path, steps, inputs, rng) if path.size else path
+
+    def _averaged(
+        self, starts: Floats, steps: Floats, inputs: Floats, rng: np.random.Generator | None
+    ) -> Floats:
+        """The path also stops where windows open. Accumulators run on, so the windows may overlap."""
+        lengths, edges, count = (
+            widths(self.module, self.theta, inputs),
+            self.rows.edges.astype(int),
+            len(steps),
+        )
+        found = [openings(np.nan_to_num(steps), edges, each, each < np.inf) for each in lengths]
+        if not self.reaches_back:
+            found = [Openings._make(part[~np.isin(each.rows, edges)] for part in each) for each in found]
+        rows = np.concatenate([np.arange(count), *(each.rows for each in found)])
+        before = np.concatenate([np.zeros(count), *(each.before for each in found)])
+        order = np.lexsort((np.arange(len(rows)) < count, -before, rows))
+        path = np.empty((len(rows), starts.shape[1]))
+        path[order] = self._begun(
+            starts, *_with_stops(self.spec, steps, inputs, rows[order], before[order]), rng
+        )
+        own, *opened = np.split(path, np.cumsum([count, *(len(each.rows) for each in found)])[:-1])
+        with np.errstate(all="ignore"):
+            values = self.module.dynamics(self.theta, inputs.T, own.T, zeros(own.shape[1]))[0]
+        for i, (width, each, there) in enumerate(
+            zip(lengths, found, opened, strict=True), len(self.spec.states)
+        ):
+            means = (own[each.ends, i] - there[:, i]) / width[each.ends]
+            own[:, i] = np.where(width == 0, values[i], np.nan)
+            own[each.ends, i] = means
+        return own
 
     def _run_in(self, rng: np.random.Generator) -> Floats:
         jacobian = np.array(
@@ -156,6 +204,24 @@ class Simulator:
                 raise Lost(0 if running_in else int(reached[0]))
             if not status:
                 return path
+
+
+def _with_stops(
+    spec: Spec, steps: Floats, inputs: Floats, rows: Integers, before: Floats
+) -> tuple[Floats, Floats]:
+    """The steps and inputs of stops that each lie some time before a row. The last for each row is itself."""
+    is_own, is_first = np.diff(rows, append=-1) != 0, np.isnan(steps[rows])
+    lengths = np.where(np.roll(is_own, 1), steps[rows], np.roll(before, 1)) - before
+    earlier, found = inputs[rows - ~is_first], inputs[rows]
+    shares = np.divide(before, steps[rows], out=np.zeros(len(rows)), where=steps[rows] > 0)
+    for i, name in enumerate(spec.inputs):
+        if name == "t":
+            found[:, i] -= before
+        elif name in spec.impulses:
+            found[:, i] *= is_own
+        else:
+            found[:, i] += (earlier[:, i] - found[:, i]) * (shares if spec.hold == "linear" else ~is_own)
+    return lengths, found
 
 
 def _require_motion(spec: Spec, simulator: Simulator, unknown: np.ndarray) -> None:

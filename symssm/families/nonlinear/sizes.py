@@ -22,6 +22,7 @@ class Sizes:
         self.spec, self.equations = spec, balance.equations(spec)
         span = float((data.times[data.edges[1:] - 1] - data.times[data.edges[:-1]]).max()) or 1.0
         self.span, self.facts = span, {balance.ONE: 1.0, balance.SPAN: math.log(span / 2)}
+        self.facts[balance.STEP] = math.log(span / np.diff(data.edges).max())
         self._times: list[float] = []
         self._spreads: list[float] = []
         self.roughness = 1.0  # the least of the outputs' changes from row to row, relative to their sizes

@@ -9,10 +9,12 @@ import numpy as np
 
 from symssm import cache
 from symssm.data.dataset import Dataset
+from symssm.families.nonlinear.filter import AFRESH
 from symssm.families.nonlinear.moments import downstream, upstream, zeros
 from symssm.families.nonlinear.sizes import Sizes
+from symssm.families.nonlinear.windows import with_accumulators
 from symssm.spec.description import Output, Spec
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Flags, Floats, Integers
 
 TRIALS = 64  # values of the parameters, among which a stationary law is looked for
 FLAT = 4e4  # times a state's usual change: its sd where the update is linear. More would cost digits.
@@ -34,7 +36,9 @@ def start_kinds(spec: Spec, fixed: Mapping[str, float]) -> tuple[str, ...]:
 def _start_kinds(spec: Spec, fixed: tuple[tuple[str, float], ...]) -> tuple[str, ...]:
     """By default only linear drifts settle. A state that is seen exactly needs no approximate law."""
     module = cache.module(spec)
-    given = {start.state: start.kind.replace("normal", "declared") for start in spec.starts}
+    given = {
+        start.state: start.kind.replace("normal", "declared") for start in with_accumulators(spec).starts
+    }
     kinds = []
     for i, name in enumerate(module.STATES):
         drivers = sorted(upstream(module, [i]))
@@ -47,7 +51,7 @@ def _start_kinds(spec: Spec, fixed: tuple[tuple[str, float], ...]) -> tuple[str,
 
 def _can_settle(spec: Spec, module: ModuleType, states: list[int], fixed: Mapping[str, float]) -> bool:
     """Whether some allowed parameters make the states stable, with noise or impulses to stir them at rest."""
-    rng, size = np.random.default_rng(0), len(spec.states)
+    rng, size = np.random.default_rng(0), len(module.STATES)
     lower, upper = (np.array([getattr(each, side) for each in spec.free]) for side in ("min", "max"))
     inputs, block = np.ones(len(spec.inputs)), np.ix_(states, states)
     for trial in range(TRIALS):
@@ -85,12 +89,20 @@ def random_states(spec: Spec, module: ModuleType, kinds: tuple[str, ...]) -> tup
 
 
 def opening(
-    spec: Spec, data: Dataset, kinds: tuple[str, ...], sizes: Sizes, fixed: Mapping[str, float]
+    spec: Spec,
+    data: Dataset,
+    kinds: tuple[str, ...],
+    sizes: Sizes,
+    fixed: Mapping[str, float],
+    lost: Integers,
 ) -> Opening:
-    """A vague law has the size that the data suggest. It is flat wherever the filter's arithmetic allows."""
+    """A vague law has the size that the data suggest. It is flat wherever the filter's arithmetic allows.
+
+    `lost` are the places of the levels that follow a lost increment, which are conditioned on too.
+    """
     module, firsts = cache.module(spec), data.edges[:-1]
     priors, conditioned = np.zeros((len(firsts), len(kinds), 2)), []
-    vague = [i for i, kind in enumerate(kinds) if kind == "diffuse" or not module.AFFINE[i]]
+    vague = [i for i in range(len(spec.states)) if kinds[i] == "diffuse" or not module.AFFINE[i]]
     typical = sizes.typical(fixed) if vague else {}
     scales = {}
     for i in vague:
@@ -100,11 +112,13 @@ def opening(
     linear = [
         m.linear and not output.limits for m, output in zip(module.MEASUREMENTS, spec.outputs, strict=True)
     ]
+    seen = ~np.isnan(data.values)
+    seen.flat[lost] = False
     for series in range(len(firsts) * ("diffuse" in kinds)):
-        pins = _pins(module, data, series, {i for i, kind in enumerate(kinds) if kind == "diffuse"})
+        pins = _pins(module, data, seen, series, {i for i, kind in enumerate(kinds) if kind == "diffuse"})
         conditioned += sorted(row * len(linear) + output for row, output in pins.values())
         for i, (row, output) in pins.items():
-            at_once = data.times[row] == data.times[firsts[series]]
+            at_once = data.times[row] == data.times[firsts[series]] and output not in module.WINDOWS
             if spec.outputs[output].mean == module.STATES[i] and linear[output]:
                 priors[series, i, 0] = (
                     data.values[row, output]
@@ -115,15 +129,17 @@ def opening(
                 priors[series, i, 1] *= FLAT * (1 if scales[i] == 1 else sizes.roughness)
             elif at_once:
                 priors[series, i, 1] *= WIDE
-    return Opening(priors, np.array([*conditioned, -1.0]))
+    return Opening(priors, np.append(np.union1d(conditioned, lost + AFRESH), -1.0))
 
 
-def _pins(module: ModuleType, data: Dataset, series: int, diffuse: set[int]) -> dict[int, tuple[int, int]]:
+def _pins(
+    module: ModuleType, data: Dataset, seen: Flags, series: int, diffuse: set[int]
+) -> dict[int, tuple[int, int]]:
     """For each diffuse state the row and output that first tell of it, as a bipartite matching."""
     first, stop = data.edges[series : series + 2].tolist()
     readings: dict[tuple[float, tuple[int, ...]], tuple[int, int]] = {}  # by time and set of states
     for output, measurement in enumerate(module.MEASUREMENTS):
-        rows = first + np.flatnonzero(~np.isnan(data.values[first:stop, output]))
+        rows = first + np.flatnonzero(seen[first:stop, output])
         for row in rows[: 8 * len(module.STATES)].tolist():
             key = data.times[row], measurement.states
             readings[key] = min(readings.get(key, (row, output)), (row, output))
@@ -131,8 +147,8 @@ def _pins(module: ModuleType, data: Dataset, series: int, diffuse: set[int]) -> 
 
     def place(reading: tuple[int, int], tried: set[int]) -> bool:
         states = module.MEASUREMENTS[reading[1]].states
-        seen = states if data.times[reading[0]] == data.times[first] else upstream(module, states)
-        for state in sorted(diffuse.intersection(seen) - tried, key=lambda i: (i in pins, i not in states)):
+        shown = states if data.times[reading[0]] == data.times[first] else upstream(module, states)
+        for state in sorted(diffuse.intersection(shown) - tried, key=lambda i: (i in pins, i not in states)):
             tried.add(state)
             if state not in pins or place(pins[state], tried):
                 pins[state] = reading
