@@ -50,17 +50,18 @@ def maximise(likelihood: Objective, start: Mapping[str, float], restarts: bool =
 
 def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
     """The search moves to more data while its best maximum is loosely held, or the model misfits."""
-    seeds, best, subsamples = given, None, likelihood.subsamples()
+    seeds, best, subsamples, met = given, None, likelihood.subsamples(), list[Floats]()
     for subsample in subsamples:
         optima = (explored := _Exploration(subsample, seeds)).optima
-        seeds = [optimum.theta for optimum in optima[:CARRIED]]
+        met = [optimum.theta for optimum in optima]
+        seeds = met[:CARRIED]
         if optima and looseness(subsample, optima[0]) < LOOSE and not explored.doubt():
             for larger in itertools.islice(subsamples, 1):
                 nearer = [_judged(larger, _refined(larger, seed)) for seed in seeds]
                 seeds = [_ahead(optimum) for optimum in _rivals(nearer, SUBSAMPLE_RIVAL)]
             best = _finish(likelihood, seeds + given, near=len(seeds))
             if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
-                return best
+                return replace(best, rivals=tuple(met) if len(met) > 1 else ())
             # A subsample weighs the time scales unlike the data, which matters when the model is wrong.
             seeds = [best.theta] if best else []
             break
@@ -68,7 +69,8 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
     explored = _Exploration(stage, seeds)
     rivals = _rivals(explored.optima or explored.rejected, RIVAL if stage is likelihood else math.inf)
     best = _finish(likelihood, [*map(_ahead, rivals)], best, near=len(rivals))
-    return best and replace(best, doubt=explored.doubt())
+    met = [optimum.theta for optimum in explored.optima]
+    return best and replace(best, doubt=explored.doubt(), rivals=tuple(met) if len(met) > 1 else ())
 
 
 def _rivals(optima: list[Optimum], margin: float) -> list[Optimum]:
