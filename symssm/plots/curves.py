@@ -106,6 +106,14 @@ def errors(record: Record, table: pd.DataFrame, name: str, axes: Any) -> None:
     dress(axes, f"{name}: errors of prediction", label("horizon", _time_unit(record)), y)
 
 
+def coverage(record: Record, table: pd.DataFrame, name: str, axes: Any) -> None:
+    axes.semilogx(100 * table.loc[name, "coverage"].drop(np.inf), "o", color=DATA, markersize=3, zorder=3)
+    axes.axhline(95, color=MODEL, linewidth=1.3)
+    axes.set_ylim(min(axes.get_ylim()[0], 80), 101)
+    log_ticks(axes.xaxis)
+    dress(axes, f"{name}: values within the 95% band", label("horizon", _time_unit(record)), "share (%)")
+
+
 def effect(record: Record, effects: States, name: str, axes: Any) -> None:
     """Each series' value with its 95% interval, in rising order."""
     mean = effects.mean[name].reset_index(drop=True).sort_values()

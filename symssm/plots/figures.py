@@ -141,8 +141,9 @@ class Picture:
         usual = math.inf if self._driven or not self._is_noisy else horizons[(len(horizons) - 1) // 3]
         found = predictions.predict(self.record, usual if self.horizon is None else self.horizon)
         rows = self._predicted(lines, found) + self._rows(lines, [], [], self._inputs()[:FEW])
-        small = [partial(curves.errors, self.record, table, name) for name in self.outputs]
-        return [self._stack(rows), Block(small * (len(small) <= FEW), max(len(small), 2), 2.3)]
+        kinds = [curves.errors, curves.coverage] if len(self.outputs) <= FEW else []
+        small = [partial(kind, self.record, table, name) for kind in kinds for name in self.outputs]
+        return [self._stack(rows), Block(small, max(len(self.outputs), 2))]
 
     def _paths(self) -> list[Block]:
         lines, names = self._timelines(), self._named(self.record.states, "state")

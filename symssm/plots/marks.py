@@ -76,7 +76,7 @@ def dots(axes: Any, x: np.ndarray, y: Floats, label: str = "", sd: Floats | None
         label = label and f"{label} (range)"
         axes.fill_between(*_envelope(x, y, y), color=DATA, alpha=0.3, linewidth=0, label=label, zorder=1.5)
         return
-    count = np.count_nonzero(y == y)
+    count = np.count_nonzero(y == y) * axes.get_gridspec().ncols
     size, layer = (4.5, 3) if count < 60 else (3, 3) if count < 400 else (1.5, 2)  # many would hide the line
     style = {"color": DATA, "markersize": size, "zorder": layer}
     if sd is None:

@@ -96,7 +96,7 @@ class ResidualPanels:
         bar.ax.tick_params(labelsize=7, length=2)
         dress(
             axes,
-            f"residuals (sd), with {counted(len(wild), 'outlier')} ringed",
+            "residuals (sd)" + f", with {counted(len(wild), 'outlier')} ringed" * bool(len(wild)),
             time_label(self.record),
             "output",
         )
