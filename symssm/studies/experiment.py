@@ -16,6 +16,7 @@ from symssm.data.prepare import prepare
 from symssm.spec.description import Spec
 from symssm.spec.storage import to_json
 from symssm.studies.outcomes import FAILURES, Outcome, attempt, failure, rehearse, split_options
+from symssm.studies.panel import panel_inputs, series_column, series_count
 from symssm.studies.running import stream
 from symssm.support.errors import DataError
 
@@ -53,7 +54,8 @@ class Experiment:
         return self.model.simulate(self.truth, **self.design, seed=stream(self.seed, replication))
 
     def data(self, replication: int) -> Dataset:
-        return prepare(self.model.spec, self.path(replication), dt=self.design["dt"])
+        series = series_column(self.model.spec) if "series" in self.design else None
+        return prepare(self.model.spec, self.path(replication), dt=self.design["dt"], series=series)
 
     def _outcome(self, data: Dataset, options: dict[str, Any]) -> Outcome:
         return attempt(self.model.spec, lambda: self.model.fit(data, **options).record, intervals=True)
@@ -64,10 +66,22 @@ class Experiment:
         return {"model": to_json(self.model.spec), "seed": self.seed, **_digested(parts)}
 
 
-def plain_design(spec: Spec, n: Any, dt: Any, times: Any, x0: Any, inputs: Any) -> dict[str, Any]:
+def plain_design(
+    spec: Spec, n: Any, dt: Any, times: Any, x0: Any, inputs: Any, series: Any
+) -> dict[str, Any]:
     """The design in plain values, however it was given."""
     stamps, step = design.schedule(spec, n, dt, times)
-    first, rows = design.first_state(spec, x0), design.input_rows(spec, inputs, stamps)
+    first, table = (
+        design.first_state(spec, x0),
+        panel_inputs(spec, inputs, stamps, series_count(series, stamps)),
+    )
+    columns = table[0].T if (table == table[0]).all() else np.moveaxis(table, 2, 0)
+    given = {name: column for name, column in zip(spec.inputs, columns, strict=True) if name != "t"}
+    given |= {
+        name: inputs[name]
+        for name in spec.groupings
+        if name not in given and name in (inputs if hasattr(inputs, "keys") else ())
+    }
     known = (
         {} if first is None else dict(zip((state.name for state in spec.states), first.tolist(), strict=True))
     )
@@ -76,8 +90,8 @@ def plain_design(spec: Spec, n: Any, dt: Any, times: Any, x0: Any, inputs: Any) 
         "dt": step,
         "times": stamps if step is None else None,
         "x0": {name: value for name, value in known.items() if not np.isnan(value)} or None,
-        "inputs": {name: row for name, row in zip(spec.inputs, rows.T, strict=True) if name != "t"} or None,
-    }
+        "inputs": given or None,
+    } | ({} if series is None else {"series": len(table)})
 
 
 def checked_estimators(spec: Spec, estimators: Any) -> dict[Any, dict[str, Any]]:

@@ -20,7 +20,7 @@ from symssm.results.record import Record
 from symssm.spec.description import Spec
 from symssm.spec.values import bounded_values
 from symssm.studies.running import run
-from symssm.support.errors import DataError
+from symssm.support.errors import DataError, ModelError
 
 FAILURES = (ValueError, ArithmeticError)  # of one data set: ModelError, DataError and LinAlgError among them
 
@@ -99,6 +99,11 @@ def fit_each(spec: Spec, data: Any, series: Any, executor: Any, options: dict[st
     fitting, reading = split_options(spec, options)
     if series is None:
         raise DataError("Name the column that labels the series in series=.")
+    if spec.differs_by_series:
+        raise ModelError(
+            "Separate fits already give each series parameters of its own. Use fit, or a model with no "
+            "random effect and no by=."
+        )
     dataset = prepare(spec, data, series=series, **reading)
     assert dataset.labels is not None
     rehearse(spec, next(dataset.split()), fitting)

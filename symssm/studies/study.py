@@ -15,10 +15,12 @@ import numpy as np
 import pandas as pd
 
 from symssm import design
+from symssm.spec.series import labelled
 from symssm.spec.values import bounded_theta
 from symssm.studies.checkpoint import Checkpoint
 from symssm.studies.experiment import Experiment, checked_estimators, methods_of, plain_design
 from symssm.studies.outcomes import FAILURES, Outcome, outcome_table
+from symssm.studies.panel import series_count, series_groups
 from symssm.studies.running import MOST_REPLICATIONS, Batch, root_seed, run
 from symssm.support.arrays import Floats
 from symssm.support.errors import ModelError
@@ -42,23 +44,30 @@ def study(
     *,
     times: Any = None,
     inputs: Any = None,
+    series: int | None = None,
 ) -> Study:
     """Fit `replications` simulated paths with each estimator, a label and its options of `fit`.
 
     Results depend on the seed alone. The executor is all local cores by default, or a number of
     processes, a concurrent.futures executor or a Dask client. A checkpoint file keeps finished work.
+    With `series`, each replication is a panel of so many series, with new random effects.
     """
     if not getattr(model, "parameters", None):
         raise ModelError("A study needs a model with a free parameter, as from symssm.load(path).")
     total = design.whole_number(replications, "replications", MOST_REPLICATIONS)
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     seed = root_seed(saved.design.get("seed") if saved and seed is None else seed)
+    if model.spec.groupings:
+        count = series_count(series, design.schedule(model.spec, n, dt, times)[0])
+        model = model.from_spec(
+            labelled(model.spec, series_groups(model.spec, truth, inputs, count)), model.name
+        )
     theta = bounded_theta(model.spec, truth, "truth")
     values = dict(zip(model.spec.names, theta.tolist(), strict=True))
     experiment = Experiment(
         model,
         values,
-        plain_design(model.spec, n, dt, times, x0, inputs),
+        plain_design(model.spec, n, dt, times, x0, inputs, series),
         checked_estimators(model.spec, estimators),
         seed,
     )
@@ -179,7 +188,7 @@ class Study:
                 plan = {key: planned[key] for key in ("n", "dt", "x0", "inputs")}
                 information = self.model.information(
                     self.truth, method=options.get("method"), **plan
-                ).to_numpy()
+                ).to_numpy() * planned.get("series", 1)
                 spread[free] = np.sqrt(np.linalg.inv(information[np.ix_(free, free)]).diagonal())
         return spread
 

@@ -10,7 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symssm.compiled.native import Native
-from symssm.compiled.staging import PLAIN, Cells, Kind, Number, Real, Table, Variable, count, plain, select
+from symssm.compiled.staging import (
+    PLAIN,
+    Cells,
+    Kind,
+    Real,
+    Table,
+    Variable,
+    coefficient,
+    count,
+    plain,
+    select,
+)
 from symssm.compiled.widening import CannotWiden, InLanes
 from symssm.families.nonlinear.engine import WIDEST, Engine, Rows
 from symssm.families.nonlinear.filter import Filter, Plan, Setting, Status, run
@@ -41,33 +52,23 @@ def logliks(
     """As `Likelihood.logliks`."""
     table, size = thetas[None] if series is None else thetas, len(among) * bool(order)
     kind, blocks = _directions(size, order * bool(size))
-    plan = replace(engine.plan(), kind=kind)
-    kernel, lanes = _kernel(engine.spec, plan, tuple(among[:size]), table.shape[1] >= FEWEST)
-    jobs, seeds = _jobs(rows, series), _in_lanes(table, lanes)
-    units = np.ones(size)
+    kernel, lanes = _kernel(engine.spec, engine.plan(), kind, tuple(among[:size]), table.shape[1] >= FEWEST)
+    seeds, starts, units = _in_lanes(table, lanes), _starts(rows, series), np.ones(size)
     if kind.order == 2:  # which put the parameters of a pair on a par
         typical = abs(table[:, 0, [*among]]).mean(axis=0)
         units = np.where(np.isfinite(typical) & (typical > 0), typical, 1.0)
-    settings, passes = engine.settings(rows), []
+    settings, passes, each = engine.settings(rows), [], seeds.shape[2] // lanes
     settings[Setting.SERIES] = len(rows.edges) - 1 if series is None else 1
-    stride = max(int(WORK * len(rows.edges) / (settings[0] * rows.edges[-1] * lanes)), 1)
-    jobs, flat = jobs.repeat(seeds.shape[1], axis=0), seeds.reshape(-1, *seeds.shape[2:])
+    jobs, stride = len(table) * each, int(WORK * len(rows.edges) / (settings[0] * rows.edges[-1] * lanes)) + 1
     for block in blocks:
         directions = np.zeros((size, 1 + kind.order * kind.lanes))
         directions[:, 1 : 1 + block.shape[1]] = block * units[:, None]
-        found = np.empty((len(flat), (1 + size * (order == 1)) * directions.shape[1], lanes))
-        for part in (slice(first, first + stride) for first in range(0, len(flat), stride)):
+        found = np.empty(((1 + size * (order == 1)) * directions.shape[1], *seeds.shape[1:]))
+        for first in range(0, jobs, stride):
             stop_if_abandoned()
-            kernel(
-                flat[part],
-                found[part],
-                np.array([len(flat[part])], float),
-                jobs[part],
-                directions,
-                settings,
-                *rows,
-            )
-        passes.append(np.moveaxis(found, 1, 0).reshape(found.shape[1], len(table), -1)[..., : table.shape[1]])
+            counts = np.array([first, min(first + stride, jobs), jobs, each], float)
+            kernel(seeds, found, counts, starts, directions, settings, *rows)
+        passes.append(found[..., : table.shape[1]])
     values, scores, curvatures = _assembled(passes, kind, units)
     shape = thetas.shape[:-1]
     return Evaluations(
@@ -76,21 +77,22 @@ def logliks(
 
 
 def _in_lanes(table: Floats, lanes: int) -> Floats:
-    """By series, block, parameter and lane. The last vector fills the last block."""
-    series, vectors, size = table.shape
-    filled = np.empty((size, series, -(-vectors // lanes) * lanes))
-    filled[..., :vectors] = np.moveaxis(table, 2, 0)
-    filled[..., vectors:] = filled[..., vectors - 1 : vectors]
-    return np.ascontiguousarray(filled.reshape(size, series, -1, lanes).transpose(1, 2, 0, 3))
+    """By parameter, series and vector. The last vector fills the lanes that are left."""
+    planes, vectors = table.transpose(2, 0, 1), table.shape[1]
+    if not vectors % lanes:
+        return np.ascontiguousarray(planes, dtype=float)
+    filled = np.empty((*planes.shape[:2], vectors + -vectors % lanes))
+    filled[..., :vectors], filled[..., vectors:] = planes, planes[..., -1:]
+    return filled
 
 
-def _jobs(rows: Rows, series: Integers | None) -> Floats:
-    """Each job's first series, and the place of the first reading that it is conditioned on."""
-    jobs = np.zeros((1 if series is None else len(series), 2))
+def _starts(rows: Rows, series: Integers | None) -> Floats:
+    """For each table of vectors: its first series, and the first reading there that is conditioned on."""
+    starts = np.zeros((1 if series is None else len(series), 2))
     if series is not None:
-        jobs[:, 0] = series
-        jobs[:, 1] = rows.conditioned[:-1].searchsorted(rows.edges[series] * rows.values.shape[1])
-    return jobs
+        starts[:, 0] = series
+        starts[:, 1] = rows.conditioned[:-1].searchsorted(rows.edges[series] * rows.values.shape[1])
+    return starts
 
 
 def _assembled(passes: list[Floats], kind: Kind, units: Floats) -> tuple[Floats, Floats, Floats]:
@@ -108,10 +110,11 @@ def _assembled(passes: list[Floats], kind: Kind, units: Floats) -> tuple[Floats,
             curvatures[i, i] = bends[i] * (-2 / units[i] ** 2)
         for bend, (i, j) in zip(bends[size:], itertools.combinations(range(size), 2), strict=False):
             curvatures[i, j] = curvatures[j, i] = (bends[i] + bends[j] - bend) / (units[i] * units[j])
-    valid = np.isfinite(first[0] + curvatures.sum(axis=(0, 1)))
-    if not valid.all():
+    values = first[0]
+    if not (valid := np.isfinite(values + curvatures.sum(axis=(0, 1)) if size else values)).all():
+        values = np.where(valid, values, -np.inf)
         scores, curvatures = np.where(valid, scores, 0.0), np.where(valid, curvatures, 0.0)
-    return np.where(valid, first[0], -np.inf), scores.transpose(1, 2, 0), curvatures.transpose(2, 3, 0, 1)
+    return values, scores.transpose(1, 2, 0), curvatures.transpose(2, 3, 0, 1)
 
 
 @functools.cache
@@ -124,7 +127,8 @@ def _directions(size: int, order: int) -> tuple[Kind, list[Floats]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(spec: Spec, plan: Plan, among: tuple[int, ...], wide: bool) -> tuple[Native, int]:
+def _kernel(spec: Spec, plan: Plan, kind: Kind, among: tuple[int, ...], wide: bool) -> tuple[Native, int]:
+    plan = replace(plan, kind=kind)
     in_states = bool(plan.dynamics.packing.places) or not _of_states(spec).isdisjoint(among)
     arguments = run_jobs, len(Rows._fields) + 6, plan, Derivatives(among, in_states)
     numbers = 1 + plan.kind.order * plan.kind.lanes
@@ -148,8 +152,8 @@ def run_jobs(
     derivatives: Derivatives,
     seeds: Table,
     results: Table,
-    total: Table,
-    jobs: Table,
+    counts: Table,
+    starts: Table,
     directions: Table,
     settings: Table,
     edges: Table,
@@ -159,28 +163,30 @@ def run_jobs(
     priors: Table,
     conditioned: Table,
 ) -> None:
-    """The filter for each job, at that job's parameters."""
-    kind, size = plan.kind, len(plan.dynamics.module.PARAMETERS)
-    stride = 1 + kind.order * kind.lanes
-    for job in count(0, total[0]):
-        theta, (series, pin) = seeds.row(job, size), jobs.row(job, 2)
+    """The filter for some jobs, each of which is one series at as many vectors as there are lanes.
+
+    `counts` has the first job and the end, the number of all jobs, and of those for each series.
+    """
+    kind, (first, stop, jobs, each) = plan.kind, counts.row(0, 4)
+    for job in count(first, stop):
+        theta = [seeds[job + i * jobs] for i in range(len(plan.dynamics.module.PARAMETERS))]
         for i, index in enumerate(derivatives.among):
-            theta[index] = Number(
-                [*theta[index].parts, *directions.read(i * stride, kind).parts[1:]], kind.lanes
-            )
-        own = results.after(job * (stride * (1 + len(derivatives.among) * (kind.order == 1))))
+            theta[index] = directions.read(i * (1 + kind.order * kind.lanes), kind) + theta[index]
+        series, pin = starts.row(np.floor((job + 0.5) / each), 2)
         rows = edges.after(series), steps, inputs, values, priors.after(series * (2 * len(plan.starts)))
-        maker = functools.partial(_Lane, theta, derivatives)
+        maker, own = functools.partial(_Lane, theta, derivatives, jobs), results.after(job)
         run(plan, seeds, settings, *rows, conditioned.after(pin), own, own, maker=maker)
 
 
 class _Lane(Filter):
     """A filter that goes on after a failure, since the other lanes must."""
 
-    def __init__(self, theta: list[Real], derivatives: Derivatives, plan: Plan, *tables: Any) -> None:
+    def __init__(
+        self, theta: list[Real], derivatives: Derivatives, jobs: Real, plan: Plan, *tables: Any
+    ) -> None:
         super().__init__(plan, *tables)
         kind = plan.kind if derivatives.in_states else PLAIN
-        self.theta, self.failed, self.assesses = theta, Variable(), False
+        self.theta, self.failed, self.assesses, self.jobs = theta, Variable(), False, jobs
         self.state = Cells(self.packing.size, kind)
         own = theta if derivatives.in_states else [*map(plain, theta)]
         self.predictor = Predictor(plan.dynamics, own, kind, self.allowance)
@@ -192,5 +198,8 @@ class _Lane(Filter):
         self.allowance.value = select(condition, self.allowance.value, -np.inf)
 
     def finish(self) -> None:
-        for i, number in enumerate([self.total.value + self.failed.value, *self.information]):
-            self.results.write(i * self.stride, number, self.plan.kind)
+        kind, numbers = self.plan.kind, [self.total.value + self.failed.value, *self.information]
+        places = [*itertools.product(range(1, kind.order + 1), range(kind.lanes))]
+        parts = (part for x in numbers for part in (plain(x), *(coefficient(x, *each) for each in places)))
+        for i, part in enumerate(parts):
+            self.results[i * self.jobs] = part

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ class Jet(NamedTuple):
 
 def chain(outer: Jet, inner: Sequence[Jet]) -> Jet:
     """The chain rule, where variable k of the outer function is inner[k]."""
+    if not outer.slopes:
+        return outer
     slopes: dict[int, Any] = {}
     bends: dict[tuple[int, int], Any] = {}
     for k, slope in outer.slopes.items():
@@ -47,7 +50,8 @@ def chain(outer: Jet, inner: Sequence[Jet]) -> Jet:
 
 
 def summed(terms: Sequence[Jet]) -> Jet:
-    return chain(Jet(sum(term.value for term in terms), dict.fromkeys(range(len(terms)), 1.0)), terms)
+    value = functools.reduce(operator.add, (term.value for term in terms))
+    return chain(Jet(value, dict.fromkeys(range(len(terms)), 1.0)), terms)
 
 
 def _add(totals: dict[Any, Any], key: Any, x: Any, factor: Any) -> None:
@@ -112,9 +116,14 @@ class Laws:
         values = {name: jet.value for name, jet in zip(self.names, parameters, strict=False)}
         values |= self.constants | dict(covariates)
         for j, (place, held) in enumerate(itertools.zip_longest(places, centred)):
-            mean, sd = (each[j](values, found.arguments, order) for each in (self.means, self.sds))
+            mean, sd = (
+                self.means[j](values, found.arguments, order),
+                self.sds[j](values, found.arguments, order),
+            )
             if held:
                 normal, z = place, (place.value - mean.value) / sd.value
+            elif not order:
+                normal, z = Jet(mean.value + sd.value * place.value), place.value
             else:
                 z, bends = place.value, {(2, 1): 1.0} if order == 2 else {}
                 normal = chain(
@@ -123,10 +132,14 @@ class Laws:
             effect = normal
             if self.in_logs[j]:
                 value = np.exp(normal.value)
-                effect = chain(Jet(value, {0: value}, {(0, 0): value} if order == 2 else {}), [normal])
+                slopes, curved = {0: value} if normal.slopes else {}, order == 2 and normal.slopes
+                effect = chain(Jet(value, slopes, {(0, 0): value} if curved else {}), [normal])
             values[self.names[len(found.arguments)]] = effect.value
-            for column, entry in zip(found, (effect, mean, sd, normal.value, z), strict=True):
-                column.append(entry)  # type: ignore[attr-defined]
+            found.arguments.append(effect)
+            found.means.append(mean)
+            found.sds.append(sd)
+            found.normals.append(normal.value)
+            found.standard.append(z)
         return found
 
 

@@ -20,7 +20,8 @@ from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, ModelError
 
 POOLED_ROWS, FEWEST_SERIES = 250, 4  # that a pooled fit is made on
-STARTS, STEPS = 6, 40  # of its search, and of each climb
+STARTS = 8, 30  # the fewest and the most of its search. The fewest nearly always meet both of two twins.
+STEPS = 40  # of each climb
 SAME = 25.0  # the squared distance in standard errors within which two pooled maxima start alike
 RIVAL = 0.1  # for each value: a pooled maximum so far below the best is no promising start
 MOST_RIVALS = 3
@@ -37,10 +38,13 @@ class Pooled(NamedTuple):
     errors: Floats
 
 
-def guesses(
+def batches(
     whole: Objective, model: SeriesModel, places: Integers, series: Integers, known: Mapping[str, float]
-) -> Iterator[Floats]:
-    """`places` says where each series' parameters stand among those of the `whole`."""
+) -> Iterator[list[Floats]]:
+    """First those that rest on a search of their own, and then the others one at a time.
+
+    `places` says where each series' parameters stand among those of the `whole`.
+    """
 
     def completed(cells: Mapping[int, Pooled], width: float) -> Floats:
         """From a fit for each cell, which one of its series stands for."""
@@ -59,15 +63,16 @@ def guesses(
     }
     drawn = _pooled(model, series, *limits[0])
     maxima = next(drawn)
-    yield from (completed({0: each}, WIDTHS[0]) for each in maxima)
+    first = [completed({0: each}, WIDTHS[0]) for each in maxima]
     if 1 < len(firsts) <= MOST_CELLS:
         with contextlib.suppress(DataError, ModelError, IndexError):  # a cell may have too few data
             members = (np.flatnonzero(cells == cells[i]) for i in firsts)
             own = {int(x[0]): next(_pooled(model, x, *limits[int(x[0])]))[0] for x in members}
-            yield completed(own, WIDTHS[0])
+            first.insert(0, completed(own, WIDTHS[0]))
+    yield first
     for width in WIDTHS[1:] * bool(model.laws.means):
-        yield from (completed({0: each}, width) for each in maxima[:1])
-    yield from (completed({0: each}, WIDTHS[0]) for (each,) in drawn)
+        yield from ([completed({0: each}, width)] for each in maxima[:1])
+    yield from ([completed({0: each}, WIDTHS[0])] for (each,) in drawn)
 
 
 def _pooled(
@@ -83,23 +88,24 @@ def _pooled(
         with np.errstate(all="ignore"):
             return Pooled(theta, np.sqrt(len(chosen) / abs(curvature.diagonal())))
 
-    def is_known(point: Optimum) -> bool:
-        offsets = ((point.theta - each.theta, each) for each, _ in found)
-        return any(abs(x @ each.curvature @ x) < SAME and point.value < each.value + 1 for x, each in offsets)
+    def joined(point: Optimum) -> Optimum | None:
+        """The maximum that it is near, if any."""
+        offsets = ((point.theta - each.theta, each) for each, _ in found if point.value < each.value + 1)
+        return next((each for x, each in offsets if abs(x @ each.curvature @ x) < SAME), None)
 
     found: list[tuple[Optimum, Floats]] = []
-    starts = likelihood.guesses(likelihood.fixed)
-    for start in itertools.islice(starts, STARTS if likelihood.parameters else 1):
-        optimum = optimise(likelihood, start, rough=True, abandon=is_known, steps=STEPS)
-        if not is_known(optimum):
+    starts, heights = likelihood.guesses(likelihood.fixed), []
+    for start in itertools.islice(starts, STARTS[1] if likelihood.parameters else 1):
+        optimum = optimise(likelihood, start, rough=True, abandon=lambda x: bool(joined(x)), steps=STEPS)
+        heights.append((joined(optimum) or optimum).value)
+        if not joined(optimum) and optimum.value > -math.inf:
             rooms = (np.minimum(x - likelihood.lower, likelihood.upper - x) for x in (optimum.theta, start))
             found.append((optimum, np.where(next(rooms) < COLLAPSED * next(rooms), start, optimum.theta)))
+        votes = sum(height > max(heights) - 1 for height in heights)
+        if len(heights) >= STARTS[0] and votes >= likelihood.confirmations:
+            break
     found.sort(key=lambda pair: -pair[0].value)
-    least = (
-        found[0][0].value - RIVAL * likelihood.nobs * min(POOLED_ROWS / max(likelihood.nobs, 1), 1)
-        if found
-        else 0
-    )
+    least = max(heights, default=0) - RIVAL * min(likelihood.nobs, POOLED_ROWS)
     yield [pooled(theta, each.curvature) for each, theta in found[:MOST_RIVALS] if each.value >= least]
     for start in starts:
         if (evaluation := likelihood.evaluate(start, 1)).value > -math.inf:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -12,12 +13,10 @@ from symssm.data.dataset import Dataset
 from symssm.families.population import guesses
 from symssm.families.population.conditional import SeriesModel
 from symssm.families.population.joint import Joint
-from symssm.families.population.modes import Modes, modes
+from symssm.families.population.modes import Modes, followed, searched
 from symssm.families.population.quadrature import Integrals, Nodes, Placement, integrated
 from symssm.families.population.rules import ladder
 from symssm.inference.objective import INVALID, Evaluation, Optimum
-from symssm.inference.optimise import optimise
-from symssm.inference.search import maximise
 from symssm.likelihood import Likelihood
 from symssm.spec.description import Spec
 from symssm.spec.series import places
@@ -38,6 +37,7 @@ class Anchor(NamedTuple):
     nodes: list[Nodes]
     shares: list[Floats]
     guess: Nodes  # the modes, as nodes
+    modes: int  # how many there are
     levels: Integers  # of each series' rule
     error: float
 
@@ -96,7 +96,11 @@ class PopulationLikelihood(Likelihood):
             if not self.size:
                 logs = np.zeros((len(self.series), 1))
                 return integrated(joint, [Nodes(self.series, logs[None][:0], logs, ())], self.count, order)
-            if anchor and (abs(theta - anchor.theta) <= NEAR * np.maximum(abs(theta), 1)).all():
+            if (
+                anchor
+                and not self.is_rough
+                and (abs(theta - anchor.theta) <= NEAR * np.maximum(abs(theta), 1)).all()
+            ):
                 found = integrated(joint, anchor.nodes, self.count, order)
                 pairs = zip(found.shares, anchor.shares, strict=True)
                 if all(abs(new - old).sum(axis=1).max() < HELD for new, old in pairs):
@@ -104,11 +108,7 @@ class PopulationLikelihood(Likelihood):
             return self._anchored(theta, joint, order)
 
     def _anchored(self, theta: Floats, joint: Joint, order: int) -> Integrals | None:
-        guess, warm = None, self.is_rough or self.levels is not None
-        if warm and self.anchor:
-            series, last, _, centred = self.anchor.guess
-            guess = np.hstack(joint.drawn(series, last, centred).standard)
-        peaks = self._modes(joint, guess)
+        peaks = self._modes(joint)
         if not np.isfinite(peaks.heights).all():
             return None
         placement, levels, errors = Placement(joint, peaks), np.zeros(len(peaks.series), int), np.zeros(0)
@@ -121,36 +121,45 @@ class PopulationLikelihood(Likelihood):
         found = integrated(joint, nodes, self.count, order)
         np.maximum.at(highest, peaks.series, levels)
         self.anchor = Anchor(
-            theta.copy(), nodes, found.shares, placement.guess(), highest, float(abs(errors).sum())
+            theta.copy(),
+            nodes,
+            found.shares,
+            placement.guess(),
+            len(levels),
+            highest,
+            float(abs(errors).sum()),
         )
         return found
 
-    def _modes(self, joint: Joint, guess: Floats | None) -> Modes:
-        """Where each node costs a pass of its own, a scan is made only if there is no other start."""
-        if self.model.in_lanes:
-            return modes(joint, self.series, ROUGH_SCAN if self.is_rough else SCAN, guess, not self.is_rough)
-        found = modes(joint, self.series, 1 + (guess is not None), guess, False)
-        return (
-            found if np.isfinite(found.heights).all() else modes(joint, self.series, ROUGH_SCAN, guess, False)
-        )
+    def _modes(self, joint: Joint) -> Modes:
+        """Climbs and profiles follow them. Where each node costs a pass, a scan is a last resort."""
+        guess = None if self.model.in_lanes else np.zeros((len(self.series), self.size))
+        if self.anchor and (
+            self.is_rough or self.levels is not None and len(self.anchor.guess.series) == self.anchor.modes
+        ):
+            guess = np.hstack(joint.drawn(*self.anchor.guess[:2], self.anchor.guess.centred).standard)
+        if (
+            guess is not None
+            and np.isfinite((found := followed(joint, self.series, guess, self.is_rough)).heights).all()
+        ):
+            return found
+        return searched(joint, self.series, ROUGH_SCAN if self.is_rough else SCAN, self.is_rough)
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
-        return guesses.guesses(self, self.model, self.places, self.series, known)
+        return itertools.chain.from_iterable(self.batches_of_guesses(known))
 
-    @property
-    def confirmations(self) -> int:
-        """Each guess rests on a search of its own."""
-        return 2
+    def batches_of_guesses(self, known: Mapping[str, float]) -> Iterator[list[Floats]]:
+        return guesses.batches(self, self.model, self.places, self.series, known)
 
     def rough(self) -> Self:
         """With the first rule alone, around modes that are followed from one evaluation to the next."""
-        if self.is_rough or not self.size or self.levels is not None:
+        if not self.size or self.levels is not None:
             return self
         other = self.copy()
         other.is_rough, other.anchor, other.resolution = True, None, ROUGH_RESOLUTION
         return other
 
-    def subsamples(self) -> Iterator[Likelihood]:
+    def subsamples(self) -> Iterator[Self]:
         """Series from all over the panel, with the first few of every label."""
         count = SUBSAMPLE
         while 3 * count <= len(self.series):
@@ -161,10 +170,6 @@ class PopulationLikelihood(Likelihood):
             other.nobs = self.nobs * len(other.series) // self.count
             yield other
             count *= GROWTH
-
-    def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Optimum:
-        found = maximise(rough := self.rough(), start, restarts)
-        return found if rough is self else replace(optimise(self, found.theta, near=True), doubt=found.doubt)
 
     def criterion(self, optimum: Optimum) -> Likelihood:
         """Profiles keep each series' rule, which spares them the finer ones that confirm it."""

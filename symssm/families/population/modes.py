@@ -13,6 +13,7 @@ from symssm.support.arrays import Floats, Integers
 REACH = 1.3  # of the scan, relative to the effects' own spread, since some series are extreme
 STRIDE = 2.0  # the longest first step. Each success doubles it.
 CLOSE = 0.02  # a decrement after which one more step will do, as the nodes are then centred anew
+ROUGHLY_CLOSE = 1.0
 MOST_STEPS = 60
 APART = 9.0  # the squared distance in posterior sds from which two modes are distinct
 PROMISING = 30.0  # a point of the scan so far below the mode may still lead to another
@@ -41,20 +42,24 @@ class Modes(NamedTuple):
         return np.asarray(self.heights - np.linalg.slogdet(self.precisions)[1] / 2)
 
 
-def modes(joint: Joint, series: Integers, count: int, guess: Floats | None, both: bool) -> Modes:
-    """From the best of a scan of `count` places, of which the first is the guess, or else 0.
+def followed(joint: Joint, series: Integers, guess: Floats, rough: bool) -> Modes:
+    """From the modes at other parameters, or from any other guess."""
+    return _climbed(
+        joint, series, np.where(np.isfinite(guess), guess, 0.0), ROUGHLY_CLOSE if rough else CLOSE
+    )
 
-    With `both`, a second search begins from the best place that the first mode does not account for.
+
+def searched(joint: Joint, series: Integers, count: int, rough: bool) -> Modes:
+    """From the best of a scan of `count` places.
+
+    Unless it is `rough`, a second search begins from the best place that the first mode does not account for.
     """
     size = len(joint.laws.means)
     places = np.zeros((len(series), size, count))
-    if count > 2:
-        places[..., 2:] = REACH * spread(size, count - 2).nodes
-    if guess is not None:
-        places[..., 0] = np.where(np.isfinite(guess), guess, 0.0)
+    places[..., 2:] = REACH * spread(size, count - 2).nodes
     logs, rows = joint.log(series, places.swapaxes(0, 1)).value, np.arange(len(series))
-    first = _climbed(joint, series, places[rows, :, logs.argmax(axis=1)])
-    if not both:
+    first = followed(joint, series, places[rows, :, logs.argmax(axis=1)], rough)
+    if rough:
         return first
     falls, distances = first.heights[:, None] - logs, first.distances(places)
     falls[~((distances > 2 * APART) & (falls < distances / 4))] = np.inf
@@ -72,7 +77,7 @@ def modes(joint: Joint, series: Integers, count: int, guess: Floats | None, both
     return Modes._make(map(np.concatenate, zip(first, second, strict=True))).taken(kept)
 
 
-def _climbed(joint: Joint, series: Integers, z: Floats) -> Modes:
+def _climbed(joint: Joint, series: Integers, z: Floats, close: float = CLOSE) -> Modes:
     """Fisher scoring within a trust region, for all of the series at once."""
     heights, gradients, precisions = joint.scoring(series, z)
     strides, active = np.full(len(z), STRIDE), np.flatnonzero(heights > -np.inf)
@@ -80,7 +85,7 @@ def _climbed(joint: Joint, series: Integers, z: Floats) -> Modes:
         steps = np.linalg.solve(precisions[active], gradients[active, :, None])[..., 0]
         lengths = np.sqrt(np.vecdot(steps, steps))
         shares = np.minimum(strides[active] / lengths, 1.0)
-        onward = np.vecdot(steps, gradients[active]) * shares**2 > CLOSE
+        onward = np.vecdot(steps, gradients[active]) * shares**2 > close
         trials = z[active] + steps * shares[:, None]
         z[active[~onward]] = trials[~onward]
         if not len(active := active[onward]):

@@ -6,6 +6,7 @@ their Hessians plus the covariance of their scores, which is Louis' identity.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ from symssm.families.population.modes import Modes
 from symssm.families.population.rules import Rule
 from symssm.support.arrays import Floats, Integers
 
-TOLERANCE = 1e-4  # on a series' log-likelihood: even 10,000 series then move an estimate by 0.01 of its error
+# The range of the tolerance on a series' log-likelihood. A small panel can afford the lower end, and at the
+# upper one even 10,000 series move an estimate by a few hundredths of its standard error.
+TOLERANCES, FOR_EACH_SERIES = (5e-5, 5e-4), 5e-6
 COSTLY = 500  # nodes, beyond which the tolerance grows in proportion
-CHUNK = 2**15  # nodes at a time, so that their arrays stay in the processor's cache
+CHUNK = 2**14  # nodes at a time, so that their arrays stay in the processor's cache
 TRUSTED = (
     0.9  # the share of a covariance that comes from the first rule, whose few nodes may miss a direction
 )
@@ -64,7 +67,9 @@ class Placement:
     def recentre(self, rule: Rule) -> None:
         """A skewed posterior's moments suit Gauss-Hermite's rule better than its mode and curvature do."""
         rows, size = np.arange(len(self.centres)), len(rule.nodes)
-        weights = np.concatenate([_normalised(logs)[1] for logs in self._terms(rows, rule)])
+        self.masses, weights = map(
+            np.concatenate, zip(*map(_normalised, self._terms(rows, rule)), strict=True)
+        )
         means = weights @ rule.nodes.T
         squares = (weights @ (rule.nodes[:, None] * rule.nodes).reshape(size * size, -1).T).reshape(
             -1, size, size
@@ -79,11 +84,15 @@ class Placement:
     def levels(self, rules: Sequence[Rule]) -> tuple[Integers, Floats]:
         """For each mode, the first rule that the next one confirms, and the difference between the two."""
         rows = np.arange(len(self.centres))
-        levels, errors, known = np.zeros_like(rows), np.zeros(len(rows)), self._masses(rows, rules[0])
-        for coarse, fine in zip(rules, rules[1:], strict=False):
+        levels, errors, known = np.zeros_like(rows), np.zeros(len(rows)), self.masses
+        tolerance = np.clip(FOR_EACH_SERIES * len(rows), *TOLERANCES)
+        for coarse, fine in itertools.pairwise(rules):
             found = self._masses(rows, fine)
             errors[rows] = np.nan_to_num(known - found, posinf=1.0, neginf=-1.0)
-            unsettled = abs(errors[rows]) > TOLERANCE * max(len(coarse.weights) / COSTLY, 1)
+            # The first rule's errors have one sign, and the second is paid for already.
+            allowed = TOLERANCES[0] if coarse is rules[0] else tolerance
+            allowed *= max(len(coarse.weights) / COSTLY, 1)
+            unsettled = abs(errors[rows]) > allowed
             rows, known = rows[unsettled], found[unsettled]
             if not len(rows):
                 break
