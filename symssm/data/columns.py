@@ -50,7 +50,7 @@ def wanted_columns(spec: Spec, options: Options) -> dict[str, Any]:
     """The user's name for each output and input."""
     names = [output.name for output in spec.outputs] + [name for name in spec.inputs if name != "t"]
     for name, column in (options.columns or {}).items():
-        if name not in names:
+        if name not in (*names, *spec.groupings):
             raise DataError(
                 f"columns names {name!r}, which the model does not read from the data. "
                 f"{suggestion(str(name), names)} The model's name comes first: {{{names[0]!r}: 'my column'}}."
@@ -58,6 +58,11 @@ def wanted_columns(spec: Spec, options: Options) -> dict[str, Any]:
         if not isinstance(column, str | int | np.integer | tuple):
             raise DataError(f"columns must give {name} the name of a column.")
     return {name: (options.columns or {}).get(name, name) for name in names}
+
+
+def grouping_columns(spec: Spec, options: Options) -> dict[str, Any]:
+    """The same for the columns that parameters are declared `by`."""
+    return {name: (options.columns or {}).get(name, name) for name in spec.groupings}
 
 
 def assign(spec: Spec, table: Table, options: Options) -> Roles:

@@ -9,9 +9,10 @@ import pandas as pd
 
 from symssm.data.checks import require_distinct_times, without_blank_inputs
 from symssm.data.clock import TICKS, Clock, is_duration, regular_steps, step_length, unit_seconds
-from symssm.data.columns import DURATION, Roles, assign, time_column, wanted_columns
+from symssm.data.columns import DURATION, Roles, assign, grouping_columns, time_column, wanted_columns
 from symssm.data.dataset import Dataset, Loan
 from symssm.data.files import read_table
+from symssm.data.groups import series_labels
 from symssm.data.options import Options, checked_options, output_kinds
 from symssm.data.table import Source, Table, extremes, measurements
 from symssm.spec.description import Spec
@@ -47,7 +48,8 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
     outputs = [output.name for output in spec.outputs]
     kinds = output_kinds(outputs, options.values)
     with _READING:
-        table = read_table(data, list(wanted_columns(spec, options).values()), options)
+        groupings = grouping_columns(spec, options)
+        table = read_table(data, [*wanted_columns(spec, options).values(), *groupings.values()], options)
         if not table.rows:
             raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
         roles = assign(spec, table, options)
@@ -57,6 +59,10 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
         if all(name in gappy and np.isnan(columns[name]).all() for name in outputs):
             raise DataError(f"Every value of {', '.join(outputs)} is missing. Are these the right columns?")
         line = _timeline(table, roles, list(columns.values()), len(outputs), options)
+        keys = {name: table.require(key, f"The model has by = {name!r}.") for name, key in groupings.items()}
+        groups = {
+            name: series_labels(table.column(key), line.edges, line.order) for name, key in keys.items()
+        }
     if line.order is not None:
         columns = {name: column[line.order] for name, column in columns.items()}
     rows, (first, _, checksum) = line.edges[-1], found[outputs[0]]
@@ -76,6 +82,7 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
         source=table.source,
         notes=table.notes + _stacking_notes(table, roles, line),
         loan=loan,
+        groups=groups,
         **vars(line),
     )
     if gappy:
