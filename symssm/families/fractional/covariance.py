@@ -7,7 +7,8 @@ proportional to exp(-z (1 - s)) and of unit area. At z = 0 this is fractional Ga
 
 the autocorrelation of k, the covariance at lag j is H (2H - 1) ∫ K(u) |j + u|^(2H - 2) du over (-1, 1).
 
-A table of derivatives has six rows: the value, and its derivatives in H, HH, z, zz and Hz.
+A table of derivatives has six rows: the value, and its derivatives in H, HH, z, zz and Hz. A nugget is the
+variance of an independent error in each level, which only measurement.py asks for.
 """
 
 import functools
@@ -55,7 +56,7 @@ def autocovariance(n: int, hurst: float, decay: float = 0.0) -> Floats:
     return column[:n]
 
 
-def exponentials(n: int, hurst: float, decay: float) -> tuple[Floats, Floats]:
+def exponentials(n: int, hurst: float, decay: float, nugget: float = 0.0) -> tuple[Floats, Floats]:
     """The same covariances as a sum of exponentials: their poles, and a table of derivatives.
 
     The table's first column is the variance. With c its others, lag j > 0 has Σ c poles^(j - 1).
@@ -64,6 +65,12 @@ def exponentials(n: int, hurst: float, decay: float) -> tuple[Floats, Floats]:
     table = np.zeros((6, 1 + len(poles)))
     _first_lags(float(hurst), float(decay), table, np.empty(len(_NODES)))
     _add_exponentials(float(hurst), float(decay), log_rates, weights, table)
+    if nugget:
+        z = np.array([decay])
+        table[[0, 3, 4], 0] += nugget * sum(
+            _exp(-2 * _log_mean_exp(s * z))[:, 0] * [1, s, 1] for s in (1, -1)
+        )
+        table[[0, 3, 4], 1] -= nugget * _exp(-_log_mean_exp(z) - _log_mean_exp(-z) * [[1], [-1], [1]])[:, 0]
     return poles, table
 
 
@@ -79,13 +86,15 @@ def step_factors(decay: Floats | float) -> tuple[Floats, Floats]:
     return out[0], out[1]
 
 
-def step_table(lengths: Floats, comb: Comb, hurst: float, rate: float) -> Floats:
+def step_table(lengths: Floats, comb: Comb, hurst: float, rate: float, nugget: float = 0.0) -> Floats:
     """For steps of any lengths, a table of derivatives by length, coefficient and rate of the comb.
 
     The coefficients are each process's decay over the step, the noise's variance, and the noise's
     covariances with the process at the step's end and, per unit of its variance, at its start.
     """
     (white, variances), h = comb.fractional(hurst), lengths[:, None]
+    white[0] += 2 * nugget * comb.rates[-1]  # the error is a process at the fastest rate, added to B
+    variances[0, -1] -= nugget * comb.rates[-1] ** 2
     x, z = comb.rates * h, rate * h
     in_rate = np.array([h, h * h, h**3])
     exits = _exp(_log_mean_exp(-z - x) - _log_mean_exp(-z)) * in_rate * np.reshape([1, -1, 1], (3, 1, 1))

@@ -15,6 +15,7 @@ from symssm.families.fractional.domain import require_distance, require_domain
 from symssm.families.fractional.guesses import Draws
 from symssm.families.fractional.jets import logarithm
 from symssm.families.fractional.likelihood import FractionalLikelihood
+from symssm.families.fractional.measurement import measurement_warnings
 from symssm.families.fractional.settling import Settler, roughness
 from symssm.families.fractional.square_root import SquareRoot, square_root_law
 from symssm.families.fractional.toeplitz import Toeplitz
@@ -82,7 +83,8 @@ class Estimator(FractionalLikelihood):
         at = Coefficients(self.spec, theta)
         with np.errstate(all="ignore"):
             checks = _increments_as_levels, _extreme_hurst, _assumed_start, _partial_rows
-            return [warning for check in checks if (warning := check(self, at))]
+            found = [warning for check in checks if (warning := check(self, at))]
+            return found + measurement_warnings(self, theta)
 
     def estimate(self, optimum: Optimum) -> Estimate:
         plain = super().estimate(optimum)

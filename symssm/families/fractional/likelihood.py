@@ -42,7 +42,7 @@ class FractionalLikelihood(Likelihood):
 
     def __init__(self, spec: Spec, data: Dataset, method: str, fixed: Mapping[str, float]) -> None:
         super().__init__(spec, data, fixed)
-        self.method = method
+        self.method, self._nuggets = method, [0.0] * len(spec.states)
         held = np.array([fixed.get(name, np.nan) for name in spec.names])
         self.brownian = [hurst == 0.5 for hurst in hurst_values(spec, held)]
         self.levels = levels_of(spec, data, self.fixed, fittable_module(spec).NEEDS_LEVEL)
@@ -64,6 +64,12 @@ class FractionalLikelihood(Likelihood):
         """The same likelihood of other steps."""
         other = copy.copy(self)
         other._use(steps)
+        return other
+
+    def with_nugget(self, noise: int, nugget: float) -> FractionalLikelihood:
+        """With an independent error in each level, of this variance relative to a usual step's noise."""
+        other = self.on(self.steps)
+        other._nuggets = [nugget * (i == noise) for i in range(len(self._nuggets))]
         return other
 
     def at(self, theta: Floats, order: int = 0) -> Coefficients:
@@ -135,9 +141,13 @@ class FractionalLikelihood(Likelihood):
         def compute() -> list[Part]:
             if self.brownian[noise]:
                 return [Part(slice(None), Independent(self.steps.lengths, len(self.steps), rate), 1.0)]
+            nugget = self._nuggets[noise]
             if line := self.steps.timeline:
-                return [Part(slice(None), Semiseparable(line, hurst, rate * line.unit), line.unit)]
-            return [Part(span, Toeplitz(counts, hurst, rate * h), h) for span, counts, h in self.steps.blocks]
+                return [Part(slice(None), Semiseparable(line, hurst, rate * line.unit, nugget), line.unit)]
+            return [
+                Part(span, Toeplitz(counts, hurst, rate * h, nugget), h)
+                for span, counts, h in self.steps.blocks
+            ]
 
         return self._remembered(noise, (hurst, rate), compute)
 

@@ -65,8 +65,8 @@ class Timeline:
     def __len__(self) -> int:
         return len(self.gaps)
 
-    def table(self, hurst: float, decay: float) -> Floats:
-        return step_table(self.nodes, self._comb, hurst, decay)
+    def table(self, hurst: float, decay: float, nugget: float = 0.0) -> Floats:
+        return step_table(self.nodes, self._comb, hurst, decay, nugget)
 
     def chunks(self) -> Iterator[tuple[slice, _Steps]]:
         """Spans of steps, each with what `_fetch` needs to know of them."""
@@ -138,8 +138,8 @@ class Timeline:
 class Semiseparable:
     """The covariance of a timeline's steps, with the methods of a Toeplitz one."""
 
-    def __init__(self, timeline: Timeline, hurst: float, decay: float = 0.0) -> None:
-        self._timeline, self._jets = timeline, timeline.table(hurst, decay)
+    def __init__(self, timeline: Timeline, hurst: float, decay: float = 0.0, nugget: float = 0.0) -> None:
+        self._timeline, self._jets = timeline, timeline.table(hurst, decay, nugget)
         self._table, self._size = _values(self._jets), len(timeline.rates)
         self._log_determinants: dict[tuple[bool, bool], Floats] = {}
 

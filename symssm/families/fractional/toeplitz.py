@@ -32,9 +32,9 @@ class Toeplitz:
     Its jets are in H and the decay, in that order.
     """
 
-    def __init__(self, counts: Integers, hurst: float, decay: float = 0.0) -> None:
+    def __init__(self, counts: Integers, hurst: float, decay: float = 0.0, nugget: float = 0.0) -> None:
         self._series, n = np.array([counts.cumsum() - counts, counts]).T.copy(), int(counts[0])
-        poles, table = exponentials(n, hurst, decay)
+        poles, table = exponentials(n, hurst, decay, nugget)
         self._poles, self._diagonal, self._weights = poles[None], table[:, 0], table[:, 1:]
         self._marks, self._steps = aligned(-(-n // CHUNK) + 1, 2, len(poles)), np.empty((2, n))
         self._marks[-1] = self._weights[0]
