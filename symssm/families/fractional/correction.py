@@ -26,8 +26,9 @@ from symssm.support.arrays import Floats, Integers
 
 _MATTERS = 0.5  # a bias, in standard errors: it takes a 95% interval down to 92%
 _WHOLE = 1.5  # the correction is phased in up to this bias, so that the estimates never jump
-_WORTH = 0.21, 0.6  # the least possible bias worth a simulation, for short data and for any
-_WORTH_STEPS = 2**13  # beyond these it rises, as their root, since a simulation costs ever more
+_WORTH = 0.21  # the least possible bias worth a simulation
+_PILOT = 2**13  # steps in each short replicate of a long record
+_DOUBT = 0.1  # standard errors that those replicates should leave
 _FIRST = 32  # replicates, which mostly suffice to show that a bias does not matter
 _UNCORRECTED = (
     "The step is coarse for this drift, which may bias the estimates, and no correction could be found. "
@@ -88,10 +89,35 @@ def _unbiased(likelihood: FractionalLikelihood, optimum: Optimum, plain: Estimat
     by_flow, by_noise = _possible_biases(likelihood, optimum.theta)
     if by_flow > max(0.1, 3 * by_noise):
         return _along_the_flow(likelihood, optimum)
-    worth = np.clip(_WORTH[0] * math.sqrt(len(likelihood.steps) / _WORTH_STEPS), *_WORTH)
-    if optimum.converged and np.isfinite(plain.covariance).all() and by_flow + by_noise > worth:
-        return _by_indirect_inference(Replicates(likelihood, optimum, plain.covariance), plain)
-    return plain
+    if not (optimum.converged and np.isfinite(plain.covariance).all() and by_flow + by_noise > _WORTH):
+        return plain
+    if len(likelihood.steps) > 2 * _PILOT and _scaled_bias(likelihood, optimum) < _MATTERS:
+        return plain
+    return _by_indirect_inference(Replicates(likelihood, optimum, plain.covariance), plain)
+
+
+def _scaled_bias(likelihood: FractionalLikelihood, optimum: Optimum) -> float:
+    """About the most that a long record's bias can be, from short replicates with longer steps.
+
+    To measure a bias of half a standard error takes dozens of whole replicates. But in those units it grows
+    as the root of the steps' number, and at least as their length to the power 1 + 2H, or 2 if that is less.
+    """
+    steps, power = (
+        likelihood.steps.excerpts(_PILOT // 2, 2),
+        1 + 2 * min(*likelihood.at(optimum.theta).hursts(), 0.5),
+    )
+    scale = _DOUBT * math.sqrt(_FIRST)  # from the replicates' bias to the data's
+    steps = steps.stretched((math.sqrt(len(likelihood.steps) / len(steps)) / scale) ** (1 / power))
+    pilot, moving = likelihood.on(steps), np.ix_(optimum.moving, optimum.moving)
+    replicate = Replicates(pilot, optimum, np.eye(len(optimum.theta)))._replicate
+    samples = threads.each(lambda k: replicate(optimum.theta, np.random.default_rng(k)), range(_FIRST))
+    found = [each.evaluate(optimum.theta, 1) for each in samples]
+    if min(each.value for each in found) == -np.inf:
+        return np.inf
+    inverse = np.linalg.pinv(np.mean([each.curvature[moving] for each in found], axis=0), 0)
+    biases = np.array([each.score[optimum.moving] for each in found]) @ inverse / np.sqrt(inverse.diagonal())
+    most = abs(biases.mean(axis=0)) + biases.std(axis=0) / math.sqrt(len(biases))
+    return float(most.max() * scale)
 
 
 def _possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[float, float]:
@@ -99,7 +125,7 @@ def _possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[f
 
     Let d be the step times the slope's departure from its mean diagonal. A step's drift is then off by
     about d² / 12 of itself, and so is its noise. Rough noise costs the drift d^(1 + 2H) as well. That
-    term's factor, and the double weight of the diagonal, were measured on a range of models.
+    term's factor and floor, and the double weight of the diagonal, were measured on many models.
     """
     at, steps = likelihood.at(theta), likelihood.steps
     if at.module.AFFINE and len(at.spec.states) == 1:
@@ -107,7 +133,7 @@ def _possible_biases(likelihood: FractionalLikelihood, theta: Floats) -> tuple[f
     lengths, step = steps.lengths, float(np.mean(steps.lengths))
     drifts = at.values("drift", steps.before) * lengths / at.noise_sizes(step)[:, None]
     slopes = at.balanced_slopes(steps.after, step)
-    signal = math.sqrt(len(steps) * np.mean(abs(slopes).sum(axis=(0, 1)) * lengths) / 2)
+    signal = math.sqrt(len(steps) * max(np.mean(abs(slopes).sum(axis=(0, 1)) * lengths) / 2, 0.1))
     slopes -= np.diag(slopes.mean(axis=2).diagonal())[..., None]
     slopes *= 1 + np.eye(len(slopes))[..., None]
     squares = np.minimum(np.square(slopes).sum(axis=1).max(axis=0) * lengths**2, 1)

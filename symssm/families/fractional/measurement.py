@@ -7,6 +7,7 @@ finds both, and its sign tells them apart.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from statistics import NormalDist
 
@@ -18,9 +19,11 @@ from symssm.inference.objective import INVALID, Evaluation, Objective
 from symssm.inference.optimise import optimise
 from symssm.support.arrays import Floats
 
-LEVEL = 0.01  # the chance of a warning on a true model
+# The chances of a warning on a true model. Noise takes the larger share, since it is much harder to see.
+NOISE_LEVEL, AVERAGING_LEVEL = 0.025, 0.005
 _FEWEST = 50  # steps, below which the ratio is far from its limiting law
-_WORTH = 1.5  # the least score statistic, in standard errors, for which the ratio is worked out
+_ALLOWANCE = 0.8  # standard errors by which the cheap score statistic may fall short of the ratio's root
+_TAIL = 0.05  # times 1/2 - H: by so much a nugget understates H, to within 0.005, if the window is one step
 _NUDGE = 1e-3  # for differences in the nugget
 _MOST_STEPS = 30  # of the optimiser, which needs more only where H and the nugget run off together
 
@@ -58,25 +61,25 @@ def measurement_warnings(likelihood: FractionalLikelihood, theta: Floats) -> lis
     noises = [i for i, brownian in enumerate(likelihood.brownian) if not brownian]
     if not noises or len(likelihood.steps) < _FEWEST or likelihood.method not in ("exact", "linearised"):
         return []
-    limit, found = NormalDist().inv_cdf(LEVEL / 2 / len(noises)) ** 2 / 2, []
-    for noise in noises:
-        gain, best = nugget_gain(likelihood, theta, noise)
-        if gain > limit:
-            found.append(_warning(likelihood, noise, theta, best, gain))
-    return found
+    limits = [-NormalDist().inv_cdf(level / len(noises)) for level in (AVERAGING_LEVEL, NOISE_LEVEL)]
+    found = ((noise, _significant(likelihood, theta, noise, limits)) for noise in noises)
+    return [_warning(likelihood, noise, theta, *test) for noise, test in found if test]
 
 
-def nugget_gain(likelihood: FractionalLikelihood, theta: Floats, noise: int) -> tuple[float, Floats]:
-    """What a nugget adds to the maximum log-likelihood, and the parameters with it. A slight gain is 0."""
+def _significant(
+    likelihood: FractionalLikelihood, theta: Floats, noise: int, limits: list[float]
+) -> tuple[Floats, float] | None:
+    """The maximum with a nugget, and what it gains, if the ratio's root passes the limit for its sign."""
     wider, start = WithNugget(likelihood, noise), np.append(theta, 0.0)
     first = wider.evaluate(start, 2)
     moving = np.flatnonzero(wider.free & (wider.lower < start) & (start < wider.upper))
     step = first.newton_step(moving)
-    if step is None or 0 <= step @ first.score[moving] < _WORTH**2:
-        return 0.0, start
-    plain = optimise(likelihood, theta, near=True)  # theta may be a posterior's mode, or another record's
+    if step is None or 0 <= step @ first.score[moving] < (limits[int(step[-1] > 0)] - _ALLOWANCE) ** 2:
+        return None
+    plain = optimise(likelihood, theta, near=True)  # theta may be a posterior's mode
     best = optimise(wider, np.append(plain.theta, 0.0), near=True, steps=_MOST_STEPS)
-    return best.value - plain.value, best.theta
+    gain = best.value - plain.value
+    return (best.theta, gain) if 2 * gain > limits[int(best.theta[-1] > 0)] ** 2 else None
 
 
 def _warning(likelihood: FractionalLikelihood, noise: int, theta: Floats, best: Floats, gain: float) -> str:
@@ -91,13 +94,16 @@ def _warning(likelihood: FractionalLikelihood, noise: int, theta: Floats, best: 
         line = (
             f'`{name} = average({state}, {step:.6g})`, with your own width and the key observed = ["{name}"]'
         )
+    chance = max(NormalDist().cdf(-math.sqrt(2 * gain)), 1e-16)
     text = (
-        f"The data look as if {state} is seen through {cause}, which raises the log-likelihood by {gain:.1f}"
+        f"The data look as if {state} is seen through {cause} (p = {chance:.1g}). Allowing for that raises "
+        f"the log-likelihood by {gain:.1f}"
     )
     if index is not None and likelihood.free[index]:
-        text += f" and moves {spec.names[index]} from {theta[index]:.3f} to about {best[index]:.2f}"
+        moved = best[index] + _TAIL * (0.5 - best[index]) * (best[-1] < 0)
+        text += f" and moves {spec.names[index]} from {theta[index]:.3f} to about {moved:.2f}"
     if likelihood.at(theta).module.GAUSSIAN:
-        return f"{text}. To allow for it, add the line {line}, and fit with columns={{'{name}': '{state}'}}."
+        return f"{text}. To do so, add the line {line}, and fit with columns={{'{name}': '{state}'}}."
     return (
         f"{text}. Only a linear model can allow for it, with the line {line}. Keeping every fourth row or "
         "fewer lessens the bias."

@@ -97,6 +97,12 @@ class Steps:
         vars(other)["timeline"] = self.timeline  # which need not be worked out again
         return other
 
+    def stretched(self, factor: float) -> Steps:
+        """As if every step had taken longer."""
+        blocks = tuple(block._replace(step=factor * block.step) for block in self.blocks)
+        gaps = None if self.gaps is None else factor * self.gaps
+        return replace(self, lengths=factor * self.lengths, blocks=blocks, gaps=gaps)
+
     def excerpts(self, n: int, most: int) -> Steps:
         """Runs of n steps or fewer as separate series, spread over the data: about `most` * n steps."""
         counts = self.counts
