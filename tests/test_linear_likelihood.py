@@ -23,6 +23,7 @@ def route(request, monkeypatch):
     """Short data would never reach the settled filters by themselves."""
     if request.param != "general":
         monkeypatch.setattr(plan, "shortest_run", lambda module: 3)
+        monkeypatch.setattr(plan, "SHORT", 0)
     if request.param == "moments":
         monkeypatch.setattr(runs, "WORTH_MOMENTS", 0)
     return request.param

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import register_model
 
 from symssm.compiled.kernel import cgutils, intrinsic
-from symssm.compiled.packs import FUSE, INDEX, Pack, PackMatrix, PackModel, pick, spread, view
+from symssm.compiled.packs import INDEX, Pack, PackMatrix, PackModel, fused, pick, spread, view
 
 Term = tuple[Any, int, Any]  # source[lane] * vector
 
@@ -20,26 +20,28 @@ class Jet(Pack):
     def __init__(self, parameters: int, order: int) -> None:
         self.parameters, self.order = parameters, order if parameters else 0
         lengths = [parameters, *range(1, parameters + 1)][: (0, 1, parameters + 1)[self.order]]
-        super().__init__(
-            f"Jet{parameters}Order{self.order}", [1, *(-(-length // 4) * 4 for length in lengths)]
-        )
+        widths = [-(-length // 4) * 4 for length in lengths]
+        # LLVM carries a vector of any other width round a loop as single numbers.
+        widths[:1] = [2 ** (width - 1).bit_length() for width in widths[:1]]
+        super().__init__(f"Jet{parameters}Order{self.order}", [1, *widths])
 
     def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
+        return self.multiply_add(builder, left, right, [None] * len(left))
+
+    def multiply_add(self, builder: Any, left: list[Any], right: list[Any], base: list[Any]) -> list[Any]:
         terms = [[(left[0], 0, right[0])]]
         terms += [[(left[0], 0, y), (right[0], 0, x)] for x, y in zip(left[1:], right[1:], strict=True)]
         for i, row in enumerate(terms[2:]):
             row += [(left[1], i, right[1]), (right[1], i, left[1])]
-        return self.summed(builder, terms)
+        return self.summed(builder, terms, base)
 
-    def summed(self, builder: Any, terms: list[list[Term]]) -> list[Any]:
-        """Each vector as a sum of terms, which are cut to its width."""
+    def summed(self, builder: Any, terms: list[list[Term]], base: list[Any]) -> list[Any]:
+        """Each vector of the base, which may be None, plus its terms, which are cut to its width."""
         vectors = []
-        for kind, row in zip(self.vectors, terms, strict=True):
-            total = None
+        for kind, row, total in zip(self.vectors, terms, base, strict=True):
             for source, lane, vector in row:
                 factors = pick(builder, source, [lane] * kind.count), pick(builder, vector, range(kind.count))
-                term = builder.fmul(*factors, flags=FUSE)
-                total = term if total is None else builder.fadd(total, term, flags=FUSE)
+                total = builder.fmul(*factors) if total is None else fused(builder, *factors, total)
             vectors.append(kind(None) if total is None else total)
         return vectors
 
@@ -77,24 +79,19 @@ def through(typing: Any, jet: Any, result: Any, slope: Any, bend: Any) -> Any:
             bent = builder.fmul(spread(builder, arguments[3], jet.widths[1]), vectors[1])
             for i, row in enumerate(terms[2:]):
                 row.append((vectors[1], i, bent))
-        return jet.join(builder, [spread(builder, arguments[1], 1), *jet.summed(builder, terms)[1:]])
+        base = [spread(builder, arguments[1], 1), *[None] * len(vectors[1:])]
+        return jet.join(builder, jet.summed(builder, terms, base))
 
     return jet(jet, types.float64, types.float64, types.float64), build
 
 
 @intrinsic
-def outer(typing: Any, jet: Any, weight: Any) -> Any:
-    """A jet of order 2 whose Hessian is a multiple of the outer product of a jet's gradient."""
-    square = Jet(jet.parameters, 2)
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        terms: list[list[Term]] = [[] for _ in square.widths]
-        for gradient in jet.split(builder, arguments[0])[1:2]:
-            weighted = builder.fmul(spread(builder, arguments[1], gradient.type.count), gradient)
-            terms[2:] = [[(gradient, i, weighted)] for i in range(jet.parameters)]
-        return square.join(builder, square.summed(builder, terms))
-
-    return square(jet, types.float64), build
+def constant(typing: Any, like: Any, number: Any) -> Any:
+    """A number without derivatives, of the kind that a matrix holds."""
+    jet = like.pack
+    return jet(like, types.float64), lambda context, builder, _, arguments: jet.join(
+        builder, [spread(builder, arguments[1], 1), *(kind(None) for kind in jet.vectors[1:])]
+    )
 
 
 @intrinsic

@@ -11,6 +11,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import llvmlite
@@ -25,9 +26,9 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from symssm.support import progress
 from symssm.support.sources import digest, stamp
-from symssm.support.storage import Slot
+from symssm.support.storage import Slot, folder
 
-__all__ = ["LANES", "collector_paused", "helper", "intrinsic", "kernel"]
+__all__ = ["BARE", "LANES", "collector_paused", "helper", "bare", "intrinsic", "is_stored", "kernel"]
 __all__ += ["AbstractTemplate", "cgutils", "infer_global", "to_fixed_tuple"]
 
 intrinsic: Any = numba.extending.intrinsic  # its stubs do not know that callers leave out the first argument
@@ -39,6 +40,8 @@ LANES = 8 if "+avx512f" in _FEATURES else 4
 
 _TOOLS = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+# For code that makes no arrays, and must round alike however it is specialised.
+BARE: dict[str, Any] = {"_nrt": False, "fastmath": False}
 _announced: set[bool] = set()
 
 
@@ -70,11 +73,22 @@ def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return _dispatcher(function, no_cpython_wrapper=True, **options)
 
 
+def bare(function: Callable[..., Any]) -> Any:
+    """A helper that makes no arrays. Its loops are unrolled in its caller, which may know their lengths."""
+    return helper(function, forceinline=True, compact=True, **BARE)
+
+
+def is_stored(compiled: Any) -> bool:
+    """Whether the cache has machine code for a kernel, though perhaps for another processor."""
+    cache = compiled._cache
+    return any((folder() / cache.entry).glob(f"{cache.stem}-*.nbc"))
+
+
 def _dispatcher(function: Callable[..., Any], compact: bool = False, **options: Any) -> Any:
-    lighter = {"pipeline_class": _Compact} if compact else {}
+    options["pipeline_class"] = _CompactCompiler if compact else _Compiler
     stamp(Path(inspect.getfile(function)))  # now, since the files may be edited before the first call
     with _compiler():
-        dispatcher = numba.njit(**{**_OPTIONS, **lighter, **options})(function)
+        dispatcher = numba.njit(**{**_OPTIONS, **options})(function)
     template = dispatcher.get_call_template
     # Otherwise each constant argument gets a compilation of its own.
     dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
@@ -92,22 +106,57 @@ def _compiler() -> Iterator[None]:
             _settings.DISABLE_JIT = disabled
 
 
-class _CompactLibrary(JITCodeLibrary):
-    """Its functions stay small and out of line, since each of their callers compiles them again."""
+class _Library(JITCodeLibrary):
+    """A `compact` one keeps its functions small, and out of line unless they ask not to be."""
+
+    compact = False
 
     def add_ir_module(self, ir_module: Any) -> None:
         for function in ir_module.functions:
-            if not function.is_declaration and "alwaysinline" not in function.attributes:
-                function.attributes.add("noinline")
+            if self.compact and not function.is_declaration:
                 function.attributes.add("optsize")
+                if "alwaysinline" not in function.attributes:
+                    function.attributes.add("noinline")
         super().add_ir_module(ir_module)
 
+    def _optimize_final_module(self) -> None:
+        """numba's first round of passes only prepares the pruning of reference counts."""
+        if not self.compact:
+            return super()._optimize_final_module()
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
 
-class _Compact(Compiler):
+
+class _HelperLibrary(_Library):
+    """A helper becomes machine code as a part of each caller, so it needs none of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _Compiler(Compiler):
+    compact = False
+
     def compile_extra(self, func: Any) -> Any:
-        self.state.library = _CompactLibrary(self.state.targetctx.codegen(), func.__qualname__)
-        self.state.library.enable_object_caching()
+        kind = _HelperLibrary if self.state.flags.no_cpython_wrapper else _Library
+        self.state.library = library = kind(self.state.targetctx.codegen(), func.__qualname__)
+        library.compact = self.compact
+        library.enable_object_caching()
         return super().compile_extra(func)
+
+
+class _CompactCompiler(_Compiler):
+    compact = True
 
 
 class _Cache(caching.NullCache):
@@ -115,7 +164,7 @@ class _Cache(caching.NullCache):
 
     def __init__(self, function: Any) -> None:
         self.function, self.source = function, Path(inspect.getfile(function))
-        self.entry = f"kernels/{stamp(self.source)}"
+        self.entry, self.stem = f"kernels/{stamp(self.source)}", f"{self.source.stem}.{function.__name__}"
         self.locks = contextlib.ExitStack()  # held from a miss until the kernel is compiled
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
@@ -143,7 +192,7 @@ class _Cache(caching.NullCache):
         facts = function.__module__, [*map(str, arguments)], codegen.magic_tuple(), LANES, _TOOLS
         enclosed = serialize.dumps([cell.cell_contents for cell in function.__closure__ or ()])
         key = digest(repr(facts).encode(), function.__code__.co_code, enclosed)
-        return Slot(self.entry, f"{self.source.stem}.{function.__name__}-{key}", ".nbc")
+        return Slot(self.entry, f"{self.stem}-{key}", ".nbc")
 
 
 @contextlib.contextmanager

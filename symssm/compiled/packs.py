@@ -5,6 +5,7 @@ as one number. They multiply lane by lane, unless a kind of pack says otherwise,
 """
 
 import itertools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable
@@ -14,14 +15,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model
 
-from symssm.compiled.kernel import AbstractTemplate, cgutils, helper, infer_global, intrinsic
+from symssm.compiled.kernel import AbstractTemplate, bare, cgutils, infer_global, intrinsic
 
 DOUBLE, INDEX, WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-FUSE = ("contract",)
 MOST_ON_STACK = 2**16  # bytes of one matrix
-_OWNERS: weakref.WeakKeyDictionary[Any, list[Any]] = (
-    weakref.WeakKeyDictionary()
-)  # by kernel, as it is compiled
+_ON_HEAP: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # by kernel being compiled
 
 
 class Pack(types.Type):
@@ -39,6 +37,9 @@ class Pack(types.Type):
 
     def multiply(self, builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
         return _lane_by_lane("fmul")(self, builder, left, right)
+
+    def multiply_add(self, builder: Any, left: list[Any], right: list[Any], base: list[Any]) -> list[Any]:
+        return [fused(builder, *three) for three in zip(left, right, base, strict=True)]
 
 
 class PackMatrix(types.Type):
@@ -84,6 +85,15 @@ def spread(builder: Any, number: Any, width: int) -> Any:
     return pick(builder, single, [0] * width)
 
 
+def fused(builder: Any, left: Any, right: Any, base: Any) -> Any:
+    """left * right + base, in one instruction if the processor has it."""
+    signature = ir.FunctionType(base.type, [base.type] * 3)
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.fmuladd.v{base.type.count}f64"
+    )
+    return builder.call(function, [left, right, base])
+
+
 def view(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
     """The matrix over a C-ordered array whose first two axes are rows and columns."""
     fields = context.make_array(array_type)(context, builder, array)
@@ -91,21 +101,43 @@ def view(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def zeros(typing: Any, rows: Any, columns: Any, like: Any) -> Any:
-    """A matrix of a constant size, which LLVM may keep in registers. The kernel must end with `release`."""
+def zeros(typing: Any, rows: Any, columns: Any, like: Any, room: Any = None) -> Any:
+    """A matrix that LLVM may keep in registers. The kernel must end with `release`.
+
+    Its size must be a constant, unless a constant `room` bounds it. With a room of 0, it may have any size.
+    """
     matrix = PackMatrix.aligned(like.pack)
+    bounds: list[Any] = [room] if isinstance(room, types.Integer) else [rows, columns]
+    if not all(isinstance(bound, types.IntegerLiteral) for bound in bounds):
+        return None
+    most = math.prod(bound.literal_value for bound in bounds) * matrix.size
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        size = max(1, rows.literal_value * columns.literal_value) * matrix.size
-        with builder.goto_entry_block():
-            memory = (
-                _on_stack(builder, size) if 8 * size <= MOST_ON_STACK else _on_heap(context, builder, size)
-            )
-        cgutils.memset(builder, memory, WORD(8 * size), 0)
-        first = builder.bitcast(memory, DOUBLE.as_pointer())
-        return cgutils.make_anonymous_struct(builder, [first, WORD(columns.literal_value)])
+        length = builder.mul(builder.mul(arguments[0], arguments[1]), WORD(8 * matrix.size))
+        if 0 < 8 * most <= MOST_ON_STACK:
+            with builder.goto_entry_block():
+                memory = _on_stack(builder, most)
+        else:
+            memory = _call(builder, "malloc", cgutils.voidptr_t, length)
+            _ON_HEAP.setdefault(builder, []).append(memory)
+        cgutils.memset(builder, memory, length, 0)
+        return cgutils.make_anonymous_struct(
+            builder, [builder.bitcast(memory, DOUBLE.as_pointer()), arguments[1]]
+        )
 
-    return (matrix(rows, columns, like), build) if isinstance(columns, types.IntegerLiteral) else None
+    return matrix(rows, columns, like, room or types.none), build
+
+
+@intrinsic
+def block(typing: Any, column: Any, first: Any, columns: Any) -> Any:
+    """The entries of a column from the `first` on, seen as a matrix with so many columns."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        offset = builder.mul(arguments[1], WORD(column.size))
+        start = builder.gep(builder.extract_value(arguments[0], 0), [offset], inbounds=True)
+        return cgutils.make_anonymous_struct(builder, [start, arguments[2]])
+
+    return column(column, types.int64, types.int64), build
 
 
 def _on_stack(builder: Any, size: int) -> Any:
@@ -118,10 +150,9 @@ def _on_stack(builder: Any, size: int) -> Any:
     return memory
 
 
-def _on_heap(context: Any, builder: Any, size: int) -> Any:
-    owner = context.nrt.meminfo_alloc_aligned_unchecked(builder, WORD(8 * size), 64)
-    _OWNERS.setdefault(builder, []).append(owner)
-    return context.nrt.meminfo_data(builder, owner)
+def _call(builder: Any, name: str, result: Any, argument: Any) -> Any:
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [argument.type]), name)
+    return builder.call(function, [argument])
 
 
 @intrinsic
@@ -129,8 +160,8 @@ def release(typing: Any) -> Any:
     """Frees the kernel's matrices that were too large for the stack."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        for owner in _OWNERS.pop(builder, []):
-            context.nrt.decref(builder, types.MemInfoPointer(types.voidptr), owner)
+        for memory in _ON_HEAP.pop(builder, []):
+            _call(builder, "free", ir.VoidType(), memory)
         return context.get_dummy_value()
 
     return types.none(), build
@@ -206,7 +237,7 @@ def _arithmetic(operation: Any, left: type, combine: Callable[..., list[Any]]) -
 
 def _lane_by_lane(instruction: str) -> Callable[..., list[Any]]:
     return lambda pack, builder, left, right: [
-        getattr(builder, instruction)(x, y, flags=FUSE) for x, y in zip(left, right, strict=True)
+        getattr(builder, instruction)(x, y) for x, y in zip(left, right, strict=True)
     ]
 
 
@@ -220,12 +251,28 @@ _arithmetic(operator.mul, types.Float, _lane_by_lane("fmul"))
 _arithmetic(operator.mul, Pack, lambda pack, *rest: pack.multiply(*rest))
 
 
-@helper(forceinline=True)
+@intrinsic
+def plus(typing: Any, base: Any, factor: Any, other: Any) -> Any:
+    """base + factor * other. Unlike the compiler's own fusing, it rounds alike wherever it is compiled."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start, right = base.split(builder, arguments[0]), base.split(builder, arguments[2])
+        if isinstance(factor, Pack):
+            return base.join(
+                builder, base.multiply_add(builder, base.split(builder, arguments[1]), right, start)
+            )
+        left = [spread(builder, arguments[1], width) for width in base.widths]
+        return base.join(builder, Pack.multiply_add(base, builder, left, right, start))
+
+    return base(base, factor if isinstance(factor, Pack) else types.float64, base), build
+
+
+@bare
 def series(terms: Any, row: int, column: int, apart: int, count: int, x: float) -> Any:
     """The sum of x**(k + 1) * terms[row + k * apart, column] over k < count."""
     total = terms[row + (count - 1) * apart, column]
     for k in range(count - 2, -1, -1):
-        total = x * total + terms[row + k * apart, column]
+        total = plus(terms[row + k * apart, column], x, total)
     return x * total
 
 

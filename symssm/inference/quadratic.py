@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from symssm.compiled.kernel import helper, kernel
+from symssm.compiled.deferred import deferred
+from symssm.compiled.kernel import helper
 from symssm.inference.tuning import DRIFTING, FLAT, LANDING, STRIDE
 from symssm.support.arrays import Flags, Floats
 
@@ -28,7 +29,7 @@ class Proposal(NamedTuple):
     lands: bool
 
 
-@kernel(compact=True)
+@deferred
 def propose(
     theta: Floats,
     lower: Floats,
@@ -99,7 +100,7 @@ def propose(
     return target, landing, moving, decrement, rise, length, longest, escapes, lands
 
 
-@helper(compact=True)
+@helper(compact=True, fastmath=False)
 def _restraint(push: float, curvature: float) -> float:
     """A curvature that keeps a step in a logarithm within reach, and fades with the square of the score.
 
@@ -111,7 +112,7 @@ def _restraint(push: float, curvature: float) -> float:
     return abs(push) / STRIDE * min(1.0, plain)
 
 
-@helper(compact=True)
+@helper(compact=True, fastmath=False)
 def _unsign(matrix: Floats, pushes: Floats, upwards: Floats) -> bool:
     """Drops the signs of the eigenvalues. Returns whether one was clearly negative, and a push along it."""
     size, lowest = len(pushes), 0
@@ -168,7 +169,7 @@ def moved(theta: Floats, lower: Floats, upper: Floats, step: Floats) -> Floats:
     return np.array([*map(shifted, theta.tolist(), lower.tolist(), upper.tolist(), step.tolist())])
 
 
-@helper(compact=True)
+@helper(compact=True, fastmath=False)
 def solve(matrix: Floats, damping: float, weights: Floats, right: Floats, out: Floats) -> bool:
     """Solves with damping * weights added to the diagonal, by Cholesky's method on the lower triangle.
 
@@ -195,7 +196,7 @@ def solve(matrix: Floats, damping: float, weights: Floats, right: Floats, out: F
     return definite
 
 
-@helper(compact=True)
+@helper(compact=True, fastmath=False)
 def diagonalise(matrix: Floats) -> Floats:
     """Scales a symmetric matrix to a unit diagonal, and leaves its eigenvalues there, by Jacobi's rotations.
 

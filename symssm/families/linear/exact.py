@@ -1,7 +1,7 @@
 """The Gaussian likelihood of a sampled linear model."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
@@ -11,24 +11,25 @@ from symssm.data.dataset import Dataset
 from symssm.families.linear.basis import NoSteadyState
 from symssm.families.linear.centring import centring
 from symssm.families.linear.dynamics import dynamics
-from symssm.families.linear.general import GeneralFilter, blank_totals, evaluation, misfit
+from symssm.families.linear.general import GeneralFilter, Totals, blank_totals, evaluation, misfit
 from symssm.families.linear.guesses import guesses, neighbours
+from symssm.families.linear.lanes import in_lanes
 from symssm.families.linear.opening import Opening
 from symssm.families.linear.plan import Plan, Run, Stretch
 from symssm.families.linear.rates import alias_handicap
 from symssm.families.linear.runs import InnovationFilter, MomentFilter, Runs
-from symssm.families.linear.steady_state import steady_state
+from symssm.families.linear.steady_state import Recursion, steady_state
 from symssm.families.linear.subsamples import sample, subsamples
-from symssm.families.linear.system import Coefficients, System
-from symssm.families.linear.transitions import Table
+from symssm.families.linear.system import System
 from symssm.families.linear.twins import twin_warnings
 from symssm.inference.objective import INVALID, Evaluation
 from symssm.inference.restriction import Dynamics
 from symssm.inference.waves import has_waves
-from symssm.likelihood import Likelihood
-from symssm.support.arrays import Floats
+from symssm.likelihood import Evaluations, Likelihood
+from symssm.support.arrays import Floats, Integers
 
 AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
+REVERSE = 16  # parameters, beyond which a score costs less in reverse
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
 
 
@@ -36,11 +37,11 @@ class ExactLikelihood(Likelihood):
     method = "exact"
     precision = 1e-10  # of the covariance in the general filter
 
-    def __init__(self, system: System, data: Dataset, near: bool = False) -> None:
-        """Data that are known to be `near` 0 need no centring."""
+    def __init__(self, system: System, data: Dataset, near: bool = False, long: bool = False) -> None:
+        """Data that are known to be `near` 0 need no centring. For `long`, see Plan."""
         super().__init__(system.spec, data, system.fixed)
         self.system, self.opening = system, Opening(system, data)
-        self.plan = Plan(system, data, self.opening.known, None if near else centring(system, data))
+        self.plan = Plan(system, data, self.opening.known, None if near else centring(system, data), long)
         self.nobs = self.plan.nobs
         self.runs = Runs(system, [part for part in self.plan.parts if isinstance(part, Run)])
         self._general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))  # rows
@@ -48,15 +49,59 @@ class ExactLikelihood(Likelihood):
         self.costly_hessian = self._general * system.size**2 * len(self.free) ** 2 > 10**5
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
-        system, plan = self.system, self.plan
-        found = plan.coefficients(theta, order)
-        table, start = system.sampled(found, plan.usual, plan.longest)
-        if table is None or start is None:
+        if not (general := self._general_filter(theta, order)):
             return INVALID
-        module, jet = system.module, found.drift.shape[2:]
-        general = GeneralFilter(plan, theta, found, table, start)
-        state = general.state
-        totals, steady = blank_totals(module, jet), self._steady_filter(found, table, order)
+        totals, steady = self._filtered(general)
+
+        def gain() -> float:
+            rows = max(self.nobs, 1) / self.system.module.OUTPUTS
+            return max(misfit(totals[2], rows), steady.misfit() if steady else 0)
+
+        return evaluation(totals, self.nobs, order, gain)
+
+    def value_and_score(self, theta: Floats) -> tuple[float, Floats]:
+        if len(theta) <= REVERSE or not isinstance(stretch := self.plan.parts[0], Stretch) or self.runs.all:
+            return super().value_and_score(theta)
+        if not (general := self._general_filter(theta, 1)):
+            return INVALID[:2]
+        general.reverse(stretch, totals := blank_totals(self.system.module, general.jet), self.precision)
+        return evaluation(totals, self.nobs, 1)[:2]
+
+    def logliks(
+        self, thetas: Floats, series: Integers | None = None, order: int = 0, among: Sequence[int] = ()
+    ) -> Evaluations:
+        """A long run is quicker in the steady-state filter, one vector at a time."""
+        if len(self.data.values) - self._general < AFFORDABLE and self._in_lanes:
+            return self._in_lanes.logliks(thetas, series, order, among)
+        return super().logliks(thetas, series, order, among)
+
+    @cached_property
+    def _in_lanes(self) -> Likelihood | None:
+        return in_lanes(self)
+
+    def last_law(self, theta: Floats) -> Floats | None:
+        """The states' covariance beside their mean after the last row, as the plan centres them."""
+        if not (general := self._general_filter(theta, 0)):
+            return None
+        self._filtered(general)
+        return general.state[:, :, 0, 0]
+
+    def recursion(self, theta: Floats) -> Recursion | None:
+        """The steady-state filter at the usual step, if there is one."""
+        general = self._general_filter(theta, 0)
+        return self._recursion(general) if general else None
+
+    def _general_filter(self, theta: Floats, order: int) -> GeneralFilter | None:
+        found = self.plan.coefficients(theta, order)
+        table, start = self.system.sampled(found, self.plan.usual, self.plan.longest)
+        return (
+            None if table is None or start is None else GeneralFilter(self.plan, theta, found, table, start)
+        )
+
+    def _filtered(self, general: GeneralFilter) -> tuple[Totals, InnovationFilter | MomentFilter | None]:
+        """Hands the state's law from part to part."""
+        system, plan, state, jet = self.system, self.plan, general.state, general.jet
+        totals, steady = blank_totals(system.module, jet), self._steady_filter(general)
         for part in plan.parts:
             if isinstance(part, Run):
                 if steady and steady.basis.margin * part.count > SLOWEST:
@@ -65,16 +110,10 @@ class ExactLikelihood(Likelihood):
                     continue
                 part = plan.stretch(part.first, part.first + part.count)
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter
-                state[:, :-1], state[:, -1:] = start[1], start[0]
+                state[:, -1:], state[:, :-1] = general.start
                 continue
             general.across(part, totals, self.precision)
-
-        def gain() -> float:
-            return max(
-                misfit(totals[2], max(self.nobs, 1) / module.OUTPUTS), steady.misfit() if steady else 0
-            )
-
-        return evaluation(totals, self.nobs, order, gain)
+        return totals, steady
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         other = self.copy()
@@ -132,19 +171,17 @@ class ExactLikelihood(Likelihood):
         return self.plan.centring.equivalent if self.plan.centring else self.data
 
     def _part(self, data: Dataset) -> "ExactLikelihood":
-        return ExactLikelihood(self.system, data, near=not self.plan.centring)
+        return ExactLikelihood(self.system, data, near=not self.plan.centring, long=self.plan.long)
 
-    def _steady_filter(
-        self, found: Coefficients, table: Table, order: int
-    ) -> InnovationFilter | MomentFilter | None:
-        if self.runs.all:
-            step = table.at(self.plan.usual)
-            if recursion := steady_state(
-                step, found.design, found.errors, self.system.keep, self._regressors
-            ):
-                with contextlib.suppress(NoSteadyState):
-                    return self.runs.filter(recursion, order)
+    def _steady_filter(self, general: GeneralFilter) -> InnovationFilter | MomentFilter | None:
+        if self.runs.all and (recursion := self._recursion(general)):
+            with contextlib.suppress(NoSteadyState):
+                return self.runs.filter(recursion, general.found.order)
         return None
+
+    def _recursion(self, general: GeneralFilter) -> Recursion | None:
+        step, found = general.table.at(self.plan.usual), general.found
+        return steady_state(step, found.design, found.errors, self.system.keep, self._regressors)
 
     @cached_property
     def _regressors(self) -> Floats:

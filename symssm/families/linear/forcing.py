@@ -92,7 +92,7 @@ def _pushes(model: Any, order: int) -> Any:
                     share = min((step - remaining + NODES[k] * length) / step, 1.0)
                     for i in range(ends.shape[2]):
                         point[0, i] = ends[row, 0, i] + share * (ends[row, 1, i] - ends[row, 0, i])
-                    model.varying(theta, point, 0, order, scratch[0], scratch[1])
+                    model.compiled_varying(theta, point, 0, order, scratch[0], scratch[1])
                     for q in range(curves):
                         at[q, k] = channels[numerical[q], 0]
                 for q in range(curves):

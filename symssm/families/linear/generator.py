@@ -50,6 +50,10 @@ def source(spec: Spec) -> str:
         timed=tuple(parts.timed),
         numerical=tuple(parts.numerical),
         errors_vary=by_row.is_zero_matrix is not True,
+        varied=(
+            *sorted((int(i), int(j)) for i, j in by_row.todok() if i <= j),
+            *((index, -1) for index, channel in enumerate(channels) if channel.has(*parameters)),
+        ),
         sees=[[0 if entry == 0 else 1 if entry == 1 else 2 for entry in row] for row in design.tolist()],
         integrates=integrates,
         hidden=max(1, system.drift.rows - sum(state >= 0 for state in integrates)),

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symssm import cache
-from symssm.compiled.kernel import helper, kernel
+from symssm.compiled.deferred import deferred
+from symssm.compiled.kernel import helper
 from symssm.data.dataset import Dataset
 from symssm.families.linear.centring import Centring
 from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, RESTART, SEEN, SKIP
@@ -18,6 +19,7 @@ from symssm.families.linear.sweeps import Run
 from symssm.families.linear.system import Coefficients, System
 from symssm.support.arrays import Flags, Floats, Integers, frozen
 
+SHORT = 5000  # rows, up to which a model's first fit compiles nothing
 PRIME = 2**31 - 1
 MOST_WORK = 2 * 10**7  # multiplications between two chances for an interrupt
 
@@ -32,8 +34,16 @@ class Stretch(NamedTuple):
 
 
 class Plan:
-    def __init__(self, system: System, data: Dataset, known: Flags, centring: Centring | None = None) -> None:
-        """`known` marks the outputs whose first value the start gives exactly."""
+    def __init__(
+        self,
+        system: System,
+        data: Dataset,
+        known: Flags,
+        centring: Centring | None = None,
+        long: bool = False,
+    ) -> None:
+        """`known` marks the outputs whose first value the start gives. A part of a `long` record is long."""
+        self.long = long or len(data.values) > SHORT  # so it runs on specialised code
         self.system, self.data, self.known, self.centring = system, data, known, centring
         self.values = (centring.data if centring else data).values  # as the filters read them
         self.levels = system.integrated & ~np.array(data.increments)
@@ -95,7 +105,7 @@ class Plan:
     def _runs(self) -> list[tuple[int, int]]:
         data, module = self.data, self.system.module
         shortest = shortest_run(module)
-        if not (module.STEADY and self.regular and len(data.values) > shortest):
+        if not (self.long and module.STEADY and self.regular and len(data.values) > shortest):
             return []
         if data.complete and data.step and not self.diffuse:
             return [(a + 1, b) for a, b in itertools.pairwise(data.edges.tolist()) if b - a > shortest]
@@ -121,7 +131,7 @@ class Plan:
         )  # those of a run hold no parameter
 
 
-@kernel(compact=True)
+@deferred
 def _marked(
     given: Floats,
     first: int,
@@ -235,7 +245,7 @@ def _advance(flat: Integers, drift: Integers, step: int, work: Integers) -> None
                 flat[i, j] = (flat[i, j] * degree + work[degree % 2, i]) % PRIME
 
 
-@kernel
+@deferred
 def _find(rows: Any, model: Any, carried: Any, place: Integers, work: int, found: Integers) -> None:
     """Takes `work` more rows. `place` holds the row, its series, its pins to come, and the pins found."""
     (values, steps, edges), (flat, opening) = rows, carried

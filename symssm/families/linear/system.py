@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dgeev
 from symssm import cache, structure
 from symssm.families.linear.transitions import Structure, Table, tabulate, tabulate_with_start, tied
 from symssm.spec.description import Spec
-from symssm.support.arrays import Flags, Floats, Integers, frozen
+from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import ModelError
 
 MARGIN = 1e-12  # of the largest rate: nearer to the axis than this, rounding decides what is stable
@@ -95,28 +95,21 @@ class System:
 
     def channels(self, theta: Floats, inputs: Floats) -> Floats:
         """On every row."""
-        module = self.module
-        return module.channel_values(theta, frozen(inputs)) if module.CHANNELS else np.empty((len(inputs), 0))
+        return self.module.channel_values(theta, inputs)
 
     def errors(self, theta: Floats, inputs: Floats) -> Floats:
         """The measurement errors' covariance on every row, or one for all rows."""
-        module, errors = self.module, self.coefficients(theta, 0).errors
-        return (
-            module.error_values(theta, frozen(inputs), errors)
-            if module.ERRORS_VARY
-            else errors[None, :, :, 0, 0]
-        )
+        if self.module.ERRORS_VARY:
+            return self.varying(theta, inputs, 0)[1].reshape(-1, self.module.OUTPUTS, self.module.OUTPUTS)
+        return self.coefficients(theta, 0).errors[None, :, :, 0, 0]
 
-    def varying(self, theta: Floats, inputs: Floats) -> tuple[Floats, Floats]:
-        """Jets of order 1 on every row: of a column of 1 and the channels, and of the errors' covariance."""
-        errors, rows = (
-            np.repeat(self.coefficients(theta, 1).errors[None], len(inputs), axis=0),
-            frozen(inputs),
-        )
-        channels = np.zeros((len(rows), 1 + self.module.CHANNELS, 1, *errors.shape[3:]))
+    def varying(self, theta: Floats, inputs: Floats, order: int = 1) -> tuple[Floats, Floats]:
+        """Jets on every row: of a column of 1 and the channels, and of the errors' covariance."""
+        errors = np.repeat(self.coefficients(theta, order).errors[None], len(inputs), axis=0)
+        channels = np.zeros((len(inputs), 1 + self.module.CHANNELS, 1, *errors.shape[3:]))
         channels[:, 0, 0, 0, 0] = 1
-        for row in range(len(rows)) if self.spec.inputs else ():
-            self.module.varying(theta, rows, row, 1, channels[row, 1:], errors[row])
+        by_row = (np.moveaxis(jets, 0, -1) for jets in (channels[:, 1:], errors))
+        self.module.varying(theta, inputs, slice(None), order, *by_row)
         return channels, errors
 
     def is_stable(self, theta: Floats) -> bool:

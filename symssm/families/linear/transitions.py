@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.compiled.kernel import helper, kernel
+from symssm.compiled.deferred import deferred
+from symssm.compiled.kernel import bare
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import loop, traced
 from symssm.support.arrays import Flags, Floats
@@ -109,7 +110,7 @@ def _is_damped(drift: Floats, structure: Structure) -> bool:
     return not ((rates.imag != 0) & (rates.real > -1e-13 * abs(rates.imag))).any()
 
 
-@helper
+@bare
 def piece(remaining: float, unit: float, levels: int) -> tuple[int, float]:
     """The level of the next piece of a step, and its length. A rest, at level -1, needs the Taylor terms."""
     if remaining < unit:
@@ -203,7 +204,7 @@ def _transition(
     return loop(double, [doublings, total + change, (spread + noise).mirrored()], lambda left, *_: left)[1:]
 
 
-@kernel(compact=True)
+@deferred
 def _growth(x: Floats) -> float:
     """The size of a matrix by its heaviest cycle, which no change of units alters."""
     size, most = len(x), 0.0
