@@ -9,9 +9,9 @@
     R0 = beta/gamma
 
 `loglik`, `score` and `hessian` take parameters, in the order of PARAMETERS or by name, and data. They
-run on the kernels below them, as `Model.fit` does.
+run on the functions below them, as `Model.fit` does.
 
-In those kernels, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
+In those functions, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
 parameter i (from 1), and [i, j] with j <= i its second derivative.
 """
 
@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
-from symssm.compiled.kernel import kernel
+from symssm.compiled.formula import Formula
 from symssm.families.nonlinear.laws import Measurement, Poisson, Regression
 
 PARAMETERS = ('beta', 'gamma', 'q', 'I0', 'share')
@@ -72,7 +72,7 @@ NEEDED = ()
 WINDOWS = ()
 
 
-@kernel(compact=True)
+@Formula
 def derived(theta):
     """The named expressions of the parameters, as jets of order 1."""
     out = np.zeros((len(DERIVED), 1, len(theta) + 1))

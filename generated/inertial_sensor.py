@@ -5,9 +5,9 @@
     bias_sd = q*sqrt(tau/2)
 
 `loglik`, `score` and `hessian` take parameters, in the order of PARAMETERS or by name, and data. They
-run on the kernels below them, as `Model.fit` does.
+run on the functions below them, as `Model.fit` does.
 
-In those kernels, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
+In those functions, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
 parameter i (from 1), and [i, j] with j <= i its second derivative.
 """
 
@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from symssm.compiled.kernel import kernel
+from symssm.compiled.formula import Formula
 
 PARAMETERS = ('offset', 'tau', 'q', 'arw')
 DERIVED = ('bias_sd',)
@@ -65,6 +65,7 @@ NUMERICAL = ()  # the channels whose effect on the states needs quadrature
 LINEAR_HOLD = False
 WIDTH = 3  # the states, the constant 1, the channels, and under a linear hold their slopes
 ERRORS_VARY = False  # whether an input sets a measurement's sd
+VARIED = ()  # the errors' entries that inputs set, and (channel, -1) for one with parameters
 STEADY = True  # whether the filter can have a steady state
 
 NONZERO = (
@@ -80,7 +81,7 @@ INTEGRATES = np.array([1])
 HIDDEN = 1  # the other states, or 1
 
 
-@kernel(compact=True)
+@Formula
 def derived(theta):
     """The named expressions of the parameters, as jets of order 1."""
     out = np.zeros((len(DERIVED), 1, len(theta) + 1))
@@ -95,7 +96,7 @@ def derived(theta):
     return out
 
 
-@kernel(compact=True)
+@Formula
 def coefficients(theta, order):
     """Jets for dx = drift x dt + noise and y = design x + error, and for the declared start.
 
@@ -130,32 +131,15 @@ def coefficients(theta, order):
     return drift, diffusion, design, errors, start_mean, start_cov
 
 
-@kernel(forceinline=True)
+@Formula
 def varying(theta, inputs, row, order, channels, errors):
-    """Fills in the jets that change with the inputs."""
+    """Fills in the jets that change with the inputs, on a row or a slice of rows."""
 
 
-@kernel
 def channel_values(theta, inputs):
     """The channels on every row."""
-    out = np.empty((len(inputs), CHANNELS))
-    channels, errors = np.zeros((CHANNELS, 1, 1, 1)), np.zeros((OUTPUTS, OUTPUTS, 1, 1))
-    for row in range(len(inputs)):
-        varying(theta, inputs, row, 0, channels, errors)
-        for c in range(CHANNELS):
-            out[row, c] = channels[c, 0, 0, 0]
-    return out
-
-
-@kernel
-def error_values(theta, inputs, errors):
-    """The measurement errors' covariance on every row, given its constant entries."""
-    out, channels = np.empty((len(inputs), OUTPUTS, OUTPUTS)), np.zeros((CHANNELS, 1, 1, 1))
-    for row in range(len(inputs)):
-        varying(theta, inputs, row, 0, channels, errors)
-        for i in range(OUTPUTS):
-            for j in range(OUTPUTS):
-                out[row, i, j] = errors[i, j, 0, 0]
+    out = np.zeros((len(inputs), CHANNELS))
+    varying(theta, inputs, slice(None), 0, out.T[:, None, None, None], {})
     return out
 
 

@@ -4,9 +4,9 @@
     half_life = log(2)/kappa
 
 `loglik`, `score` and `hessian` take parameters, in the order of PARAMETERS or by name, and data. They
-run on the kernels below them, as `Model.fit` does.
+run on the functions below them, as `Model.fit` does.
 
-In those kernels, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
+In those functions, derivatives travel as jets: [0, 0] is a value, [0, i] its derivative in
 parameter i (from 1), and [i, j] with j <= i its second derivative.
 """
 
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from symssm.compiled.formula import Formula
 from symssm.compiled.kernel import helper, kernel
 from symssm.families.fractional.splitting import splitting
 
@@ -77,7 +78,7 @@ ROWS = {
 }
 
 
-@kernel(compact=True)
+@Formula
 def derived(theta):
     """The named expressions of the parameters, as jets of order 1."""
     out = np.zeros((len(DERIVED), 1, len(theta) + 1))
