@@ -80,6 +80,7 @@ def record(name, times, at, forcing):
 @pytest.mark.parametrize("name", ["seasonal", "ringing", "awkward"])
 def test_the_likelihood_and_its_derivatives(name, layout, monkeypatch):
     monkeypatch.setattr(plan, "shortest_run", lambda module: 3)
+    monkeypatch.setattr(plan, "SHORT", 0)
     ours, forcing, at = built(name)
     data, loglik = record(name, TIMES[layout], at, forcing)
     likelihood, theta = ours.likelihood(data), np.array([*at.values()])
