@@ -9,6 +9,7 @@ from symssm.cli.failures import Commands
 from symssm.cli.fit import fit
 from symssm.cli.models import cache, check, generate, simulate, study
 from symssm.cli.sample import sample
+from symssm.support import lifetime
 from symssm.version import __version__
 
 
@@ -23,4 +24,5 @@ def main() -> None:
 
     The exit status is 0 on success, 1 for a failed check or a fit that did not converge, and 2 for bad input.
     """
+    lifetime.BRIEF = True
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit is a fifth of a short run
