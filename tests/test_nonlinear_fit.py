@@ -82,7 +82,6 @@ def corrected_and_exact():
     return model_of(lines, "a K b r").fit(data), design.model.fit(data)
 
 
-@pytest.mark.xfail(strict=False, reason="the corrected rate's standard error is too small")
 def test_a_corrected_estimate_has_about_the_exact_errors(corrected_and_exact):
     fit, exact = corrected_and_exact
     assert (fit.stderr / exact.stderr).between(0.85, 1.3).all()

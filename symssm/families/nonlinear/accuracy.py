@@ -116,8 +116,7 @@ def corrected(likelihood: FilterLikelihood, optimum: Optimum, plain: Estimate) -
         found = engine.score(rows._replace(values=values), optimum.theta)
         return np.nan * theta if found is None else found[1]
 
-    with np.errstate(all="ignore"):
-        found = matched(likelihood, optimum, plain, replicate)
+    found = matched(likelihood, optimum, plain, replicate)
     if found is None or found is plain:
         return found or plain._replace(warning=_UNCORRECTED)
     biases = np.where(optimum.moving, optimum.theta - found.theta, 0) / np.sqrt(
