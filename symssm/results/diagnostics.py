@@ -120,7 +120,7 @@ def diagnose(record: Record, level: float, lags: int | None, fewest: int = FEWES
     """An output with `fewest` residuals is kept for pictures, even if those are too few to test."""
     quantile(level)  # refuses a bad level
     lags = None if lags is None else whole_number(lags, "lags", 10_000)
-    data, errors = record.likelihood.data, record.innovations(record.optimum.theta)
+    data, errors = record.likelihood.data, _errors(record, record.optimum.theta)
     enough = [j for j, column in enumerate(errors.T) if np.count_nonzero(column == column) >= fewest]
     if not enough:
         raise DataError(f"This needs at least {fewest} residuals of an output.")
@@ -129,6 +129,10 @@ def diagnose(record: Record, level: float, lags: int | None, fewest: int = FEWES
     spreads = _spreads(record, tested)
     tests = [test for each in tested for test in _tests(data, each, [*islice(spreads, len(each.moments))])]
     return Diagnostics(record, residuals, [test for test in tests if test.df > 0], level)
+
+
+def _errors(record: Record, theta: Floats) -> Floats:
+    return record.family.tested_innovations(*record.likelihood.with_start(theta))
 
 
 def _may_answer(spec: Spec, data: Dataset, name: str) -> bool:
@@ -154,7 +158,7 @@ def _spreads(record: Record, tested: list[Residuals]) -> Iterator[Floats]:
     used = np.flatnonzero((room > 0) & (not record.applied))
 
     def slopes(step: Floats) -> Floats:
-        errors = record.innovations(theta + step)
+        errors = _errors(record, theta + step)
         moved = np.concatenate([group for each in tested for group in each.moments_of(errors)])
         return np.nan_to_num(moved - np.concatenate(groups)) / step.sum()
 
