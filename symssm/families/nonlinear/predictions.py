@@ -2,16 +2,20 @@
 
 import functools
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from symssm.compiled.native import Native
 from symssm.compiled.staging import PLAIN, Cells, Table, Variable, count, select, unless, when
+from symssm.families.nonlinear import windows
 from symssm.families.nonlinear.engine import Rows
 from symssm.families.nonlinear.likelihood import FilterLikelihood
+from symssm.families.nonlinear.moments import replaced
 from symssm.families.nonlinear.prediction import Dynamics, Predictor, Stretch
 from symssm.families.nonlinear.states import ALLOWANCE, Recording, output_moments
 from symssm.support.arrays import Floats, Integers
+from symssm.support.errors import ModelError
 
 BATCH = 2**18  # rows that the grid takes at a time
 
@@ -26,22 +30,34 @@ def predictions(likelihood: FilterLikelihood, theta: Floats, origins: Integers) 
         means, covs = _on_grid(likelihood, theta, origins, *Recording(plan, starts).before[:2])
     else:
         fresh = np.append(True, (np.diff(origins) != 0) | (np.diff(used) != 0))
-        spans, rows = np.append(len(origins), np.where(fresh, origins, -1.0)), likelihood.rows
+        spans = np.append(len(origins), np.where(fresh, origins, -1.0))
+        rows = likelihood.engine.marked(likelihood.rows, theta, blanks=True)
         if size:
-            _kernel(plan.dynamics, plan.impulses)(np.array(theta), spans, rows.steps, rows.inputs, starts)
+            kernel = _kernel(plan.dynamics, plan.impulses, _differenced(likelihood))
+            kernel(np.array(theta), spans, rows.steps, rows.inputs, starts)
         means, covs, _ = Recording(plan, starts).before
+        means = likelihood.engine.averaged(likelihood.rows, theta, means)
     means, covs, errors = output_moments(plan, theta, likelihood.rows.inputs, means, covs)
     return means, covs + errors
 
 
+def _differenced(likelihood: FilterLikelihood) -> tuple[int, ...]:
+    """The states whose increments the data are."""
+    places = tuple(compress(likelihood.engine.module.EXACT, likelihood.data.increments))
+    if None in places:
+        raise ModelError("Increments of a level with measurement noise are not predicted. Fit their sums.")
+    return places
+
+
 @functools.lru_cache(maxsize=64)
-def _kernel(dynamics: Dynamics, impulses: tuple[int, ...]) -> Native:
-    return Native(_carry, 5, replace(dynamics, settling=()), impulses)
+def _kernel(dynamics: Dynamics, impulses: tuple[int, ...], differenced: tuple[int, ...]) -> Native:
+    return Native(_carry, 5, replace(dynamics, settling=()), impulses, differenced)
 
 
 def _carry(
     dynamics: Dynamics,
     impulses: tuple[int, ...],
+    differenced: tuple[int, ...],
     theta: Table,
     spans: Table,
     steps: Table,
@@ -61,14 +77,21 @@ def _carry(
             state.fill(laws.row(row, size))
             alive.value = 1.0
         for later in count(select(origin >= 0, origin + 1, row), row + 1):
-            now, allowance.value = inputs.row(later, columns), ALLOWANCE
+            marked, allowance.value = inputs.row(later, dynamics.columns), ALLOWANCE
+            now, before = marked[:columns], inputs.row(later - 1, len(marked))[:columns]
+            stretch = Stretch(steps[later], before, now, marks=marked[columns:])
+            for place in differenced:
+                law = replaced(dynamics.packing.unpack(state), place, 0.0, [0.0] * predictor.size)
+                state.fill(dynamics.packing.pack(law))
             with when((steps[later] > 0) & (alive.value > 0)):
-                stretch = Stretch(steps[later], inputs.row(later - 1, columns), now)
-                with when(unless(predictor.advance(state, stretch))):
+                advance = windows.cross if dynamics.module.WINDOWS else Predictor.advance
+                with when(unless(advance(predictor, state, stretch))):
                     alive.value = 0.0
             if impulses:
                 with when(sum(abs(now[i]) for i in impulses) > 0):
                     predictor.jump(state, now)
+            if dynamics.module.WINDOWS:
+                windows.close(predictor, state, stretch)
         for i in range(size):
             laws[row * size + i] = select(alive.value > 0, state[i], np.nan)
 

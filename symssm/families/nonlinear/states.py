@@ -108,14 +108,15 @@ def terms(likelihood: FilterLikelihood, theta: Floats) -> Floats:
 def laws(likelihood: FilterLikelihood, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
     rows, shown = (likelihood.rows, slice(None)) if wanted is None else _with_times(likelihood, wanted)
     recording = Recording.of(likelihood, theta, None if wanted is None else rows)
-    means, covs = (each[shown] for each in (_smoothed(recording, rows) if smooth else recording.after[:2]))
+    means, covs = _smoothed(recording, rows) if smooth else recording.after[:2]
+    means, covs = likelihood.engine.averaged(rows, theta, means)[shown], covs[shown]
     moments = functools.cache(
         lambda: output_moments(recording.plan, theta, rows.inputs[shown], means.copy(), covs.copy())
     )
-    outputs = len(likelihood.spec.outputs)
+    outputs, size = len(likelihood.spec.outputs), len(likelihood.spec.states)  # without any accumulators
     errors = np.zeros((1, outputs, outputs)) if wanted is None else moments()[2]
-    unused = np.zeros((outputs, means.shape[1])), (np.zeros(outputs), means[:, :0], np.zeros((outputs, 0)))
-    return Laws(means, covs, *unused, errors, lambda: moments()[:2])
+    unused = np.zeros((outputs, size)), (np.zeros(outputs), means[:, :0], np.zeros((outputs, 0)))
+    return Laws(means[:, :size].copy(), covs[:, :size, :size].copy(), *unused, errors, lambda: moments()[:2])
 
 
 def paths(
@@ -168,6 +169,7 @@ def require_visible(likelihood: FilterLikelihood, theta: Floats) -> None:
     """A Gaussian filter learns of a hidden state from the drifts that hold it, and not from their noise."""
     module = likelihood.engine.module
     measured, size = {i for each in module.MEASUREMENTS for i in each.states}, len(module.STATES)
+    measured.update(likelihood.engine.split)
     hidden = [j for j, noisy in enumerate(downstream(module, module.NOISY)) if noisy and j not in measured]
     if module.ADDITIVE or not hidden:
         return
@@ -180,14 +182,14 @@ def require_visible(likelihood: FilterLikelihood, theta: Floats) -> None:
             moved = module.dynamics(
                 theta, rows.inputs[:count].T, means + np.eye(size)[j, :, None] * nudge, zeros(size)
             )[2]
-            others = [i for i in range(size) if i != j and module.NOISY[i]]
+            others = [i for i in range(size) if i != j and np.any(noises[i][i] > 0)]
             in_noise = [np.nanmedian(((moved[i][i] / noises[i][i] - 1) / nudge) ** 2 / 2) for i in others]
             in_drift = [np.nanmedian(slopes[i][j] ** 2 * rows.steps[:count] / noises[i][i]) for i in others]
             if sum(in_noise) > UNSEEN * sum(in_drift):
                 loudest = module.STATES[others[int(np.argmax(in_noise))]]
                 raise ModelError(
                     f"{module.STATES[j]} shows mainly in the size of the noise of "
-                    f"{loudest}, from which the filter learns nothing. "
+                    f"{loudest}, from which this filter learns nothing. "
                     "Write the changes as a measurement instead, as in change ~ Normal(0, s*exp(V/2))."
                 )
 
@@ -212,14 +214,14 @@ def _with_times(likelihood: FilterLikelihood, wanted: Times) -> tuple[Rows, Inte
     steps, stamps = np.insert(rows.steps, after, 0.0), np.insert(data.times, after, times)
     changed = np.union1d(places, places[~beyond] + 1)
     steps[changed] = stamps[changed] - stamps[changed - 1]
-    conditioned, output = np.divmod(rows.conditioned[:-1].astype(int), len(spec.outputs))
+    conditioned, output = np.divmod(rows.conditioned[:-1], len(spec.outputs))
     merged = Rows(
         np.append(moved[data.edges[:-1]], len(steps)).astype(float),
         steps,
         np.ascontiguousarray(np.insert(rows.inputs, after, inputs, axis=0)),
         np.ascontiguousarray(np.insert(rows.values, after, np.nan, axis=0)),
         rows.priors,
-        np.append(moved[conditioned] * len(spec.outputs) + output, -1.0),
+        np.append(moved[conditioned.astype(int)] * len(spec.outputs) + output, -1.0),
     )
     shown = moved[wanted.rows]
     shown[new] = places
