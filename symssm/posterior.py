@@ -21,7 +21,7 @@ from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.uncertainty import covariance
 from symssm.likelihood import Likelihood
 from symssm.results import mixing, saving, states
-from symssm.results.estimation import prepared, spec_with
+from symssm.results.estimation import prepared, spec_with, with_labels
 from symssm.results.landscape import Landscape, improper, improper_tails, landscape
 from symssm.results.outliers import outlier_warnings
 from symssm.results.penalised import Penalised, penalised
@@ -271,7 +271,7 @@ def sample(
     draws, seed = whole_number(draws, "draws", MOST_DRAWS // chains), root_seed(seed)
     if sampler not in SAMPLERS:
         raise ModelError(f"There is no sampler {sampler!r}. {suggestion(str(sampler), SAMPLERS)}")
-    spec = spec_with(spec, priors)
+    spec, data, options = with_labels(spec_with(spec, priors), data, options)
     verdict = structure.verdict(replace(spec, priors=()), bounded_values(spec, fixed, "fixed"))
     with rounds(executor) as mapped:
         likelihood, starts = prepared(spec, verdict, data, method, start, fixed, **options)
