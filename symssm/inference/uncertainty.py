@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from symssm.compiled.kernel import kernel
+from symssm.compiled.deferred import deferred
 from symssm.inference.objective import Objective, Optimum
 from symssm.inference.quadratic import diagonalise, stretch
 from symssm.support.arrays import Flags, Floats
@@ -48,7 +48,7 @@ def looseness(likelihood: Objective, optimum: Optimum) -> float:
     return max(relative_errors(likelihood, optimum).tolist(), default=0.0)
 
 
-@kernel(compact=True)
+@deferred
 def _invert(theta: Floats, score: Floats, curvature: Floats, moving: Flags) -> Floats:
     """The inverse of the moving parameters' block, 0 for the others, and NaN for any in a flat direction."""
     size = len(moving)
