@@ -92,7 +92,7 @@ def _exactly(state: _Optimiser, abandon: Callable[[Optimum], bool], steps: int) 
             if not state.use_hessian():
                 break
         elif not state.leave_bounds():  # rounding may hide any further gain
-            return state.at.decrement < STALLED + 1e-12 * abs(state.at.value)
+            return state.at.decrement < max(STALLED, state.tolerance) + 1e-12 * abs(state.at.value)
     return False
 
 
