@@ -45,6 +45,7 @@ class SeriesModel:
             quick is not None and (bool(spec.effects) or len(data.edges) > MANY) and method != "grid"
         )
         self.spec = quick if quick and self.in_lanes else own
+        self.passed = [*map(self.laws.names.index, own.names)]
         self.named = method if method in family_of(self.spec).methods else None
         self.fixed = {name: value for name, value in fixed.items() if name in own.names}
         self.data = replace(

@@ -45,7 +45,7 @@ def chain(outer: Jet, inner: Sequence[Jet]) -> Jet:
     for (k, m), bend in outer.bends.items():
         for (i, x), (j, y) in itertools.product(inner[k].slopes.items(), inner[m].slopes.items()):
             if k != m or i >= j:
-                _add(bends, (max(i, j), min(i, j)), bend, x * y * (2.0 if k != m and i == j else 1.0))
+                _add(bends, (i, j) if i > j else (j, i), bend, 2.0 * x * y if k != m and i == j else x * y)
     return Jet(outer.value, slopes, bends)
 
 
@@ -55,7 +55,9 @@ def summed(terms: Sequence[Jet]) -> Jet:
 
 
 def _add(totals: dict[Any, Any], key: Any, x: Any, factor: Any) -> None:
-    term = x if isinstance(factor, float) and factor == 1 else x * factor
+    term = (
+        x if type(factor) is float and factor == 1 else factor if type(x) is float and x == 1 else x * factor
+    )
     totals[key] = totals[key] + term if key in totals else term
 
 

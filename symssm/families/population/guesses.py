@@ -28,6 +28,7 @@ MOST_RIVALS = 3
 MOST_CELLS = 40  # combinations of labels that get a fit of their own
 WIDTHS = 2.0, 0.7, 6.0  # of an effect's law, in the standard errors of one series, tried in turn
 LOG_ERRORS = 0.05, 0.25  # the range that such an error is kept in, for a log-normal effect
+LEFT = 0.4  # of a pooled fit's measurement noise, as the effects take much of it. Too little is soon mended.
 COLLAPSED = 1e-2  # of its start's distance from a bound: a pooled estimate so near it would stay there
 
 
@@ -63,14 +64,16 @@ def batches(
     }
     drawn = _pooled(model, series, *limits[0])
     maxima = next(drawn)
-    first = [completed({0: each}, WIDTHS[0]) for each in maxima]
+    scales = {output.scale for output in model.spec.outputs if model.laws.means}
+    shares = np.array([LEFT if name in scales else 1.0 for name in model.spec.names])
+    first = [completed({0: each._replace(theta=each.theta * shares)}, WIDTHS[0]) for each in maxima]
     if 1 < len(firsts) <= MOST_CELLS:
         with contextlib.suppress(DataError, ModelError, IndexError):  # a cell may have too few data
             members = (np.flatnonzero(cells == cells[i]) for i in firsts)
             own = {int(x[0]): next(_pooled(model, x, *limits[int(x[0])]))[0] for x in members}
             first.insert(0, completed(own, WIDTHS[0]))
     yield first
-    for width in WIDTHS[1:] * bool(model.laws.means):
+    for width in WIDTHS * bool(model.laws.means):
         yield from ([completed({0: each}, width)] for each in maxima[:1])
     yield from ([completed({0: each}, WIDTHS[0])] for (each,) in drawn)
 

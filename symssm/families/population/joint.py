@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ class Joint:
 
     laws: Laws
     conditional: Likelihood  # of the data given the effects
+    passed: Sequence[int]  # where its parameters stand among the laws' names
     covariates: Mapping[str, Floats]  # by series
     theta: Floats  # by parameter and series, with one column if no parameter is `by` a column
     moving: Sequence[int]  # the parameters that have derivatives
@@ -71,10 +73,9 @@ class Joint:
         return self.laws.drawn(parameters, covariates, places, centred, order)
 
     def _passed(self, drawn: Drawn) -> list[Jet]:
-        return [drawn.arguments[self.laws.names.index(name)] for name in self.conditional.names]
+        return [drawn.arguments[i] for i in self.passed]
 
     @property
     def _effects(self) -> range:
         """Those that the conditional model holds, which are its last parameters."""
-        names, effects = self.conditional.names, self.laws.names[len(self.theta) :]
-        return range(sum(name not in effects for name in names), len(names))
+        return range(bisect.bisect_left(self.passed, len(self.theta)), len(self.passed))

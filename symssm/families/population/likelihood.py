@@ -23,7 +23,8 @@ from symssm.spec.series import places
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError
 
-SCAN, ROUGH_SCAN, LANES = 64, 16, 32  # nodes that cost little, where they run side by side
+LANES = 32  # nodes that cost little, where they run side by side
+SCAN, ROUGH_SCAN = 64, 16  # places at which the modes are first looked for
 NEAR = 0.01  # a relative change of the parameters, beyond which the last nodes are not even tried
 HELD = 0.05  # the most weight that may move among a series' nodes while they are kept
 RESOLUTION, ROUGH_RESOLUTION = 1e-5, 1e-2  # the rises that placing the nodes anew may hide
@@ -71,7 +72,8 @@ class PopulationLikelihood(Likelihood):
 
     def joint(self, theta: Floats) -> Joint:
         own = theta[self.places].T if self.spec.groupings else theta[:, None]
-        return Joint(self.model.laws, self.model.likelihood, self.model.covariates, own, self.moving)
+        model = self.model
+        return Joint(model.laws, model.likelihood, model.passed, model.covariates, own, self.moving)
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         found = self.integrals(theta, order)
