@@ -2,10 +2,10 @@
 
     python benchmarks/sampling_calibration.py [--replications N] [--fits] [NAME ...]
 
-Each replication draws parameters from the priors and data from the model, neither by symssm, and ranks each true
-value among 99 posterior draws. If the sampler and the likelihood are right, the ranks are uniform. "p" is that of
-a chi-square test on ten bins, and "90%" the share of truths between the 5th and the 95th draw. With --fits it is
-the share within a fit's default 90% intervals instead, which should be the same.
+Each replication draws parameters from the priors and data from the model, neither by symssm, and ranks each
+true value among 99 posterior draws. If the sampler and the likelihood are right, the ranks are uniform. "p"
+is that of a chi-square test on ten bins, and "90%" the share of truths between the 5th and the 95th draw.
+With --fits it is the share within a fit's default 90% intervals instead, which should be the same.
 """
 
 import os

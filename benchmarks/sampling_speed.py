@@ -2,8 +2,8 @@
 
     python benchmarks/sampling_speed.py [--rows N] [--records N]
 
-Each draws 4 chains of 1,000. A time covers everything from the data to the draws, and the effective size is the
-smallest bulk one of the three parameters. Figures are medians over new records. NumPyro is given start
+Each draws 4 chains of 1,000. A time covers everything from the data to the draws, and the effective size is
+the smallest bulk one of the three parameters. Figures are medians over new records. NumPyro is given start
 values, and symssm is not. "apart" is the largest difference in the posterior means, in standard deviations.
 """
 

@@ -33,7 +33,7 @@ from symssm.plots.library import write_picture
     "--level",
     type=options.number,
     metavar="NUMBER",
-    default=0.95,
+    default="0.95",
     help="Of the intervals. The default is 0.95.",
 )
 @options.as_json

@@ -144,7 +144,7 @@ class Adaptation:
         return Proposal([*own, guard, self.vague])
 
     def adapt(self) -> Quality:
-        """Rounds until the proposal fits, or stops improving. Each judges the proposal that came before it."""
+        """Rounds until the proposal fits, or stops improving. Each judges the proposal before it."""
         count, best, idle = BLOCK * math.ceil(ROUND * self.size / BLOCK), math.inf, 0
         for number in range(ROUNDS):
             self.sample(count, EXPLORING)
@@ -175,7 +175,7 @@ class Adaptation:
         return Weighted(points, values, log_weights, float(_log_sum(log_weights)) - math.log(total))
 
     def refit(self) -> Quality:
-        """By weighted EM, with new components where the proposal is thinnest, while the points bear them out."""
+        """By weighted EM, with new components where the proposal is thinnest, if there are points enough."""
         points, _, log_weights, _ = self.weighted
         needed = EVIDENCE * self.size * (self.size + 3) / 2
         tempered = _tempered(log_weights, min(needed, len(points) / 8))  # which goes part of the way
