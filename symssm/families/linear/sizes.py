@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symssm.compiled.kernel import kernel
+from symssm.compiled.deferred import deferred
 from symssm.data.dataset import Dataset
 from symssm.families.linear.rates import drift_of, groups_of
 from symssm.families.linear.system import System
@@ -51,7 +51,7 @@ def _curve(data: Dataset, output: int, integrated: bool) -> Curve:
     return [span for span, _ in full], [square for _, square in full]
 
 
-@kernel(compact=True)
+@deferred
 def _octaves(values: Floats, times: Floats, series: Integers, rows: Integers) -> Floats:
     """Sums over pairs of values 1, 3, 9, ... apart: of 1, the span's logarithm and the squared change."""
     spans, changes, count = np.empty(201 * 40), np.empty(201 * 40), 0
