@@ -215,10 +215,10 @@ def design_conditions(design: Design, verdict: Verdict, values: Values) -> dict[
         found["separation"] = separation(
             design, verdict, lambda theta: sum(contrasts(theta)), design.free, Deadline().is_spent
         )
-    return found | _resolution(design, linear_system(design.spec, values))
+    return found | resolution(design, linear_system(design.spec, values))
 
 
-def _resolution(design: Design, system: LinearSystem) -> dict[str, Condition]:
+def resolution(design: Design, system: LinearSystem) -> dict[str, Condition]:
     """Whether the step can follow the drift's oscillations and rates."""
     roots = np.linalg.eigvals(matrices(system.drift, {}))
     nyquist, fastest = np.pi / design.dt, -roots.real.min()

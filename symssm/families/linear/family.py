@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from symssm.families.linear.augmented.family import AUGMENTED, has_added_states
 from symssm.family import Family, Option, Values
 from symssm.spec import limits
-from symssm.support.errors import ModelError, suggestion
+from symssm.support.errors import ModelError
 
 if TYPE_CHECKING:
     from symssm.data.dataset import Dataset
@@ -25,6 +26,9 @@ class LinearFamily(Family):
         "drop": Option("quasi", "N|auto", "How many of the first terms to leave out."),
     }
 
+    def serving(self, spec: Spec) -> Family:
+        return AUGMENTED if has_added_states(spec) else self
+
     def likelihood(
         self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
     ) -> Likelihood:
@@ -34,7 +38,7 @@ class LinearFamily(Family):
         from symssm.families.linear.starts import LinearLikelihood
         from symssm.families.linear.system import system_of
 
-        self._require_known(method)
+        self.require_method(method)
         limits.require_at_most(len(spec.names), limits.FITTED_PARAMETERS, "parameters for a likelihood")
         size = len(spec.states) * len(spec.names)
         limits.require_at_most(size, limits.FITTED_SIZE, "states times parameters for a likelihood")
@@ -75,7 +79,7 @@ class LinearFamily(Family):
     ) -> Floats:
         from symssm.families.linear.information import information
 
-        self._require_known(method)
+        self.require_method(method)
         return information(spec, theta, n, dt, x0, method, inputs, fixed)
 
     def innovations(self, likelihood: Any, theta: Floats) -> Floats:
@@ -149,12 +153,6 @@ class LinearFamily(Family):
             return quasi_bias(design.spec, design.theta, design.free, design.dt)
         except ModelError:  # the method does not apply
             return None
-
-    def _require_known(self, method: str | None) -> None:
-        if method is not None and method not in self.methods:
-            raise ModelError(
-                f"A linear model has no method {method!r}. {suggestion(str(method), self.methods)}"
-            )
 
 
 def _system(spec: Spec, fixed: Values) -> Any:

@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> Verdict:
     """On states that start stationary. A fit slows their rates to explain its start, so first undo that."""
     system, data = likelihood.system, likelihood.data
-    mean, cov, rate = _start_law(system, theta)
+    mean, cov, rate = _start_law(likelihood, theta)
     cov = cov * np.outer(states, states)
     rows = len(data.values) / (len(data.edges) - 1)
     spans = _time_constants(data, rate)
@@ -64,7 +64,7 @@ def stationary_verdict(likelihood: ExactLikelihood, theta: Floats, states: Flags
 def deviate(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> float:
     """The verdict on these states' start at given parameters. It may have no variance to give it a scale."""
     head = _on_rows(likelihood, HEAD[1])
-    mean, cov, _ = _start_law(likelihood.system, theta)
+    mean, cov, _ = _start_law(likelihood, theta)
     scatter = np.nanstd(head.data.values[: HEAD[1]])
     steps = np.diag(abs(mean[:, 0]) + np.sqrt(cov.diagonal()) + scatter)[:, states]
     curvature = _quadratic(head, theta, steps)[1].diagonal()
@@ -72,14 +72,16 @@ def deviate(likelihood: ExactLikelihood, theta: Floats, states: Flags) -> float:
     return _deviate(head, theta, steps[:, seen] / np.sqrt(curvature[seen]))
 
 
-def _start_law(system: System, theta: Floats) -> tuple[Floats, Floats, float]:
+def _start_law(likelihood: ExactLikelihood, theta: Floats) -> tuple[Floats, Floats, float]:
     """The start's mean, as weights on 1 and the channels, its covariance, and the slowest stationary rate."""
+    system = likelihood.system
     found = system.coefficients(theta, 0)
     rates = -np.linalg.eigvals(found.drift[:, :, 0, 0][system.settled]).real
     rate = min(rates[rates > 0].tolist(), default=1.0)
     start = system.sampled(found, 1 / rate)[1]
     assert start is not None  # the likelihood was finite there
-    return start[0][:, :, 0, 0], start[1][:, :, 0, 0], rate
+    own = getattr(likelihood, "start_covariance", None)  # where the system has Wiener noise for another kind
+    return start[0][:, :, 0, 0], own(theta) if own else start[1][:, :, 0, 0], rate
 
 
 class _Shifted(System):
@@ -87,12 +89,12 @@ class _Shifted(System):
 
     def __init__(self, system: System, mean: Floats, cov: Floats, freed: Flags | None) -> None:
         vars(self).update(vars(system))
-        self._mean, self._cov, self._without = mean, cov, freed
+        self._mean, self._cov, self.without = mean, cov, freed
 
     def sampled(
         self, found: Coefficients, step: float, longest: float | None = None, given: Flags | None = None
     ) -> tuple[Table | None, tuple[Floats, Floats] | None]:
-        table, start = super().sampled(found, step, longest, self._without)
+        table, start = super().sampled(found, step, longest, self.without)
         if start is not None:
             start = mean, cov = start[0].copy(), start[1].copy()
             mean[:, : self._mean.shape[1], 0, : self._mean.shape[2]] += self._mean

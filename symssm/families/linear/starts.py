@@ -32,11 +32,16 @@ class LinearLikelihood(ExactLikelihood):
 
     def __init__(self, system: System, data: Dataset) -> None:
         super().__init__(system, data)
-        declared = {start.state for start in self.spec.starts}
-        self.states = np.array([state.name for state in self.spec.states], dtype=object)
-        self.undeclared: Flags = np.array([name not in declared for name in self.states])
+        self._label_starts()
+
+    def _label_starts(self) -> None:
+        """The system may have states beyond the model's, whose starts are not in question."""
+        system, own = self.system, [state.name for state in self.spec.states]
+        self.states = np.array([state.name for state in system.spec.states], dtype=object)
+        self.declared: Flags = np.isin(self.states, [start.state for start in self.spec.starts])
+        self.undeclared: Flags = np.isin(self.states, own) & ~self.declared
         kinds = ["declared" if kind == "normal" else kind for kind in system.kinds.tolist()]
-        self.starts = dict(zip(self.states, kinds, strict=True))
+        self.starts = dict(zip(own, kinds, strict=False))
         self.assumed: Flags = system.stationary & self.undeclared
 
     def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Optimum]:
@@ -68,8 +73,8 @@ class LinearLikelihood(ExactLikelihood):
 
     def warnings(self, theta: Floats) -> list[str]:
         """A declared start is obeyed, but the data may speak against it."""
-        found, declared = super().warnings(theta), ~self.undeclared
-        stationary, normal = self.system.stationary & declared, self.system.kinds == "normal"
+        found, declared = super().warnings(theta), self.declared
+        stationary, normal = self.system.stationary & declared, (self.system.kinds == "normal") & declared
         deviates = [
             stationary_verdict(self, theta, stationary).z if stationary.any() else 0.0,
             deviate(self, theta, normal) if normal.any() else 0.0,
@@ -99,7 +104,7 @@ class LinearLikelihood(ExactLikelihood):
         if "model" in stored:
             kept = EstimatedStart(self, self._joint(from_json(stored["model"])), held=not same_data)
             kept.anchor(np.array(stored["values"], dtype=float))
-            states = np.array([kind == "estimated" for kind in kept.starts.values()])
+            states = np.array([kept.starts.get(name) == "estimated" for name in self.states])
         if same_data or not states.any() or kept.evaluate(theta, 0).value == -np.inf:
             return kept
         joint, full = kept.with_start(theta)
@@ -122,11 +127,16 @@ class LinearLikelihood(ExactLikelihood):
         return None if lost and np.diff(self.data.edges).max() <= 2 * len(states) else (likelihood, optimum)
 
     def _joint(self, spec: Spec) -> ExactLikelihood:
-        return ExactLikelihood(system_of(spec, self.system.fixed), from_first_reading(self.spec, self.data))
+        return self._exact(spec, from_first_reading(self.spec, self.data))
+
+    def _exact(self, spec: Spec, data: Dataset) -> ExactLikelihood:
+        return ExactLikelihood(system_of(spec, self.system.fixed), data)
+
+    def _with_diffuse(self, states: tuple[str, ...]) -> "LinearLikelihood":
+        return LinearLikelihood(system_of(self.spec, self.system.fixed, states), self.data)
 
     def _diffuse(self, z: float | None = None) -> "LinearLikelihood":
-        system = system_of(self.spec, self.system.fixed, tuple(self.states[self.assumed]))
-        other = LinearLikelihood(system, self.data).restricted_as(self)
+        other = self._with_diffuse(tuple(self.states[self.assumed])).restricted_as(self)
         if z is not None:
             other.start_notes = (f"The data begin {z:.3g} standard deviations from the stationary law.",)
         return other

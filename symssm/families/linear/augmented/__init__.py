@@ -1,1 +1,1 @@
-"""Linear models that need added states: a comb for fractional or flicker noise, an integral for an average."""
+"""Linear models with added states: a comb for fractional or flicker noise, an integral for an average."""

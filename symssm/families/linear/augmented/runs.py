@@ -1,0 +1,212 @@
+"""Long runs of like rows, in a time that hardly grows with their length.
+
+With a comb the filter never settles, since its slowest rates are as slow as the record is long. But a stretch
+of rows acts on the state's law through a few matrices, and two stretches join into one by the rule of Särkkä
+and García-Fernández's parallel filter. All stretches of one length share their matrices, so a run needs one
+join for each doubling. Only the means differ, and those are linear in the data, so they go side by side
+through matrix products.
+
+Covariances are measured from the filter's own at the run's start, which keeps every step a true one.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from symssm.families.linear.augmented.jets import Jets
+from symssm.families.linear.augmented.schedule import Cuts
+from symssm.families.linear.augmented.sweep import Sweep
+from symssm.families.linear.augmented.whittle import bands
+from symssm.families.linear.kalman import PIN, SEEN
+from symssm.families.linear.system import System
+from symssm.support import threads
+from symssm.support.arrays import Floats
+
+SHORTEST = 20_000  # rows, which the general filter gets through in the time that a run takes
+HEAD = 2_000  # rows that it takes first, so that no join has to undo a far wider law
+BLOCK = 512  # numbers of the data in the shortest stretch that is worked out from the data themselves
+LOUDEST = 1e12  # the data's sum of squares over the innovations' variance, beyond which digits would be lost
+
+
+class Stretch(NamedTuple):
+    """Jets. From a mean m before it, the mean after it is move m + shift, and the covariance gains spread.
+
+    Minus twice its log-likelihood is m' precision m - 2 m' pull, and a rest that is summed elsewhere.
+    """
+
+    move: Floats
+    spread: Floats
+    precision: Floats
+    shift: Floats  # with a column for each such stretch, or for each number of the data in one
+    pull: Floats
+
+    def taken(self, columns: slice) -> Stretch:
+        return self._replace(shift=self.shift[..., columns], pull=self.pull[..., columns])
+
+
+def runs(cuts: Cuts, system: System) -> list[Run]:
+    schedule = cuts.schedule
+    if len(cuts.steps) <= SHORTEST or not (system.module.STEADY and cuts.alike and cuts.kinds):
+        return []
+    kinds = cuts.kinds[1]
+    plain = (kinds == np.bincount(kinds).argmax()) & (schedule.marks == SEEN).all(axis=1) & ~schedule.firsts
+    for row in np.flatnonzero((schedule.marks == PIN).any(axis=1)).tolist():
+        plain[schedule.edges[schedule.edges.searchsorted(row, "right") - 1] : row] = False
+    breaks = np.flatnonzero(np.r_[~plain, True])
+    long = np.flatnonzero(np.diff(breaks) > SHORTEST).tolist()
+    return [Run(cuts, system, int(breaks[i]) + HEAD, int(breaks[i + 1])) for i in long]
+
+
+class Run:
+    def __init__(self, cuts: Cuts, system: System, first: int, stop: int) -> None:
+        self.schedule, self.system, module = cuts.schedule, system, system.module
+        self.each = module.OUTPUTS + 1 + 2 * module.CHANNELS  # numbers of the data for a row
+        self.doublings = max(BLOCK // self.each, 1).bit_length() - 1
+        self.first, self.stop = first + (stop - first) % 2**self.doublings, stop
+
+    @cached_property
+    def data(self) -> tuple[Floats, Floats]:
+        """A column for each block, and their Gram matrix. A row has values, 1, and two rows' channels."""
+        system, schedule = self.system, self.schedule
+        channels = system.channels(system.anywhere, schedule.inputs[self.first : self.stop + 1])
+        rows = [
+            schedule.values[self.first : self.stop],
+            np.ones(len(channels) - 1),
+            channels[:-1],
+            channels[1:],
+        ]
+        blocks = np.column_stack(rows).reshape(-1, self.each << self.doublings)
+        return blocks.T, blocks.T @ blocks
+
+    @cached_property
+    def periodogram(self) -> tuple[Floats, Floats, Floats]:
+        return bands(self.schedule.values[self.first : self.stop])
+
+    def across(self, sweep: Sweep, table: Floats, total: Floats) -> int:
+        """Moves the filter's table and adds to the log-likelihood's jet. It returns the next row to filter."""
+        jets, (states, _, _, errors, size) = sweep.jets, sweep.layout
+        own, entries = np.r_[:states, errors:size], table.reshape(-1, jets.size, sweep.width).swapaxes(0, 1)
+        cov, mean = entries[:, own][:, :, own], entries[:, size, own, None]
+        blocks, gram = self.data
+        stretch, errors_of, weight, logdet = self._row(sweep, own, cov)
+        sums = _folded(gram, self.each)
+        if not (abs(errors_of[0]).T @ abs(weight[0]) @ abs(errors_of[0]) * abs(sums)).sum() < LOUDEST:
+            return self.first
+        rest = (self.stop - self.first) * logdet + _inner(
+            jets, errors_of @ sums, jets.matmul(weight, errors_of)
+        )
+        for level in range(self.doublings):
+            nothing, count = np.zeros(stretch.shift.shape), (self.stop - self.first) >> (level + 1)
+            first, second = (
+                stretch._replace(
+                    **{
+                        name: np.concatenate([getattr(stretch, name), nothing][::way], 2)
+                        for name in ("shift", "pull")
+                    }
+                )
+                for way in (1, -1)
+            )
+            stretch = _joined(jets, first, second, rest, count, _folded(gram, self.each << (level + 1)))
+        stretch, odd = (
+            stretch._replace(shift=_applied(stretch.shift, blocks), pull=_applied(stretch.pull, blocks)),
+            [],
+        )
+        while count := stretch.shift.shape[2]:
+            threads.stop_if_abandoned()
+            odd += [stretch.taken(slice(-1, None))] * (count % 2)
+            if count == 1:
+                break
+            stretch = _joined(
+                jets,
+                stretch.taken(slice(0, count - 1, 2)),
+                stretch.taken(slice(1, None, 2)),
+                rest,
+                count // 2,
+            )
+        whole = Stretch(0 * cov, 0 * cov, 0 * cov, mean, 0 * mean)
+        for stretch in reversed(odd):
+            whole = _joined(jets, whole, stretch, rest, 1)
+        total -= rest / 2
+        entries[:, own[:, None], own], entries[:, size, own] = cov + whole.spread, whole.shift[..., 0]
+        return self.stop
+
+    def _row(self, sweep: Sweep, own: np.ndarray, cov: Floats) -> tuple[Stretch, Floats, Floats, Floats]:
+        """One row's stretch, its innovations from a mean of 0, their precision, and its log-determinant."""
+        jets, (states, _, drive, errors, _) = sweep.jets, sweep.layout
+        rows, times, eye = slice(self.first, self.first + 1), jets.matmul, jets.constant(np.eye(len(own)))
+        change, noise, push = sweep.dense(self.first)
+        design, (held, now) = sweep.design(rows)[:, 0], self._drives(sweep)
+        move, view = eye + change, design[:, :, own]
+        ahead = times(times(move, cov), move.mT) + noise
+        push = push @ held
+        innovations = (
+            jets.constant(np.eye(errors - drive, self.each))
+            - design[:, :, states:drive] @ now
+            - times(view, push)
+        )
+        ties = times(view, ahead)
+        weight, logdet = jets.inverse(times(ties, view.mT) + jets.of(sweep.found.errors))
+        gain, seen = times(ties.mT, weight), times(view, move)
+        weighted = times(seen.mT, weight)
+        spread = ahead - times(gain, ties) - cov
+        means = push + times(gain, innovations), times(weighted, innovations)
+        return (
+            Stretch(move - times(gain, seen), spread, times(weighted, seen), *means),
+            innovations,
+            weight,
+            logdet,
+        )
+
+    def _drives(self, sweep: Sweep) -> tuple[Floats, Floats]:
+        """The drive at the start and at the end of a step, as weights on a row's numbers."""
+        module = self.system.module
+        _, one, before, now = np.split(
+            np.eye(self.each), module.OUTPUTS + np.array([0, 1, 1 + module.CHANNELS])
+        )
+        held = np.where(self.schedule.lagged & ~np.array(module.TIMED, dtype=bool)[:, None], now, before)
+        slopes = [(now - held) / self.schedule.steps[self.first]] * module.LINEAR_HOLD
+        return np.vstack([one, held, *slopes]), np.vstack([one, now, *slopes])
+
+
+def _joined(
+    jets: Jets, first: Stretch, second: Stretch, rest: Floats, count: int, gram: Floats | None = None
+) -> Stretch:
+    """Of `count` pairs, which add to the `rest`. With a Gram matrix, the columns are weights on the data."""
+    times = jets.matmul
+    damping, logdet = jets.inverse(
+        jets.constant(np.eye(first.move.shape[1])) + times(first.spread, second.precision)
+    )
+    spread = times(damping, first.spread)
+    precision, moved = times(second.precision, damping), times(damping, first.move)
+    miss = second.pull - times(second.precision, first.shift)
+    update = times(spread, miss)
+    pairs = (first.shift, second.pull + miss), (update, miss)
+    rest += count * logdet - sum(_inner(jets, x if gram is None else _applied(x, gram), y) for x, y in pairs)
+    spread = times(times(second.move, spread), second.move.mT) + second.spread
+    precision = times(times(first.move.mT, precision), first.move) + first.precision
+    return Stretch(
+        times(second.move, moved),
+        (spread + spread.mT) / 2,
+        (precision + precision.mT) / 2,
+        times(second.move, first.shift + update) + second.shift,
+        times(moved.mT, miss) + first.pull,
+    )
+
+
+def _inner(jets: Jets, left: Floats, right: Floats) -> Floats:
+    """The sum of the products of all entries."""
+    products = left.reshape(jets.size, -1) @ right.reshape(jets.size, -1).T
+    return np.bincount(jets.terms[:, 0], products[jets.terms[:, 1], jets.terms[:, 2]])
+
+
+def _applied(jets: Floats, matrix: Floats) -> Floats:
+    return (jets.reshape(-1, len(matrix)) @ matrix).reshape(*jets.shape[:2], -1)
+
+
+def _folded(gram: Floats, size: int) -> Floats:
+    """The Gram matrix of shorter stretches."""
+    count = len(gram) // size
+    return np.einsum("ijik->jk", gram.reshape(count, size, count, size))
