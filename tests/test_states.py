@@ -262,3 +262,37 @@ def test_a_declared_start_of_an_integrated_output_and_time_as_an_input():
         dense.observe(row, [1], value)
     assert_laws(fit.smooth(t), *dense.smooth())
     assert_laws(fit.forecast(2), *(part[10:] for part in dense.smooth()))
+
+
+def long_cases():
+    rng, n = np.random.default_rng(0), 3000
+    walk, rates = rng.normal(size=n).cumsum(), rng.normal(size=n)
+    gappy = np.where(np.isin(np.arange(n), [0, 3, 700, 701, n - 1]), np.nan, rates)
+    table = pd.DataFrame({"Y": walk, "y": gappy + walk, "u": rng.normal(size=n), "bar": 0.5})
+    steady = symssm.loads(MIXED.replace("bar)", "0.5)").replace(', "bar"', ""))
+    house = table.rename(columns={"Y": "indoor", "bar": "outdoor", "u": "heating"})
+    yield example("noisy_ou"), OU, gappy, {}
+    yield example("hidden_ou"), HIDDEN, gappy + walk + 1e8 + 1e6 * np.arange(n), {}
+    yield example("hidden_ou"), HIDDEN, rates, {"values": "rate"}
+    yield example("hidden_ou"), HIDDEN, gappy, {"values": "rate"}
+    yield symssm.loads(MIXED), {"k": 1.5, "a": 0.7}, table, {}
+    yield (
+        steady,
+        {"k": 1.5, "a": 0.7},
+        table.assign(y=table["y"] + 1e7, id=np.arange(n) // 1600),
+        {"series": "id"},
+    )
+    yield example("building"), {"Ro": 5.0, "Ri": 1.0, "Cw": 2.0, "Ci": 0.5, "q": 0.3, "s": 0.1}, house, {}
+
+
+@pytest.mark.parametrize("case", range(7))
+def test_a_long_record_has_the_same_residuals_and_forecasts_without_a_whole_recording(case, monkeypatch):
+    model, theta, data, options = list(long_cases())[case]
+    fit, inputs = held(model, theta, data, dt=0.5, **options), dict.fromkeys(model.spec.inputs, 0.7)
+    residuals, ahead = fit.residuals(), fit.forecast(3, inputs=inputs)
+    monkeypatch.setattr("symssm.families.linear.long_records.LONG", 500)
+    monkeypatch.setattr("symssm.families.linear.recording.Rows.of", None)
+    np.testing.assert_allclose(fit.residuals(), residuals, rtol=1e-8, atol=1e-8)
+    found = fit.forecast(3, inputs=inputs)
+    assert_laws(found, ahead.mean, ahead.cov)
+    assert_laws(found.outputs, ahead.outputs.mean, ahead.outputs.cov)

@@ -65,7 +65,7 @@ def _beside(axes: Any, table: pd.DataFrame, data: str = "data") -> None:
 
 
 def scaling_table(record: Record, output: int) -> pd.DataFrame:
-    """The root mean square of increments by lag, in the data and in seeded paths of the fitted model."""
+    """The standard deviation of increments by lag, in the data and in seeded paths of the fitted model."""
     data, rng, copies = record.likelihood.data, np.random.default_rng(0), Replicates.of(record)
     if (longest := np.diff(data.edges).max()) < 16:
         raise DataError("The scaling of increments needs a series of 16 rows or more.")
@@ -82,13 +82,13 @@ def _spreads(data: Dataset, output: int, lags: Any) -> Floats:
     values = data.values[:, output]
     levels = np.nan_to_num(values).cumsum() if data.increments[output] else values
     runs = np.isnan(values).cumsum() if data.increments[output] else data.series
-    squares = ((levels[lag:] - levels[:-lag])[runs[lag:] == runs[:-lag]] ** 2 for lag in lags)
-    return np.sqrt([pd.Series(each, copy=False).mean() for each in squares])
+    changes = ((levels[lag:] - levels[:-lag])[runs[lag:] == runs[:-lag]] for lag in lags)
+    return np.array([pd.Series(each, copy=False).std() for each in changes])
 
 
 def scaling(record: Record, table: pd.DataFrame, name: str, axes: Any) -> None:
     _beside(axes, table)
-    x, y = label("lag", _time_unit(record)), label("root mean square", unit(record.spec, name))
+    x, y = label("lag", _time_unit(record)), label("sd of the change", unit(record.spec, name))
     dress(axes, f"{name}: scaling of increments", x, y)
 
 

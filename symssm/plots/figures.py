@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from symssm.data.states import States
 from symssm.plots import curves
@@ -56,13 +57,6 @@ def draw(record: Record, kind: str, figure: Figure | None, **options: Any) -> Fi
     return arranged(Picture(record, **options).blocks(kind), figure)
 
 
-def detached(record: Record, kind: str = "overview", **options: Any) -> Figure:
-    """In a figure that pyplot does not know of, so that no window opens."""
-    from matplotlib.figure import Figure
-
-    return draw(record, kind, Figure(), **options)
-
-
 @dataclass
 class Picture:
     record: Record
@@ -88,7 +82,9 @@ class Picture:
 
     def _overview(self) -> list[Block]:
         """The series, the residuals, and the few curves that suit the model."""
-        lines, names, checks = self._timelines(self.states), self.outputs, self._checks()
+        lines, names, checks = self._timelines(self.states), self.outputs, None
+        with contextlib.suppress(DataError, ModelError):
+            checks = self.checks
         if len(names) > FEW:
             worst = checks.worst_first(names) if checks else names
             shown = [name for name in names if name in worst[:6]]
@@ -136,7 +132,7 @@ class Picture:
         return [self._stack(self._rows(lines, self.outputs, self._hidden(self.outputs), []))]
 
     def _predictions(self) -> list[Block]:
-        table, lines = predictions.errors_by_horizon(self.record, None), self._timelines()
+        table, lines = self.errors, self._timelines()
         horizons = table.index.unique("horizon")
         usual = math.inf if self._driven or not self._is_noisy else horizons[(len(horizons) - 1) // 3]
         found = predictions.predict(self.record, usual if self.horizon is None else self.horizon)
@@ -155,7 +151,7 @@ class Picture:
         ]
 
     def _residuals(self) -> list[Block]:
-        checks = ResidualPanels(self.record)
+        checks = self.checks
         if len(self.outputs) > FEW:
             worst = checks.worst_first(self.outputs)[:FEW]
             return [
@@ -220,12 +216,12 @@ class Picture:
         return bool(self.record.spec.noises)
 
     def _named(self, known: Any, what: str) -> list[str]:
+        if not known:
+            raise ModelError(f"This model has no {what}s.")
         names = list(known) if self.names is None else np.ravel(self.names).tolist()
         for name in names or [None]:
             if name not in known:
-                raise ModelError(
-                    f"The model has no {what}{f' {name!r}' * bool(name)}. {suggestion(str(name), known)}"
-                )
+                raise ModelError(f"The model has no {what} {name!r}. {suggestion(str(name), known)}")
         return names
 
     def _hidden(self, outputs: list[str]) -> list[str]:
@@ -297,10 +293,13 @@ class Picture:
             return Block(panels, -(-len(panels) // STACKED), STATE, stack=True, title=title)
         return Block(panels, columns, [height for _, height in rows[:most]], True, True, title)
 
-    def _checks(self) -> ResidualPanels | None:
-        with contextlib.suppress(DataError, ModelError):
-            return ResidualPanels(self.record)
-        return None
+    @cached_property
+    def checks(self) -> ResidualPanels:
+        return ResidualPanels(self.record)
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        return predictions.errors_by_horizon(self.record, None)
 
     def _maps(self, checks: ResidualPanels | None) -> list[Block]:
         height = min(1.2 + 0.12 * len(self.outputs), 3.8)
@@ -332,8 +331,7 @@ class Picture:
         return [partial(curves.scaling, self.record, table, name) for name, table in tables.items()]
 
     def _errors(self) -> list[Panel]:
-        table = predictions.errors_by_horizon(self.record, None)
-        return [partial(curves.errors, self.record, table, name) for name in self.outputs]
+        return [partial(curves.errors, self.record, self.errors, name) for name in self.outputs]
 
     def _effect_panels(self) -> list[Panel]:
         if not self.record.spec.effects:

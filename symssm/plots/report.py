@@ -9,11 +9,13 @@ import os
 from collections.abc import Callable, Iterator
 from html import escape
 
-from symssm.plots.figures import detached
+import pandas as pd
+
+from symssm.plots.figures import Picture
+from symssm.plots.layout import arranged
 from symssm.plots.library import DPI, MISSING, has_matplotlib
-from symssm.results.diagnostics import diagnose
 from symssm.results.labels import label, unit
-from symssm.results.predictions import errors_by_horizon, prediction_unit
+from symssm.results.predictions import prediction_unit
 from symssm.results.record import Record
 from symssm.support.errors import DataError, ModelError
 from symssm.support.files import replacing
@@ -68,14 +70,15 @@ def _sections(record: Record, summary: Text) -> Iterator[tuple[str, str]]:
     yield "Estimates", summary.html
     if (record.errors > 0).sum() > 1:
         yield "Correlations of the estimates", _correlations(record).html()
+    picture = Picture(record)  # which works out the tests and the predictions once for all sections
     if record.attached is not None:
-        yield "Overview", _picture(record, "overview") if has_matplotlib() else Lines([MISSING]).html()
-    yield (
-        "Residuals",
-        _attempt(lambda: diagnose(record, 0.95, None).summary().html + _picture(record, "residuals")),
-    )
+        yield "Overview", _figure(picture, "overview") if has_matplotlib() else Lines([MISSING]).html()
+    yield "Residuals", _attempt(lambda: picture.checks.found.summary().html + _figure(picture, "residuals"))
     if record.attached is not None and record.nobs <= PREDICTED and record.spec.states:
-        yield "Predictions", _attempt(lambda: _errors(record).html + _picture(record, "predictions"))
+        yield (
+            "Predictions",
+            _attempt(lambda: _errors(record, picture.errors).html + _figure(picture, "predictions")),
+        )
 
 
 def _attempt(section: Callable[[], str]) -> str:
@@ -100,8 +103,7 @@ def _correlations(record: Record) -> Table:
     return Table([["the strongest pairs", "correlation", ""], *rows])
 
 
-def _errors(record: Record) -> Text:
-    table = errors_by_horizon(record, None)
+def _errors(record: Record, table: pd.DataFrame) -> Text:
     if len(record.outputs) > TABULATED:
         table = table[table.index.isin([table.index[0][1], math.inf], "horizon")]
     horizon = label("horizon", unit(record.spec, "t", record.likelihood.data))
@@ -118,11 +120,13 @@ def _errors(record: Record) -> Text:
     return Text.of(Lines([words]), Table(rows))
 
 
-def _picture(record: Record, kind: str) -> str:
+def _figure(picture: Picture, kind: str) -> str:
     if not has_matplotlib():
         return ""
+    from matplotlib.figure import Figure
+
     buffer = io.BytesIO()
-    detached(record, kind).savefig(buffer, format="png", dpi=DPI)
+    arranged(picture.blocks(kind), Figure()).savefig(buffer, format="png", dpi=DPI)
     source = f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
     caption = f"<figcaption>{escape(CAPTIONS[kind])}</figcaption>"
     return f'\n<figure><img alt="{kind}" src="{source}">{caption}</figure>'

@@ -14,7 +14,7 @@ from symssm.plots.marks import AHEAD, AHEAD_BAND, BAND, DATA, INPUT, MODEL, Z
 from symssm.results import labels, spectra, states
 from symssm.results.predictions import Predictions, as_rates, prediction_unit
 from symssm.results.record import Record
-from symssm.results.requests import Request, own_rows
+from symssm.results.requests import Request, at_times, own_rows
 from symssm.spec.description import Output
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError
@@ -71,16 +71,9 @@ class Timeline:
     def output(self, output: int, axes: Any) -> None:
         """The data, with the smoothed signal and any forecast."""
         own, x = self.spec.outputs[output], marks.time_axis(axes, self.index)
-        drift = (formulas := spectra.formulas(self.record, output, True)) and formulas.rate()
-        if self.is_rate(output) and (drift or self.ahead is None):
-            return self._rate(output, axes, x, drift)
+        if self._is_rate(output):
+            return self._rate(output, axes, x)
         values = self.data.values[self.rows, output]
-        if self.data.increments[output] and np.isnan(
-            self.data.values[0, output]
-        ):  # a forecast is of the level
-            values = np.nancumsum(self.data.values[self.data.edges[self.number] : self.rows.stop, output])[
-                -len(x) :
-            ]
         exact = not (own.noise or own.is_count) and len(x) > FINE // 5 and not np.isnan(values).any()
         if exact:
             marks.trace(axes, x, values, label="data")
@@ -146,7 +139,7 @@ class Timeline:
         """This series' part of a result."""
         return slice(None) if self.label is None else index.get_level_values("series") == self.label
 
-    def is_rate(self, output: int) -> bool:
+    def _is_rate(self, output: int) -> bool:
         """A running total with a drift would be a ramp that hides all else."""
         if self.data.increments[output] and np.isnan(self.data.values[0, output]):
             return True
@@ -157,7 +150,7 @@ class Timeline:
         logged = bool(self.data.step) and len(self.data.values) >= LOGGED or not own.noise
         return self.data.increments[output] or (logged and any(state.drift != "0" for state in seen))
 
-    def _rate(self, output: int, axes: Any, x: np.ndarray, drift: Any) -> None:
+    def _rate(self, output: int, axes: Any, x: np.ndarray) -> None:
         name, values, steps = self.spec.outputs[output].name, self.data.values[:, output], self.data.steps
         changes = (
             values
@@ -167,7 +160,7 @@ class Timeline:
         rates = (changes / np.where(steps > 0, steps, np.nan))[self.rows]
         averaged = len(x) > marks.MANY  # single rates would show only their noise, and so would their band
         marks.dots(axes, *(marks.means(x, rates) if averaged else (x, rates)), "data" + " (means)" * averaged)
-        if drift:
+        if drift := (formulas := spectra.formulas(self.record, output, True)) and formulas.rate():
             (weights, constant), used = drift, np.flatnonzero(drift[0][: len(self.spec.states)])
             for laws, kind in (self.smoothed, "smoothed"), (self.ahead, "forecast"):
                 if laws is not None:
@@ -175,11 +168,23 @@ class Timeline:
                     variance = laws.cov[:, used[:, None], used] @ weights[used] @ weights[used]
                     rate = States(mean[:, None], variance[:, None, None], laws.mean.index, [name])
                     self._law(axes, rate, name, kind=kind, banded=not averaged)
+        elif self.ahead is not None:
+            self._law(
+                axes, self._mean_rate(self.ahead.outputs, name), name, kind="forecast of the mean so far"
+            )
         self._dress(
             axes,
             f"{name}: rate of change",
             labels.label(f"d{name}/dt", labels.rate_unit(self.spec, name, self.data)),
         )
+
+    def _mean_rate(self, ahead: States, name: str) -> States:
+        """From the last row to each later time, which a forecast of the level gives."""
+        levels, own = self.smoothed.outputs.mean[name], self._own(ahead.mean.index)
+        index, last = ahead.mean.index[own], levels.to_numpy()[self._own(levels.index)][-1]
+        spans = at_times(self.data, index.get_level_values("t"), self.label).times - self.times[-1]
+        mean, sd = (ahead.mean[name].to_numpy()[own] - last) / spans, ahead.sd[name].to_numpy()[own] / spans
+        return States(mean[:, None], sd[:, None, None] ** 2, index, [name])
 
     def _data(self, output: int, axes: Any, x: np.ndarray, values: Floats, bars: bool = True) -> None:
         """Censored values point to where the truth lies, and a column of error bars is drawn."""

@@ -85,6 +85,10 @@ class Diagnostics:
         self.ok = not self.findings
 
     def summary(self) -> Text:
+        if not self._tests:
+            return Text.of(
+                Lines([f"The tests need at least {FEWEST} residuals of an output.", *self.findings])
+            )
         chance = (
             f"Each test rejects the right model {100 * (1 - self.level):.3g}% of the time, so chance alone "
             f"would reject {(1 - self.level) * len(self._tests):.2g} of these {len(self._tests)}."

@@ -27,7 +27,9 @@ class Sample:
 
     def __init__(self, errors: Floats, edges: Integers, lags: int | None = None) -> None:
         given = errors == errors
-        lengths, first = np.add.reduceat(given, edges[:-1], dtype=int), int(given.argmax())
+        lengths, first = np.array([np.count_nonzero(given)]), int(given.argmax())
+        if len(edges) > 2:
+            lengths = np.add.reduceat(given, edges[:-1], dtype=int)
         self.count = count = int(lengths.sum())
         self.kept: Any = slice(first, first + count) if given[first : first + count].all() else given
         pairs = np.array([np.maximum(lengths - lag, 0).sum() for lag in range(1, 1 + (lags or LAGS))])

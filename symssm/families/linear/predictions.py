@@ -60,6 +60,7 @@ def _with_blank_increments(rows: Rows, summed: Flags, origins: Integers) -> tupl
         values=np.insert(old.values, at, np.nan, axis=0),
         marks=np.insert(old.marks, at, SKIP, axis=0),
         steps=np.insert(old.steps * ~lost, at, old.steps[at]),
+        phases=np.insert(old.phases, at, 0),
         inputs=old.inputs[np.append(0, source + 1)],
     )
     values, edges = np.insert(rows.values, at, np.nan, axis=0), rows.edges + at.searchsorted(rows.edges)

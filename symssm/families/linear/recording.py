@@ -73,6 +73,7 @@ class Rows:
             values=np.insert(old.values, after, np.nan, axis=0),
             marks=np.insert(old.marks, after, SKIP, axis=0),
             steps=np.insert(rest, after, steps),
+            phases=np.insert(old.phases, after, 0),
             inputs=np.insert(old.inputs, after + 1, inputs, axis=0),
         )
         values = np.insert(self.values, after, np.nan, axis=0)

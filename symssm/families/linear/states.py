@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from symssm.data.times import Laws, Times
+from symssm.families.linear import long_records
+from symssm.families.linear.exact import ExactLikelihood
 from symssm.families.linear.kalman import SEEN
 from symssm.families.linear.plan import Plan
 from symssm.families.linear.recording import Recording, Rows, record
@@ -15,6 +17,8 @@ from symssm.support.arrays import Floats
 
 def innovations(likelihood: Any, theta: Floats) -> Floats:
     """Standardised errors by row and output, each given the rows and the outputs before it. NaN if none."""
+    if len(likelihood.data.values) > long_records.LONG:
+        return long_records.innovations(_exact(likelihood), theta)
     errors, variances = _errors(likelihood, theta)
     return errors / np.sqrt(variances)
 
@@ -35,6 +39,15 @@ def needed_inputs(likelihood: Any, theta: Floats) -> list[bool]:
 
 def laws(likelihood: Any, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
     """The law of the states on every row, or at the wanted times, given the data up to then or all of it."""
+    data = likelihood.data
+    long = len(data.values) > long_records.LONG * (len(data.edges) - 1)
+    if (
+        long
+        and wanted
+        and wanted.beyond(data).all()
+        and (found := long_records.forecast(_exact(likelihood), theta, wanted))
+    ):
+        return found
     return laws_of(plan_of(likelihood), theta, wanted, smooth)
 
 
@@ -43,7 +56,11 @@ def laws_of(plan: Plan, theta: Floats, wanted: Times | None, smooth: bool) -> La
 
 
 def plan_of(likelihood: Any) -> Plan:
-    return getattr(likelihood, "exact", likelihood).plan
+    return _exact(likelihood).plan
+
+
+def _exact(likelihood: Any) -> ExactLikelihood:
+    return getattr(likelihood, "exact", likelihood)
 
 
 def _errors(likelihood: Any, theta: Floats) -> tuple[Floats, Floats]:
