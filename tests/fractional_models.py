@@ -46,14 +46,14 @@ def pair_sigma(point):
     return np.array([[root, 0], [2 * point[0] * root, 1]])
 
 
-def assert_exact_derivatives(likelihood, truth, h=1e-6):
+def assert_exact_derivatives(likelihood, truth, h=1e-6, atol=1e-5):
     theta = np.array([truth[name] for name in likelihood.parameters]) * 1.03
     moves = h * np.eye(len(theta))
     score = [(likelihood.loglik(theta + move) - likelihood.loglik(theta - move)) / (2 * h) for move in moves]
     hessian = [(likelihood.score(theta + move) - likelihood.score(theta - move)) / (2 * h) for move in moves]
     assert np.isfinite(hessian).all()
-    assert_allclose(likelihood.score(theta), score, rtol=1e-6, atol=1e-5)
-    assert_allclose(likelihood.hessian(theta), hessian, rtol=1e-6, atol=1e-5)
+    assert_allclose(likelihood.score(theta), score, rtol=1e-6, atol=atol)
+    assert_allclose(likelihood.hessian(theta), hessian, rtol=1e-6, atol=atol)
 
 
 def standardised(fit, truth):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fractional_models import CKLS, WELLS, model, standardised
+from fractional_models import CKLS, FOU, WELLS, model, standardised
 
 import symssm
 from symssm.families.fractional import correction
@@ -85,11 +85,13 @@ def test_fractional_noise_is_refused_only_near_the_zero():
 
 
 def test_the_correction_owes_little_to_one_row_or_to_its_random_numbers(monkeypatch):
-    path, pull = wells_path(0.15, 0.1, 500), Replicates._newton_step
+    path, score = wells_path(0.15, 0.1, 500), Replicates.score
     first, others = WELLS.fit(path, dt=0.1), [WELLS.fit(path[1:], dt=0.1)]
-    for shift in 1000, 2000:
+    for shift in 1, 2:
         monkeypatch.setattr(
-            Replicates, "_newton_step", lambda self, theta, i, shift=shift: pull(self, theta, i + shift)
+            Replicates,
+            "score",
+            lambda self, theta, rng, shift=shift: score(self, theta, rng.spawn(shift)[-1]),
         )
         others.append(WELLS.fit(path, dt=0.1))
     assert abs((first.params - first.maximum) / first.stderr).max() > 0.8
@@ -107,3 +109,28 @@ def test_a_bias_that_begins_to_matter_makes_no_jump(monkeypatch):
         monkeypatch.setattr(correction, "_unbiased", lambda *_, unbiased=unbiased: unbiased)
         moves.append((optimum.theta - correction.corrected(likelihood, optimum, plain).theta)[0] / errors[0])
     assert np.diff(moves).max() < 0.08 and (biases - moves).max() < 0.501 and moves[-1] == pytest.approx(2)
+
+
+def test_a_long_record_with_a_harmless_bias_needs_no_whole_replicate(monkeypatch):
+    likelihood, calls = WELLS.likelihood(wells_path(0.5, 0.05, 20_000), dt=0.05), []
+    monkeypatch.setattr(correction, "matched", lambda *given: calls.append(given))
+    optimum = likelihood.maximum({})
+    assert sum(correction._possible_biases(likelihood, optimum.theta)) > 0.5
+    assert likelihood.estimate(optimum).warning is None and not calls
+    rough = WELLS.likelihood(wells_path(0.1, 0.02, 20_000), dt=0.02)
+    rough.estimate(rough.maximum({}))
+    assert calls
+
+
+@pytest.mark.parametrize("jitter", [0, 1])
+def test_replicates_at_uneven_times_have_the_law_of_the_model(jitter):
+    """The likelihood of a linear model is exact, so its score has mean 0 and a known variance in eps."""
+    times = 0.1 * np.flatnonzero(np.arange(56) % 7 < 5) + jitter * np.random.default_rng(0).uniform(
+        0, 0.09, 40
+    )
+    data = {"t": np.r_[times, times[:20]], "X": 3 + np.sin(np.arange(60)), "id": np.arange(60) // 40}
+    likelihood, theta = FOU.likelihood(data, series="id"), np.array([1.5, 3, 0.7, 0.2])
+    replicates = Replicates(likelihood, theta)
+    found = [replicates.at_maximum(theta, np.random.default_rng(k)).score for k in range(200)]
+    assert (abs(np.mean(found, axis=0)) < 3 * np.std(found, axis=0) / np.sqrt(200)).all()
+    assert np.var(found, axis=0)[2] == pytest.approx(2 * 58 / 0.7**2, rel=0.25)

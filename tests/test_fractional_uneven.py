@@ -1,5 +1,7 @@
 """Fully seen fractional models at uneven times and over blank rows, against dense Gaussian algebra."""
 
+import re
+
 import dense_fractional as dense
 import numpy as np
 import pandas as pd
@@ -19,11 +21,13 @@ from fractional_models import (
 )
 from numpy.testing import assert_allclose
 
+import symssm
 from symssm.data.times import Times
 from symssm.families.fractional import semiseparable, states
 
 TRADING = 0.1 * np.flatnonzero(np.arange(420) % 7 < 5)
 RANDOM = np.cumsum(np.random.default_rng(0).exponential(0.1, 300) + 1e-4)
+ROUNDED = {"h": 2e-5, "atol": 1e-3}  # very short steps leave a rounding of 1e-9 in the log-likelihood
 
 
 def path(times, hurst=0.2, seed=0):
@@ -56,7 +60,7 @@ def test_the_likelihood_equals_the_dense_one(times, hurst):
 @pytest.mark.parametrize("rate", [1.5, 1e-9, -0.3])
 def test_derivatives_equal_differences(rate):
     likelihood = FOU.likelihood({"t": RANDOM, "X": path(RANDOM)})
-    assert_exact_derivatives(likelihood, {**FOU_TRUTH, "a": rate}, h=2e-5)
+    assert_exact_derivatives(likelihood, {**FOU_TRUTH, "a": rate}, **ROUNDED)
 
 
 def test_a_nonlinear_pair_has_exact_derivatives_and_tends_to_the_even_likelihood():
@@ -180,3 +184,41 @@ def test_calendars_keep_their_dates(frequency, unit):
     assert fit.smooth().mean.index.equals(dates)
     ahead = pd.date_range(dates[-1], periods=4, freq=frequency)[1:]
     assert fit.forecast(times=ahead).mean.index.equals(ahead)
+
+
+def daily(hurst, days, seed=0):
+    """Fractional Brownian motion, 32 times a day."""
+    return symssm.fgn(32 * days, hurst, 1 / 32, seed=seed).cumsum().reshape(days, 32)
+
+
+def suggestion(fit):
+    return re.findall(r"seen through (\w+).* to about (0\.\d+).*`(.*)`", "\n".join(fit.warnings))
+
+
+@pytest.mark.parametrize("rows", [np.arange(2800), np.flatnonzero(np.arange(4200) % 7 < 5)])
+def test_daily_means_are_told_from_points(rows):
+    days = daily(0.1, 4200)[rows]
+    points, means = (NO_DRIFT.fit({"t": rows, "X": x}) for x in (days[:, -1], days.mean(axis=1)))
+    ((cause, hurst, line),) = suggestion(means)
+    assert (cause, line, suggestion(points)) == ("averaging", "X_seen = average(X, 1)", [])
+    assert means.params["H"] > 0.25 and float(hurst) == pytest.approx(0.1, abs=0.04)
+
+
+def test_measurement_noise_is_found():
+    x = symssm.fgn(20_000, 0.2, seed=0).cumsum() + np.random.default_rng(0).normal(0, 0.85, 20_000)
+    ((cause, hurst, line),) = suggestion(fit := NO_DRIFT.fit(x, dt=1))
+    assert (cause, line) == ("measurement", "X_seen ~ Normal(X, X_noise)")
+    assert fit.params["H"] < 0.12 and float(hurst) == pytest.approx(0.2, abs=0.04)
+
+
+@pytest.mark.parametrize("times", [0.1 * np.arange(60), RANDOM[:60]])
+def test_a_nugget_is_an_error_in_each_level(times):
+    x, kept = path(times), np.exp(-1.5 * np.diff(times))
+    variance = 0.3 * 0.49 * np.exp(0.4 * np.log(np.diff(times)).mean())
+    steps = np.eye(59, 60, 1) - kept[:, None] * np.eye(59, 60)
+    covariance = 0.49 * dense.uneven_covariance(times, 1.5, 0.2) + variance * steps @ steps.T
+    likelihood = FOU.likelihood({"t": times, "X": x}).with_nugget(0, 0.3)
+    assert likelihood.loglik(FOU_TRUTH) == pytest.approx(
+        dense.normal_loglik(steps @ (x - 3), covariance), abs=1e-3
+    )
+    assert_exact_derivatives(likelihood, FOU_TRUTH, **ROUNDED)

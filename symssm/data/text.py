@@ -157,7 +157,9 @@ def _line_count(text: bytes, start: int) -> int:
     """Without blank lines at the end. In pieces that stay in cache, numpy counts far faster than bytes do."""
     tail = text[-HEAD:]
     codes = np.frombuffer(text, np.uint8)[start : len(text) - len(tail) + len(tail.rstrip(FILLER))]
-    return 1 + sum(np.count_nonzero(codes[i : i + HEAD] == ord("\n")) for i in range(0, len(codes), HEAD))
+    return 1 + sum(
+        int(np.count_nonzero(codes[i : i + HEAD] == ord("\n"))) for i in range(0, len(codes), HEAD)
+    )
 
 
 def _untidy_rows(body: bytes, layout: Layout, file: str, options: Options) -> tuple[pd.DataFrame, Any]:

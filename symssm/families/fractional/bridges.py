@@ -14,7 +14,7 @@ import scipy  # its subpackages load on first use
 from symssm.families.fractional.coefficients import lamperti_increments
 from symssm.families.fractional.future import BATCH, Grid, followed, in_pieces, pairs_for, sample_moments
 from symssm.families.fractional.likelihood import FractionalLikelihood
-from symssm.families.fractional.semiseparable import BRANCH, DRAWN, Semiseparable, Timeline
+from symssm.families.fractional.semiseparable import Semiseparable, Timeline
 from symssm.families.fractional.steps import ranges
 from symssm.support.arrays import Floats, Integers
 
@@ -34,10 +34,8 @@ class Bridges:
         )
         origins = anchors[begins].repeat(np.diff(lasts, prepend=-1))  # of each piece's stretch
         self.lengths, fresh = whole.lengths, np.diff(grid.series[origins], prepend=-1) != 0
-        gaps = np.where(fresh, np.inf, 0.0)
-        self._seen, self._drawn = (
-            Timeline(self.lengths, gaps, kinds) for kinds in (None, np.where(fresh, BRANCH, DRAWN))
-        )
+        self._drawn = Timeline.drawn(self.lengths, np.flatnonzero(fresh))
+        self._seen = Timeline(self.lengths, self._drawn.gaps)
 
         step_from = np.full(len(anchors), -1)
         step_from[anchors[grid.rows[steps.rows] - 1]] = np.arange(len(steps))

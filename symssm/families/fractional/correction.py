@@ -17,31 +17,25 @@ import numpy as np
 from symssm.families.fractional.coefficients import hurst_values
 from symssm.families.fractional.domain import trimmed
 from symssm.families.fractional.likelihood import FractionalLikelihood
+from symssm.families.fractional.semiseparable import Timeline
 from symssm.families.fractional.simulation import Simulator
-from symssm.inference.objective import Estimate, Optimum
+from symssm.inference.indirect import matched
+from symssm.inference.objective import Estimate, Evaluation, Optimum
 from symssm.inference.optimise import optimise
 from symssm.inference.uncertainty import covariance
-from symssm.support import progress, threads
-from symssm.support.arrays import Floats, Integers
+from symssm.support import threads
+from symssm.support.arrays import Floats
 
 _MATTERS = 0.5  # a bias, in standard errors: it takes a 95% interval down to 92%
 _WHOLE = 1.5  # the correction is phased in up to this bias, so that the estimates never jump
 _WORTH = 0.21  # the least possible bias worth a simulation
 _PILOT = 2**13  # steps in each short replicate of a long record
 _DOUBT = 0.1  # standard errors that those replicates should leave
-_FIRST = 32  # replicates, which mostly suffice to show that a bias does not matter
+_PILOTS = 32  # such replicates
 _UNCORRECTED = (
     "The step is coarse for this drift, which may bias the estimates, and no correction could be found. "
     "Treat the intervals as too narrow, or sample more often."
 )
-
-_MANY = (
-    256,
-    512,
-)  # replicates behind an estimate, for long and short data: its own error is their inverse root
-_FEW, _STEPS = 64, 2**18  # replicates for finding the way there, and the steps that they may take
-_GROUP = 4  # replicates that are made side by side
-_ROUNDS, _CLOSE = 8, 0.5  # of Broyden's method, and the mean Newton step that is left to the last
 
 
 def corrected(likelihood: FractionalLikelihood, optimum: Optimum, plain: Estimate) -> Estimate:
@@ -93,7 +87,7 @@ def _unbiased(likelihood: FractionalLikelihood, optimum: Optimum, plain: Estimat
         return plain
     if len(likelihood.steps) > 2 * _PILOT and _scaled_bias(likelihood, optimum) < _MATTERS:
         return plain
-    return _by_indirect_inference(Replicates(likelihood, optimum, plain.covariance), plain)
+    return matched(likelihood, optimum, plain, Replicates(likelihood, optimum.theta).score, _MATTERS)
 
 
 def _scaled_bias(likelihood: FractionalLikelihood, optimum: Optimum) -> float:
@@ -106,12 +100,15 @@ def _scaled_bias(likelihood: FractionalLikelihood, optimum: Optimum) -> float:
         likelihood.steps.excerpts(_PILOT // 2, 2),
         1 + 2 * min(*likelihood.at(optimum.theta).hursts(), 0.5),
     )
-    scale = _DOUBT * math.sqrt(_FIRST)  # from the replicates' bias to the data's
+    scale = _DOUBT * math.sqrt(_PILOTS)  # from the replicates' bias to the data's
     steps = steps.stretched((math.sqrt(len(likelihood.steps) / len(steps)) / scale) ** (1 / power))
-    pilot, moving = likelihood.on(steps), np.ix_(optimum.moving, optimum.moving)
-    replicate = Replicates(pilot, optimum, np.eye(len(optimum.theta)))._replicate
-    samples = threads.each(lambda k: replicate(optimum.theta, np.random.default_rng(k)), range(_FIRST))
-    found = [each.evaluate(optimum.theta, 1) for each in samples]
+    replicates, moving = (
+        Replicates(likelihood.on(steps), optimum.theta),
+        np.ix_(optimum.moving, optimum.moving),
+    )
+    found = threads.each(
+        lambda k: replicates.at_maximum(optimum.theta, np.random.default_rng(k)), range(_PILOTS)
+    )
     if min(each.value for each in found) == -np.inf:
         return np.inf
     inverse = np.linalg.pinv(np.mean([each.curvature[moving] for each in found], axis=0), 0)
@@ -165,137 +162,63 @@ def _along_the_flow(likelihood: FractionalLikelihood, optimum: Optimum) -> Estim
     return None
 
 
-def _by_indirect_inference(replicates: Replicates, plain: Estimate) -> Estimate | None:
-    """Replicates are doubled until they show whether the bias matters, or no more are allowed."""
-    count, origin = min(replicates.few, _FIRST), np.zeros(len(replicates.root))
-    while (newton_steps := replicates.newton_steps(origin, count)) is not None:
-        biases = newton_steps @ replicates.root.T / np.linalg.norm(replicates.root, axis=1)
-        sizes = abs(biases.mean(axis=0))
-        doubts = np.maximum(1, biases.std(axis=0)) / math.sqrt(len(biases)) * (count < replicates.many)
-        if (sizes + doubts).max() < _MATTERS:
-            return plain
-        if (sizes - 2 * doubts).max() >= _MATTERS:
-            return replicates.matched()
-        count = min(2 * count, replicates.many)
-    return None
-
-
 class Replicates:
-    """Indirect inference, from simulated replicates of a data set that share its starts, times and inputs.
+    """Data that share the real ones' starts, times and inputs, simulated on a finer grid."""
 
-    Offsets from the data's maximum are in units that whiten its covariance.
-
-    A replicate's Newton step goes from the data's maximum towards its own. Its noise depends
-    on its number alone, so that nearly the same data, in any units, get nearly the same correction.
-    """
-
-    def __init__(self, likelihood: FractionalLikelihood, optimum: Optimum, covariance: Floats) -> None:
-        self.likelihood, self.optimum, steps = likelihood, optimum, likelihood.steps
-        self.root = np.linalg.cholesky(covariance[np.ix_(optimum.moving, optimum.moving)])
-        self.few = _GROUP * max(min(_STEPS // len(steps), _FEW) // _GROUP, 1)
-        self.many = _MANY[self.few == _FEW]
-        self._parts = 16 if min(hurst_values(likelihood.spec, optimum.theta)) < 0.3 else 8
-        self._longest = None if steps.timeline else math.inf
-        self._known: dict[bytes, list[Floats]] = {}  # by offset
-
-    def theta(self, offset: Floats) -> Floats:
-        theta = self.optimum.theta.copy()
-        theta[self.optimum.moving] += self.root @ offset
-        return theta
-
-    def newton_steps(self, offset: Floats, count: int) -> Floats | None:
-        """Of the replicates made at an offset, or None if many of them fail."""
-        found = self._first(offset, count)
-        sound = np.isfinite(found).all(axis=1)
-        return found[sound] if sound.mean() >= 7 / 8 else None
-
-    def matched(self) -> Estimate | None:
-        """Where the replicates have no mean Newton step, by Broyden's method from the maximum."""
-        offset, response = np.zeros(len(self.root)), np.eye(len(self.root))
-        miss = np.nanmean(self._first(offset, self.few), axis=0)
-        step = -miss
-        for _ in range(_ROUNDS):
-            if np.linalg.norm(miss) < _CLOSE:
-                break
-            found = self.newton_steps(offset + step, self.few)
-            if found is None or np.linalg.norm(found.mean(axis=0)) >= np.linalg.norm(miss):
-                step = step / 2
-                continue
-            response += np.outer(found.mean(axis=0) - miss - response @ step, step) / (step @ step)
-            offset, miss = offset + step, found.mean(axis=0)
-            step = -np.linalg.solve(response, miss)
-        return self._estimate(offset) if np.linalg.norm(miss) < _CLOSE else None
-
-    def _estimate(self, offset: Floats) -> Estimate | None:
-        """One Newton step on. The steps' weak response to the parameters is what widens the errors."""
-        base, units = self._first(offset, self.few), np.eye(len(offset))
-        sizes = [0.5 if self._allows(self.theta(offset + unit / 2)) else -0.5 for unit in units]
-        moved = np.array(
-            [(self._first(offset + h * u, self.few) - base) / h for h, u in zip(sizes, units, strict=True)]
+    def __init__(self, likelihood: FractionalLikelihood, maximum: Floats) -> None:
+        self.likelihood, self.maximum, steps = likelihood, maximum, likelihood.steps
+        self._parts = 16 if min(hurst_values(likelihood.spec, maximum)) < 0.3 else 8
+        self._size, counts = len(likelihood.spec.states), steps.counts
+        self._firsts, starts = counts.cumsum() - counts, np.full((len(steps), self._size), np.nan)
+        starts[self._firsts] = steps.before[self._firsts, : self._size]
+        simulator = Simulator.over(likelihood.spec, maximum, steps, starts)
+        self._simulator, self._lasts = simulator.cut(None if steps.timeline else math.inf)
+        edges, lengths = (
+            np.append(0, self._lasts + 1)[np.append(self._firsts, len(steps))],
+            self._simulator.lengths,
         )
-        sound = np.isfinite(moved).all(axis=(0, 2))
-        if not sound.any() or (newton_steps := self.newton_steps(offset, self.many)) is None:
-            return None
-        inverse = np.linalg.inv(moved[:, sound].mean(axis=1).T)
-        spread, covariance = self.root @ inverse, np.zeros_like(self.optimum.curvature)
-        covariance[np.ix_(self.optimum.moving, self.optimum.moving)] = (
-            spread @ spread.T * (1 + 1 / len(newton_steps))
-        )
-        theta = self.theta(offset - inverse @ newton_steps.mean(axis=0))
-        return Estimate(theta if self._allows(theta) else self.theta(offset), covariance)
-
-    def _allows(self, theta: Floats) -> bool:
-        inside = (self.likelihood.lower < theta) & (theta < self.likelihood.upper)
-        return bool(inside[self.optimum.moving].all())
-
-    def _first(self, offset: Floats, count: int) -> Floats:
-        """The Newton steps of the first replicates at an offset. NaN for one that is lost."""
-        theta, known = self.theta(offset), self._known.setdefault(offset.tobytes(), [])
-        if not self._allows(theta):
-            return np.full((count, len(offset)), np.nan)
-        for first in progress.watched(range(len(known), count, _GROUP), "correcting"):
-            known += threads.each(
-                lambda number: self._newton_step(theta, number), range(first, first + _GROUP)
+        self._blocks, self._timeline = [(block.counts, block.step) for block in steps.blocks], None
+        if steps.timeline and self._simulator.even:  # as a grid with gaps is, once they are cut
+            self._blocks = [(np.diff(edges), lengths[0])]
+        elif steps.timeline and not all(likelihood.brownian):
+            self._timeline = Timeline.drawn(
+                (lengths / self._parts).repeat(self._parts), edges[:-1] * self._parts
             )
-        return np.array(known[:count])
 
-    def _newton_step(self, theta: Floats, number: int) -> Floats:
+    def score(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        found = self.at_maximum(theta, rng)
+        return found.score if found.value > -np.inf else np.full(len(theta), np.nan)
+
+    def at_maximum(self, theta: Floats, rng: np.random.Generator) -> Evaluation:
+        """The likelihood of a replicate made at theta, evaluated at the real data's maximum."""
+        steps, simulator = self.likelihood.steps, replace(self._simulator, theta=theta)
         with np.errstate(all="ignore"):
-            replicate = self._replicate(theta, np.random.default_rng(number))
-        threads.stop_if_abandoned()
-        evaluation = replicate.evaluate(self.optimum.theta, 2)
-        if evaluation.value > -np.inf:
-            return evaluation.score[self.optimum.moving] @ self.root
-        return np.full(len(self.root), np.nan)
-
-    def _replicate(self, theta: Floats, rng: np.random.Generator) -> FractionalLikelihood:
-        spec, steps, size = self.likelihood.spec, self.likelihood.steps, len(self.likelihood.spec.states)
-        counts = steps.counts
-        firsts, starts = counts.cumsum() - counts, np.full((len(steps), size), np.nan)
-        starts[firsts] = steps.before[firsts, :size]
-        simulator, lasts = Simulator.over(spec, theta, steps, starts).cut(self._longest)
-        path = simulator.follow(self._increments(simulator, lasts[firsts + counts - 1], rng))[0, lasts]
+            path = simulator.follow(self._increments(simulator, rng))[0, self._lasts]
         before, after = steps.before.copy(), steps.after.copy()
-        after[:, :size], before[1:, :size] = path, path[:-1]
-        before[firsts] = steps.before[firsts]
-        return self.likelihood.on(steps.moved(before, after))
+        after[:, : self._size], before[1:, : self._size] = path, path[:-1]
+        before[self._firsts] = steps.before[self._firsts]
+        return self.likelihood.on(steps.moved(before, after)).evaluate(self.maximum, 1)
 
-    def _increments(self, simulator: Simulator, ends: Integers, rng: np.random.Generator) -> Floats:
+    def _increments(self, simulator: Simulator, rng: np.random.Generator) -> Floats:
         """Noise is drawn for a power of two of steps, so that a row more or less leaves it the same.
 
         Fractional noise is drawn afresh for each series: together for those of about one length.
         """
-        rates, pieces = np.zeros(len(simulator.spec.noises)), []
+        rates, pieces = np.zeros(self._size), []
         if all(self.likelihood.brownian):
             padded = replace(simulator, lengths=np.resize(simulator.lengths, _padded(len(simulator.lengths))))
             return padded.increments(1, self._parts, rates, rng)[:, : len(simulator.lengths)]
-        if self.likelihood.steps.timeline:
-            series = (replace(simulator, lengths=each) for each in np.split(simulator.lengths, ends[:-1] + 1))
-            return np.concatenate([each.increments(1, self._parts, rates, rng) for each in series], axis=1)
-        for block in self.likelihood.steps.blocks:
-            for length, group in groupby(block.counts.tolist(), _padded):
+        if line := self._timeline:
+            normals, hursts = (
+                rng.standard_normal((len(line), self._size)),
+                hurst_values(simulator.spec, simulator.theta),
+            )
+            noises = [line.deviations(hurst, 0, normals[None, :, i]) for i, hurst in enumerate(hursts)]
+            return np.stack(noises, axis=2).reshape(1, -1, self._parts, self._size)
+        for every, step in self._blocks:
+            for length, group in groupby(every.tolist(), _padded):
                 counts = np.array(list(group))
-                padded = replace(simulator, lengths=np.full(length, block.step))
+                padded = replace(simulator, lengths=np.full(length, step))
                 increments = padded.increments(len(counts), self._parts, rates, rng)
                 pieces.append(increments[np.arange(length) < counts[:, None]])
         return np.concatenate(pieces)[None]

@@ -1,6 +1,7 @@
 """Which likelihood serves a model and a method, how it is searched, and what a user should be told of it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -18,10 +19,12 @@ from symssm.families.fractional.likelihood import FractionalLikelihood
 from symssm.families.fractional.measurement import measurement_warnings
 from symssm.families.fractional.settling import Settler, roughness
 from symssm.families.fractional.square_root import SquareRoot, square_root_law
+from symssm.families.fractional.steps import steps_of
 from symssm.families.fractional.toeplitz import Toeplitz
 from symssm.inference.objective import Estimate, Optimum
 from symssm.likelihood import Likelihood
-from symssm.spec.description import Spec
+from symssm.spec.description import Spec, Start
+from symssm.spec.validation import validated
 from symssm.support.arrays import Floats
 from symssm.support.errors import ModelError
 
@@ -39,6 +42,33 @@ def likelihood(
     method = chosen_method(spec, method)
     by_transitions = method == "exact" and "square_root" in fittable_module(spec).ROWS
     return (SquareRootLikelihood if by_transitions else Estimator)(spec, data, method, fixed)
+
+
+def restated(spec: Spec, data: Dataset) -> Spec:
+    """A linear model as one of the linear family, for data on which only that one's likelihood is exact.
+
+    Those have rows with some of the states blank, or uneven steps while the states act on each other.
+    """
+    module = fittable_module(spec)
+    if len(spec.states) == 1 or not module.GAUSSIAN or any(data.increments):
+        return spec
+    blank, coupled = np.isnan(data.values), len(module.ROWS["slope"]) > len(spec.states)
+    partial = (blank.any(axis=1) & ~blank.all(axis=1)).any()
+    if not (partial or (coupled and steps_of(spec, data, data.values).timeline)):
+        return spec
+    states = tuple(
+        replace(state, noise=tuple((name, f"({spec.epsilon})*({text})") for name, text in state.noise))
+        for state in spec.states
+    )
+    starts = tuple(
+        Start(state.name, "diffuse") for state in states
+    )  # so it too is conditioned on the first row
+    hurst = tuple(pair for pair in spec.hurst if pair[0].startswith("dB"))
+    draft = replace(spec, family="linear", starts=starts, hurst=hurst, epsilon="1", start_time=None)
+    try:
+        return validated(draft if spec.epsilon == "1" else replace(draft, states=states))
+    except ModelError:  # it is linear only once simplified
+        return spec
 
 
 def chosen_method(spec: Spec, method: str | None) -> str:

@@ -23,6 +23,11 @@ class FractionalFamily(Family):
     def title(self, spec: Spec) -> str:
         return "Fractional model" if any(name.startswith("dB") for name in spec.noises) else "Diffusion model"
 
+    def restated(self, spec: Spec, data: Dataset) -> Spec:
+        from symssm.families.fractional.estimator import restated
+
+        return restated(spec, data)
+
     def likelihood(
         self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
     ) -> Likelihood:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,8 +59,8 @@ class Grid:
         points = rows[wanted.rows]
         points[new] = after + np.arange(len(after))
         pairs = (data.times, times), (data.series, series), (data.inputs, inputs), (likelihood.levels, np.nan)
-        times, series, inputs, levels = (np.insert(old, after, more, axis=0) for old, more in pairs)
-        return Grid(times, series, inputs, levels, rows, points)
+        merged: list[Any] = [np.insert(old, after, more, axis=0) for old, more in pairs]
+        return Grid(merged[0], merged[1], merged[2], merged[3], rows, points)
 
     @cached_property
     def complete(self) -> Integers:
@@ -228,14 +229,15 @@ def markov_future(
 
 def sample_moments(batches: Iterable[Floats]) -> tuple[Floats, Floats]:
     """The mean and covariance at each point, from batches by path, point and state."""
-    drawn, totals, centre = 0, [], None
+    totals: list[Any] = [0, 0, 0]
+    drawn, centre = 0, None
     for paths in batches:
         kept = np.isfinite(paths).all(axis=2, keepdims=True)
         if centre is None:  # so that the squares lose no digits
             centre = np.where(kept, paths, 0).sum(axis=0) / np.maximum(kept.sum(axis=0), 1)
         moves = np.where(kept, paths - centre, 0)
         sums = kept.sum(axis=0), moves.sum(axis=0), np.einsum("pni,pnj->nij", moves, moves)
-        drawn, totals = drawn + len(paths), [a + b for a, b in zip(totals or (0, 0, 0), sums, strict=True)]
+        drawn, totals = drawn + len(paths), [a + b for a, b in zip(totals, sums, strict=True)]
     counts, firsts, seconds = totals
     if counts.min() < (1 - _LOST) * drawn:
         raise ModelError(

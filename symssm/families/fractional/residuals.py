@@ -127,7 +127,9 @@ def _pieces(at: Coefficients, steps: Steps, inputs: Floats) -> Pieces:
         return whole
     others = np.delete(whole.steps, steps.pieces.steps)
     order = np.argsort(np.r_[others, steps.pieces.steps], kind="stable")
-    return Pieces(*(np.concatenate([a[others], b])[order] for a, b in zip(whole, steps.pieces, strict=True)))
+    return Pieces._make(
+        np.concatenate([a[others], b])[order] for a, b in zip(whole, steps.pieces, strict=True)
+    )
 
 
 def _integrals(

@@ -62,6 +62,13 @@ class Timeline:
         self.rates = self._comb.rates
         self.nodes, self.firsts, self.weights = _interpolation(lengths)
 
+    @staticmethod
+    def drawn(lengths: Floats, firsts: Integers | int = 0) -> "Timeline":
+        """Of independent series that begin at these steps, with none seen."""
+        kinds = np.full(len(lengths), DRAWN)
+        kinds[firsts] = BRANCH
+        return Timeline(lengths, np.where(kinds == BRANCH, np.inf, 0.0), kinds)
+
     def __len__(self) -> int:
         return len(self.gaps)
 

@@ -16,7 +16,7 @@ from symssm.data.times import input_ends
 from symssm.families.fractional.coefficients import Coefficients, hurst_values
 from symssm.families.fractional.density import Independent
 from symssm.families.fractional.noise import stationary_noise
-from symssm.families.fractional.semiseparable import BRANCH, DRAWN, Timeline
+from symssm.families.fractional.semiseparable import Timeline
 from symssm.families.fractional.square_root import square_root_law
 from symssm.families.fractional.steps import Steps, declared_start, ranges
 from symssm.spec.description import Spec
@@ -94,7 +94,7 @@ class Simulator:
         law = square_root_law(self.spec, self.theta)
         if law and law.inflow > 0 and self.starts[0, 0] >= 0:
             return law.sample(self.starts[0, 0], self.lengths, paths, rng)[..., None]
-        if self._even:
+        if self.even:
             return self._sample(rng, paths, antithetic)
         pieces, lasts = self.cut()
         return pieces._sample(rng, paths, antithetic)[:, lasts]
@@ -114,12 +114,12 @@ class Simulator:
     def increments(self, paths: int, parts: int, rates: Floats, rng: np.random.Generator) -> Floats:
         """The noise in each part, as the increment at its middle with the same effect at these rates."""
         count, step = len(self.lengths) * parts, self.lengths[0] / parts
-        lengths = step if self._even else np.repeat(self.lengths / parts, parts)
+        lengths = step if self.even else np.repeat(self.lengths / parts, parts)
         increments = np.empty((paths, count, len(rates)))
         for j, (hurst, rate) in enumerate(zip(hurst_values(self.spec, self.theta), rates, strict=True)):
             if hurst == 0.5:
                 noise = rng.standard_normal((paths, count)) * Independent(lengths, count, rate).spreads()
-            elif self._even:
+            elif self.even:
                 noise = stationary_noise(count, hurst, step, paths, rng, rate * step)
             else:
                 noise = _uneven_noise(lengths, hurst, rate, paths, rng)
@@ -149,7 +149,7 @@ class Simulator:
         return max(1, math.ceil(needed), min(math.ceil(wanted), limit)), rates
 
     @cached_property
-    def _even(self) -> bool:
+    def even(self) -> bool:
         return bool(np.ptp(self.lengths) <= 1e-6 * self.lengths[0])
 
     def _slopes(self) -> Floats:
@@ -246,8 +246,6 @@ def _quantile(values: Floats, share: float) -> Floats:
 
 def _uneven_noise(lengths: Floats, hurst: float, rate: float, paths: int, rng: np.random.Generator) -> Floats:
     moving, noise = lengths > 0, np.zeros((paths, len(lengths)))
-    kinds = np.full(moving.sum(), DRAWN)
-    kinds[0] = BRANCH
-    timeline = Timeline(lengths[moving], np.zeros(len(kinds)), kinds)
-    noise[:, moving] = timeline.deviations(hurst, rate, rng.standard_normal((paths, len(kinds))))
+    normals = rng.standard_normal((paths, moving.sum()))
+    noise[:, moving] = Timeline.drawn(lengths[moving]).deviations(hurst, rate, normals)
     return noise
