@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class FractionalFamily(Family):
     name, methods, curves = "fractional", ("exact", "linearised", "trapezoid", "girsanov"), ("scaling",)
+    rough_methods = ("trapezoid", "girsanov")
 
     def title(self, spec: Spec) -> str:
         return "Fractional model" if any(name.startswith("dB") for name in spec.noises) else "Diffusion model"
