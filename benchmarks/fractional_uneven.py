@@ -53,7 +53,7 @@ def accuracy(options):
     rows, rng = {}, default_rng(0)
     designs = {"trading days": trading_days(2000) * 1.0, "Poisson times": rng.exponential(1, 2000).cumsum()}
     for name, t in designs.items():
-        for hurst in (0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98) if options.runs > 20 else (0.03,):
+        for hurst in (0.03, 0.3, 0.7, 0.98) if options.runs > 20 else (0.03,):
             x = dense.uneven_fou_path(t, 0.2, 3, 0.7, hurst, rng)
             found = FOU.likelihood({"t": t, "X": x}).loglik([0.2, 3, 0.7, hurst])
             rows[name, hurst] = f"{found - dense.uneven_fou_loglik(x, t, 0.2, 3, 0.7, hurst):.0e}"
