@@ -28,7 +28,7 @@ from symssm.support.arrays import Floats
 SHORTEST = 20_000  # rows, which the general filter gets through in the time that a run takes
 HEAD = 2_000  # rows that it takes first, so that no join has to undo a far wider law
 BLOCK = 512  # numbers of the data in the shortest stretch that is worked out from the data themselves
-LOUDEST = 1e12  # the data's sum of squares over the innovations' variance, beyond which digits would be lost
+LOUDEST = 1e13  # the data's sum of squares over the innovations' variance, beyond which digits would be lost
 
 
 class Stretch(NamedTuple):
@@ -42,6 +42,12 @@ class Stretch(NamedTuple):
     precision: Floats
     shift: Floats  # with a column for each such stretch, or for each number of the data in one
     pull: Floats
+
+    def padded(self, before: int, after: int) -> Stretch:
+        """With weights of 0 on the data of so many stretches on either side."""
+        count = self.shift.shape[2]
+        widths = (0, 0), (0, 0), (before * count, after * count)
+        return self._replace(shift=np.pad(self.shift, widths), pull=np.pad(self.pull, widths))
 
     def taken(self, columns: slice) -> Stretch:
         return self._replace(shift=self.shift[..., columns], pull=self.pull[..., columns])
@@ -63,23 +69,31 @@ def runs(cuts: Cuts, system: System) -> list[Run]:
 class Run:
     def __init__(self, cuts: Cuts, system: System, first: int, stop: int) -> None:
         self.schedule, self.system, module = cuts.schedule, system, system.module
+        self.own = system.size - len(cuts.found)  # the states but the windows' integrals
         self.each = module.OUTPUTS + 1 + 2 * module.CHANNELS  # numbers of the data for a row
         self.doublings = max(BLOCK // self.each, 1).bit_length() - 1
         self.first, self.stop = first + (stop - first) % 2**self.doublings, stop
 
     @cached_property
-    def data(self) -> tuple[Floats, Floats]:
-        """A column for each block, and their Gram matrix. A row has values, 1, and two rows' channels."""
-        system, schedule = self.system, self.schedule
+    def data(self) -> tuple[Floats, Floats, Floats]:
+        """A column for each block, their Gram matrix, and the states from which each block is measured.
+
+        A row has its values, 1, and two rows' channels. An output whose level a state sets is measured from
+        its first value in the block, since a record that wanders would cost the Gram matrix its digits.
+        """
+        system, schedule, length = self.system, self.schedule, 1 << self.doublings
         channels = system.channels(system.anywhere, schedule.inputs[self.first : self.stop + 1])
-        rows = [
-            schedule.values[self.first : self.stop],
-            np.ones(len(channels) - 1),
-            channels[:-1],
-            channels[1:],
-        ]
-        blocks = np.column_stack(rows).reshape(-1, self.each << self.doublings)
-        return blocks.T, blocks.T @ blocks
+        values = schedule.values[self.first : self.stop]
+        rows = np.column_stack([values, np.ones(len(values)), channels[:-1], channels[1:]])
+        blocks, origins = rows.reshape(-1, length, self.each), np.zeros((self.own, len(rows) // length))
+        sees = system.module.SEES[:, : self.own]
+        idle = ~system.module.MOVES[: self.own, : self.own].any(axis=0) & (sees.sum(axis=0) == 1)
+        for output, levels in enumerate((sees == 1) & idle & ~system.integrated[:, None]):
+            if levels.any():
+                origins[levels.argmax()] = values[::length, output]
+                blocks[:, :, output] -= values[::length, output, None]
+        blocks = blocks.reshape(len(blocks), -1)
+        return blocks.T, blocks.T @ blocks, origins
 
     @cached_property
     def periodogram(self) -> tuple[Floats, Floats, Floats]:
@@ -90,45 +104,28 @@ class Run:
         jets, (states, _, _, errors, size) = sweep.jets, sweep.layout
         own, entries = np.r_[:states, errors:size], table.reshape(-1, jets.size, sweep.width).swapaxes(0, 1)
         cov, mean = entries[:, own][:, :, own], entries[:, size, own, None]
-        blocks, gram = self.data
-        stretch, errors_of, weight, logdet = self._row(sweep, own, cov)
+        blocks, gram, origins = self.data
+        stretch, misses, weight, logdet = self._row(sweep, own, cov)
         sums = _folded(gram, self.each)
-        if not (abs(errors_of[0]).T @ abs(weight[0]) @ abs(errors_of[0]) * abs(sums)).sum() < LOUDEST:
+        if not (abs(misses[0]).T @ abs(weight[0]) @ abs(misses[0]) * abs(sums)).sum() < LOUDEST:
             return self.first
-        rest = (self.stop - self.first) * logdet + _inner(
-            jets, errors_of @ sums, jets.matmul(weight, errors_of)
-        )
-        for level in range(self.doublings):
-            nothing, count = np.zeros(stretch.shift.shape), (self.stop - self.first) >> (level + 1)
-            first, second = (
-                stretch._replace(
-                    **{
-                        name: np.concatenate([getattr(stretch, name), nothing][::way], 2)
-                        for name in ("shift", "pull")
-                    }
-                )
-                for way in (1, -1)
-            )
-            stretch = _joined(jets, first, second, rest, count, _folded(gram, self.each << (level + 1)))
-        stretch, odd = (
-            stretch._replace(shift=_applied(stretch.shift, blocks), pull=_applied(stretch.pull, blocks)),
-            [],
-        )
-        while count := stretch.shift.shape[2]:
+        count = self.stop - self.first
+        rest = count * logdet + _inner(jets, misses @ sums, jets.matmul(weight, misses))
+        for level in range(1, self.doublings + 1):
+            halves = stretch.padded(0, 1), stretch.padded(1, 0)
+            stretch = _joined(jets, *halves, rest, count >> level, _folded(gram, self.each << level))
+        stretch = stretch._replace(shift=_applied(stretch.shift, blocks), pull=_applied(stretch.pull, blocks))
+        stretch.shift[0, : self.own] -= np.diff(origins, append=0)
+        mean[0, : self.own, 0] -= origins[:, 0]
+        odd = []  # the last stretch of each length, if it has no partner
+        while (count := stretch.shift.shape[2]) > 1:
             threads.stop_if_abandoned()
             odd += [stretch.taken(slice(-1, None))] * (count % 2)
-            if count == 1:
-                break
-            stretch = _joined(
-                jets,
-                stretch.taken(slice(0, count - 1, 2)),
-                stretch.taken(slice(1, None, 2)),
-                rest,
-                count // 2,
-            )
+            halves = stretch.taken(slice(0, count - 1, 2)), stretch.taken(slice(1, None, 2))
+            stretch = _joined(jets, *halves, rest, count // 2)
         whole = Stretch(0 * cov, 0 * cov, 0 * cov, mean, 0 * mean)
-        for stretch in reversed(odd):
-            whole = _joined(jets, whole, stretch, rest, 1)
+        for later in stretch, *reversed(odd):
+            whole = _joined(jets, whole, later, rest, 1)
         total -= rest / 2
         entries[:, own[:, None], own], entries[:, size, own] = cov + whole.spread, whole.shift[..., 0]
         return self.stop
