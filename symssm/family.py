@@ -75,6 +75,10 @@ class Family(Protocol):
         """What serves this model, if some of the family's models need other methods."""
         return self
 
+    def restated(self, spec: Spec, data: Dataset) -> Spec:
+        """The same model in another family, if that one's default method suits these data better."""
+        return spec
+
     def source(self, spec: Spec) -> str:
         """The text of the model's generated module."""
         from symssm.symbolic.render import render

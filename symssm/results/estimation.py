@@ -52,6 +52,8 @@ def likelihood_of(
     dataset = data if isinstance(data, Dataset) and not options else prepare(spec, data, **options)
     if held:
         require_distinct_times(spec, dataset, held)
+    if method is None:
+        family = family_of(spec := family.restated(spec, dataset))
     likelihood = family.likelihood(spec, dataset, method, held, **tuning)
     likelihood.family, likelihood.tuning, likelihood.given = family, tuning, dataset
     return likelihood
