@@ -26,6 +26,11 @@ def windows(spec: Spec) -> tuple[Window, ...]:
     return tuple(found)
 
 
+def needs_added_states(spec: Spec) -> bool:
+    """Whether the model's own states are not Markov, or do not give its outputs."""
+    return bool(spec.hurst or spec.flicker or windows(spec))
+
+
 def at_points(spec: Spec) -> Spec:
     """The model with windows of no width."""
     return without_averages(spec, lambda window: parse(window.expression))

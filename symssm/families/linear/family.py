@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from symssm.families.linear.augmented.family import AUGMENTED, has_added_states
+from symssm.families.linear.augmented.family import AUGMENTED
 from symssm.family import Family, Option, Values
 from symssm.spec import limits
+from symssm.spec.windows import needs_added_states
 from symssm.support.errors import ModelError
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class LinearFamily(Family):
     }
 
     def serving(self, spec: Spec) -> Family:
-        return AUGMENTED if has_added_states(spec) else self
+        return AUGMENTED if needs_added_states(spec) else self
 
     def likelihood(
         self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any

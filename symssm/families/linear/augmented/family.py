@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from symssm.family import Family, Values
 from symssm.spec import limits
-from symssm.spec.windows import at_points, windows
+from symssm.spec.windows import at_points
 from symssm.support.errors import ModelError
 
 if TYPE_CHECKING:
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from symssm.likelihood import Likelihood
     from symssm.spec.description import Spec
     from symssm.support.arrays import Floats, Integers
-
-
-def has_added_states(spec: Spec) -> bool:
-    return bool(spec.hurst or spec.flicker or windows(spec))
 
 
 class AugmentedFamily(Family):
