@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class NonlinearFamily(Family):
     name, methods = "nonlinear", ("moments", "grid", "ekf")
+    rough_methods = ("ekf",)
 
     def likelihood(
         self, spec: Spec, data: Dataset, method: str | None, fixed: Values, **options: Any
