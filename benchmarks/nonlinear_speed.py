@@ -7,6 +7,7 @@ start values, and symssm is not. The first fit compiles only if SYMSSM_CACHE_DIR
 """
 
 import argparse
+import functools
 import time
 
 import nonlinear_baselines as baselines
@@ -37,23 +38,20 @@ F = model_of(["dX = -a*X*dt + b*dW", "y ~ Poisson(exp(m + X))"], baselines.F_TRU
 ROBUST = model_of(["dX = -a*X*dt + b*dW", "y ~ StudentT(nu, m + X, s)"], ["a", "b", "nu", "m", "s"])
 
 
-def timed(fit, repeats=7):
-    seconds = []
-    for _ in range(1 + repeats):
-        began = time.process_time()
-        fit()
-        seconds.append(time.process_time() - began)
-    return seconds[0], float(np.median(seconds[1:]))
+def timed(fit):
+    began = time.process_time()
+    fit()
+    return time.process_time() - began
 
 
-def compare(name, baseline, fits):
-    first, warm = timed(baseline)
-    print(f"{name}, JAX: first {first:.1f} s, warm {1000 * warm:.1f} ms", flush=True)
-    for label, fit in fits.items():
-        first, own = timed(fit)
-        print(
-            f"{name}, {label}: first {first:.1f} s, warm {1000 * own:.1f} ms, {warm / own:.1f} times as fast"
-        )
+def compare(name, baseline, fits, repeats=15):
+    """The warm fits take turns, so that any other load on the machine falls on all alike."""
+    fits = {"JAX": baseline} | fits
+    firsts, *warm = ([timed(fit) for fit in fits.values()] for _ in range(1 + repeats))
+    medians = np.median(warm, axis=0)
+    for label, first, own in zip(fits, firsts, medians, strict=True):
+        ratio = f", {medians[0] / own:.1f} times as fast" * (label != "JAX")
+        print(f"{name}, {label}: first {first:.1f} s, warm {1000 * own:.1f} ms{ratio}", flush=True)
 
 
 def gyroscope(rows):
@@ -82,6 +80,7 @@ if __name__ == "__main__":
         {"ekf": lambda: D.fit(d, "ekf").stderr, "default": lambda: D.fit(d).stderr},
     )
     compare("F", lambda: baselines.f_fit(times, counts), {"default": lambda: F.fit(f).stderr})
+    ROBUST.fit(gyroscope(30_000), dt=0.01)
     for rows in options.long // 10, options.long:
-        rates = gyroscope(rows)
-        print(f"Student's law, {rows:,} rows: {timed(lambda: ROBUST.fit(rates, dt=0.01), 1)[1]:.2f} s")  # noqa: B023
+        seconds = timed(functools.partial(ROBUST.fit, gyroscope(rows), dt=0.01))
+        print(f"Student's law, {rows:,} rows: {seconds:.2f} s")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from common import example
 from dense_nonlinear import DESIGNS, OU, grid_filter, heun, model_of
-from scipy import integrate, linalg, stats
+from scipy import integrate, linalg, special, stats
 
 import symssm
 
@@ -106,6 +106,19 @@ def test_each_law_is_exact_where_the_state_is_normal(law):
     )
     assert likelihood.loglik(theta) == pytest.approx(exact.sum(), abs=2e-4)
     assert_derivatives(likelihood, [0.01, 0.12, 0.6], 1e-3)
+
+
+@pytest.mark.parametrize(("df", "scale"), [(0.5, 1e-5), (3, 0.3), (40, 20.0), (1e5, 1.0)])
+def test_students_law_is_exact_for_any_tails_and_outliers(df, scale):
+    values, theta = np.array([0.1, -2, 5, 60]), [1.0, 1.2, df, scale]
+    likelihood = model_of(OU + "y ~ StudentT(nu, X, s)", "a b nu s").likelihood(values, dt=50)
+    logs = np.linspace(-70, 6, 400_001)[:, None]  # of the precision
+    terms = stats.gamma.logpdf(np.exp(logs), df / 2, scale=2 / df) + logs
+    terms = terms + stats.norm.logpdf(values, 0, np.sqrt(0.72 + scale**2 * np.exp(-logs)))
+    exact = special.logsumexp(terms, axis=0) + np.log(76 / 400_000)
+    assert likelihood.loglik(theta) == pytest.approx(exact.sum(), abs=1e-5)
+    if df < 1e3:
+        assert_derivatives(likelihood, [0.01, 0.12, df, scale], 1e-3)
 
 
 def test_a_mean_and_an_sd_may_follow_different_states():

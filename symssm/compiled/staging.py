@@ -370,6 +370,20 @@ class Variable:
         self._cell[0] = x
 
 
+class Tally:
+    """A sum of batches over the turns of a loop."""
+
+    def __init__(self, width: int) -> None:
+        self._cell = Variable(0.0, Kind(1, width))  # whose lanes hold it
+
+    @property
+    def value(self) -> Batch:
+        return Batch((number := self._cell.value).parts[1], number.kind.lanes)
+
+    def add(self, batch: Batch) -> None:
+        self._cell.value = Number(["0.0", (self.value + batch).parts[0]], batch.width)
+
+
 class Table:
     """A flat array of floats that the caller passes. An index is not checked."""
 

@@ -43,7 +43,7 @@ def wants_grid(likelihood: FilterLikelihood, optimum: Optimum) -> bool:
         return True
     part = likelihood.on(likelihood.rows.head(EXCERPT))
     exact, own = (each.evaluate(optimum.theta, 1) for each in (on_grid(part, optimum.theta), part))
-    return exact.value > -np.inf and _distance(optimum, (exact.score - own.score) * rows / EXCERPT) > MATTERS
+    return exact.value > -np.inf and distance(optimum, (exact.score - own.score) * rows / EXCERPT) > MATTERS
 
 
 def on_grid(likelihood: FilterLikelihood, theta: Floats | None = None) -> FilterLikelihood:
@@ -78,7 +78,7 @@ def refined(likelihood: FilterLikelihood, start: Optimum) -> tuple[FilterLikelih
             own.grid_error = LEAST_ERROR + REMAINING * float(change)
             close = own.grid_error < RESOLVED
             if halvings and not (
-                close and REMAINING * _distance(optimum, there.score - here.score) < RESOLVED
+                close and REMAINING * distance(optimum, there.score - here.score) < RESOLVED
             ):
                 own, halvings = own.gridded(grid._replace(piece=grid.piece / 2)), halvings - 1
                 here, there = None, here
@@ -140,7 +140,7 @@ def _scatter(own: FilterLikelihood, other: FilterLikelihood, theta: Floats) -> f
     return float(np.linalg.norm(first - second))
 
 
-def _distance(optimum: Optimum, score: Floats) -> float:
+def distance(optimum: Optimum, score: Floats) -> float:
     """The longest move, in standard errors, that a score asks of an estimate."""
     matrix, used = covariance(optimum), optimum.moving
     with np.errstate(all="ignore"):

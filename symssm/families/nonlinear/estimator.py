@@ -13,7 +13,7 @@ from symssm.estimated_start import EstimatedStart, from_first_reading, is_estima
 from symssm.families.nonlinear import accuracy, states
 from symssm.families.nonlinear.dynamics import FlowDynamics
 from symssm.families.nonlinear.engine import Grid
-from symssm.families.nonlinear.guesses import guesses
+from symssm.families.nonlinear.guesses import from_normal_twin, guesses
 from symssm.families.nonlinear.likelihood import FilterLikelihood
 from symssm.families.nonlinear.moments import downstream
 from symssm.families.nonlinear.starts import start_kinds
@@ -29,6 +29,7 @@ from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError, listed
 
 SHORT_SERIES = 50  # rows, with which a series cannot test a stationary start as finely as it would lean on it
+OPENING_ROWS, NEGLIGIBLE = 25, 0.2  # the rows that a start bears on, and standard errors that they may move
 LONG = 200  # time scales of the data, beyond which a false start cannot bend the estimates far
 
 
@@ -71,6 +72,10 @@ class NonlinearLikelihood(FilterLikelihood):
         return islice(guesses(self.gridded(None), known), 1) if self.engine.grid else guesses(self, known)
 
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Optimum:
+        if restarts and (seed := from_normal_twin(self, start)) is not None:
+            found = optimise(self, seed, near=not self.costly_hessian)
+            if found.converged:
+                return found
         try:
             return super().maximum(start, restarts)
         except DataError as error:
@@ -196,12 +201,17 @@ class NonlinearLikelihood(FilterLikelihood):
         """A stationary start is given up if the data begin far from it, as a cooling curve does.
 
         A stationary fit would slow its rates to explain that, so on a short record a diffuse fit judges.
+        On a long one, the first rows mostly show that the start cannot matter.
         """
         if (kinds := self._freed()) == self.engine.starts:
             return self, optimum
+        is_long = self.sizes.span > LONG * self.sizes.time_scale
+        if is_long and len(self.data.edges) == 2:
+            first = self.on(self.rows.head(OPENING_ROWS)).evaluate(optimum.theta, 1)
+            if first.value > -np.inf and accuracy.distance(optimum, first.score) < NEGLIGIBLE:
+                return self, optimum
         try:
             (free := self.copy()).begin(kinds)
-            is_long = self.sizes.span > LONG * self.sizes.time_scale
             theta = optimum.theta if is_long else optimise(free.affordable(), optimum.theta, rough=True).theta
             if states.starts_at_rest(self, free, theta):
                 return self, optimum

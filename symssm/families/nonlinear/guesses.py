@@ -8,11 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from symssm.families.nonlinear.likelihood import FilterLikelihood
+from symssm.families.nonlinear.likelihood import AFFORDABLE, FilterLikelihood
+from symssm.families.nonlinear.windows import anchored
+from symssm.family import family_of
 from symssm.inference.optimise import optimise
 from symssm.spec.description import Spec
+from symssm.spec.families import with_family
 from symssm.spec.grammar import parse
+from symssm.spec.review import Review
 from symssm.support.arrays import Floats
+from symssm.support.errors import DataError, ModelError
 
 SCREENED_ROWS = 256, 2_000  # the fewest and the most
 WORK = 2_000  # draws times rows in the first batch; each later one doubles, up to
@@ -28,6 +33,9 @@ SLACKS = (
     0.01,
 )  # the sd that a relaxed state gains over the data's time scale, relative to its spread
 RELAXED_STEPS = 30
+MEDIAN_ROWS, CLIPPED = 1001, 3.0  # longer than a shock; and times the distance that 9 values in 10 are within
+EXCERPT = 10  # times shorter than the record
+LEAST_SCALE = 0.3  # of its typical size
 
 
 def guesses(likelihood: FilterLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
@@ -71,3 +79,56 @@ def _synchronised(likelihood: FilterLikelihood, theta: Floats) -> Floats:
         inside = (likelihood.lower < found) & (found < likelihood.upper)
         theta = np.where(inside, found, theta)
     return theta
+
+
+def from_normal_twin(likelihood: FilterLikelihood, start: Mapping[str, float]) -> Floats | None:
+    """For a long record of a linear model with Student's errors: its fit with normal ones, outliers clipped.
+
+    The linear family searches such a record at every time scale, in less time than one pass here takes.
+    """
+    spec, data, module = likelihood.spec, likelihood.data, likelihood.engine.module
+    heavy = [i for i, output in enumerate(spec.outputs) if output.law == "StudentT"]
+    if not (heavy and module.LINEAR and likelihood.nobs > AFFORDABLE) or likelihood.engine.grid:
+        return None
+    outputs = tuple(replace(o, law="Normal", shape="") if o.law == "StudentT" else o for o in spec.outputs)
+    twin = replace(spec, outputs=outputs)
+    used = {name for _, text in twin.expressions() for name in parse(text).names()}
+    twin = replace(twin, parameters=tuple(each for each in spec.parameters if each.name in used))
+    try:
+        twin = with_family(twin, Review(twin, {}), choose=True)
+        if family_of(twin) is family_of(spec):
+            return None
+        values = np.column_stack([_clipped(x) if i in heavy else x for i, x in enumerate(data.values.T)])
+        fixed, given = ({k: v for k, v in each.items() if k in used} for each in (likelihood.fixed, start))
+        normal = family_of(twin).likelihood(twin, replace(data, values=values, loan=None), None, fixed)
+        known = dict(zip(twin.names, normal.maximum(given).theta.tolist(), strict=True))
+    except (DataError, ModelError):
+        return None
+    # A scale that the twin puts at 0 must leave room for outliers.
+    typical, errors = (
+        likelihood.sizes.typical(likelihood.fixed),
+        _of_the_errors(spec, np.zeros(len(spec.names))),
+    )
+    for name in errors.keys() & known.keys() - fixed.keys():
+        known[name] = max(abs(known[name]), LEAST_SCALE * typical[name])
+    bounds, rng = (likelihood.lower, likelihood.upper), np.random.default_rng(0)
+    theta = likelihood.sizes.draws({**start, **known, **likelihood.fixed}, *bounds, 1, 0.0, rng)[0]
+    theta = np.where(theta < likelihood.lower, -theta, theta).clip(*bounds)
+    if len(data.edges) > 2 or anchored(spec):
+        return theta
+    # The tails are fitted first where they show, on an excerpt around the worst outlier.
+    worst, count = int(np.nansum(abs(data.values - values), axis=1).argmax()), len(values) // EXCERPT
+    first = np.clip(worst - count // 2, 0, len(values) - count)
+    excerpt = likelihood.on(likelihood.rows._replace(edges=np.array([first, first + count], float)))
+    return optimise(excerpt, theta, free=likelihood.free & np.isin(spec.names, [*errors]), near=True).theta
+
+
+def _clipped(values: Floats) -> Floats:
+    """Drawn in to a few usual distances from their running median."""
+    from scipy.ndimage import median_filter
+
+    seen, clipped = ~np.isnan(values), values.copy()
+    centres = median_filter(values[seen], MEDIAN_ROWS)
+    reach = CLIPPED * np.quantile(abs(values[seen] - centres), 0.9)
+    clipped[seen] = values[seen].clip(centres - reach, centres + reach)
+    return clipped

@@ -14,11 +14,9 @@ import numpy as np
 
 from symssm.compiled.elementary import HALF_LOG_2PI, log_normal_cdf, stirling_remainder
 from symssm.compiled.staging import Kind, Real, Variable, call, either, is_zero, loop, plain, select, unless
-from symssm.families.nonlinear.quadrature import integrate
+from symssm.families.nonlinear.quadrature import blurred_student, integrate
 from symssm.support.arrays import Floats
 
-NARROW = 0.01  # a spread's share of a squared scale, below which Gauss-Hermite's four nodes are good to 1e-8
-HERMITE = np.polynomial.hermite_e.hermegauss(4)
 NEGLIGIBLE = 1e-14  # a term's share of the sum of a tail
 
 
@@ -155,12 +153,17 @@ class StudentT(Law):
     scale: Real
 
     def evidence(self, value: Real, side: Real, spread: Real, kind: Kind) -> Evidence:
-        error, square = value - self.mean, self.scale * self.scale
-        simple = (
-            side == 0 if is_zero(spread) else (spread < NARROW * square * np.fmin(self.df, 1.0)) & (side == 0)
-        )
-        ways = lambda: self._averaged(error, spread), lambda: self._mixed(error, side, spread, kind)
-        return Evidence(*either(simple, *ways, kind))
+        error = value - self.mean
+        if not is_zero(side):
+            ways = (
+                lambda: self.evidence(value, 0.0, spread, kind),
+                lambda: self._tail(error, side, spread, kind),
+            )
+            return Evidence(*either(side == 0, *ways, kind))
+        if is_zero(spread):
+            return self._density(error)
+        log, raw = blurred_student(error, spread, self.scale * self.scale, self.df / 2, kind)
+        return Evidence.from_raw(log + self._log_constant() - HALF_LOG_2PI, *raw)
 
     def deviance(self, value: Real, spread: Real) -> Real:
         """Roughly twice the log-likelihood that a value loses by its distance from the location."""
@@ -178,18 +181,11 @@ class StudentT(Law):
         pull = (df + 1) * inverse
         return Evidence(log, pull * error, pull * (2 * error * error * inverse - 1))
 
-    def _averaged(self, error: Real, spread: Real) -> Evidence:
-        if is_zero(spread):
-            return self._density(error)
-        sd = np.sqrt(np.fmax(spread, 0.0))
-        nodes = [self._density(error - place * sd) for place in HERMITE[0]]
-        top, shares = plain(nodes[1].log), HERMITE[1] / HERMITE[1].sum()
-        weights = [share * np.exp(node.log - top) for share, node in zip(shares, nodes, strict=True)]
-        total, raws = sum(weights), zip(*(node.raw() for node in nodes), strict=True)
-        means = (sum(w * x for w, x in zip(weights, raw, strict=True)) / total for raw in raws)
-        return Evidence.from_raw(top + np.log(total), *means)._replace(twist=0.0)
+    def _log_constant(self) -> Real:
+        """Of the density of the log of the precision."""
+        return 0.5 * np.log(self.df / 2) - HALF_LOG_2PI - stirling_remainder(self.df / 2)
 
-    def _mixed(self, error: Real, side: Real, spread: Real, kind: Kind) -> Evidence:
+    def _tail(self, error: Real, side: Real, spread: Real, kind: Kind) -> Evidence:
         """A mixture of normal laws over the log of their precision, which stays smooth for any outlier."""
         half, square = self.df / 2, self.scale * self.scale
         width = plain(1 / np.sqrt(half + 0.5))
@@ -202,8 +198,7 @@ class StudentT(Law):
 
         top = np.fmax(plain(node(outlying / width)[0]), plain(node(0.0)[0]))
         log, means = integrate(node, top, kind, outlying / width)
-        constant = 0.5 * np.log(half) - HALF_LOG_2PI - stirling_remainder(half)
-        return Evidence.from_raw(log + constant + np.log(width), *means)
+        return Evidence.from_raw(log + self._log_constant() + np.log(width), *means)
 
     def moments(self) -> tuple[Real, Real]:
         return self.mean, self.scale * self.scale * self.df / np.fmax(self.df - 2, 0.0)

@@ -13,6 +13,7 @@ import numpy as np
 
 from symssm.compiled.staging import (
     Cells,
+    Flag,
     Kind,
     Number,
     Real,
@@ -48,6 +49,7 @@ OF_PEAK = 1e-6  # of its largest value so far, below which a state's own value n
 UNSCALED = 1e-3  # of a row: the step for a state that starts from exactly 0, and so has no scale yet
 MARKS = 2  # for each window: how long before the row it opens, and whether it closes; then its last inputs
 WILD = 9.0  # stands for any greater skewness, and for one that leaves the domain
+SLIGHT = 3e-3  # a decay over a step, below which the closed form's derivatives would lose digits
 TERMS, REACH = 10, 1 / 8  # of a transition's Taylor series, and the step times the norm at which they suffice
 
 
@@ -255,10 +257,22 @@ class Predictor:
         self._transition.fill([change[i][j] for i, j in self._moving] + added)
 
     def _make_transition(self) -> None:
-        """Exactly, by a Taylor series for a short step, which is then doubled."""
+        """Exactly. One state has a closed form."""
         size, length = self.size, self._stretch.length
         offset, matrix, diffusion = self._coefficients(Moments([0.0] * size, zeros(size), []), 0.0)
         norm = sum(abs(plain(entry)) for row in matrix for entry in row)
+        closed = length * norm > SLIGHT if size == 1 else False
+        if isinstance(closed, Flag):
+            with when(closed):
+                change = np.exp(matrix[0][0] * length) - 1
+                time = change / matrix[0][0]
+                self._store([[change]], [offset[0] * time], [[diffusion[0][0] * time * (1 + change / 2)]])
+        with when(unless(closed)):
+            self._by_doubling(offset, matrix, diffusion, norm)
+
+    def _by_doubling(self, offset: Vector, matrix: Matrix, diffusion: Matrix, norm: Real) -> None:
+        """A Taylor series for a short step, which is then doubled."""
+        size, length = self.size, self._stretch.length
         step, doublings = Variable(length), Variable()
         with loop() as stop:
             stop(unless(step.value * norm > REACH) | is_zero(norm) | (doublings.value > 2000))

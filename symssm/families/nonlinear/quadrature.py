@@ -4,6 +4,7 @@ For a smooth integrand that decays, the rule's error falls exponentially with th
 Gauss-Hermite it also follows a skewed tail for as long as that matters, and shows its own error.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -13,7 +14,9 @@ from symssm.compiled.staging import (
     Batch,
     Cells,
     Kind,
+    Number,
     Real,
+    Tally,
     Variable,
     coefficient,
     count,
@@ -33,9 +36,10 @@ COARSE = (
 )
 FINEST = 1 / 32  # of the first spacing
 MOST_NODES = 20_000
-CLOSE = 0.5  # to the mode, in standard deviations
+CLOSE = 1.2  # a last Newton step to the mode, in standard deviations; it leaves far less
 MOST_NEWTON_STEPS = 200
 FIXED_NODES, FIXED_SPACING, BATCH = 24, 0.7, 8
+GAMMA_TAIL = 18.0  # the fall in a gamma density's log at which its nodes begin
 CURVE = Kind(2, 1)
 
 Node = Callable[[Real], tuple[Real, Sequence[Real]]]
@@ -95,6 +99,57 @@ def plain_moments(
     inverse = 1 / mass
     suffices = (ends * inverse < NEGLIGIBLE / 10) & (abs(alternating) * inverse < COARSE)
     return suffices, top + np.log(mass * FIXED_SPACING), [each * inverse for each in sums]
+
+
+def blurred_student(
+    error: Real, spread: Real, square: Real, half: Real, kind: Kind
+) -> tuple[Real, list[Real]]:
+    """Student's density plus a normal error, without constants: its log, and three relative derivatives.
+
+    It is a mixture over u of normal laws with the variance `spread` + `square` exp(-u), whose weight is
+    exp(`half` (u + 1 - exp(u))). The nodes go side by side, and so carry no derivatives. Those follow from
+    the heat equation: one in a normal law's variance is half of the second in its mean.
+    """
+    e, v, s, h = map(plain, (error, spread, square, half))
+    # A change multiplies each node by the exponential of a sum. Its terms are these sizes, times a
+    # derivative of some order in the mean, times powers of exp(-u) and of the weight's slope in `half`.
+    changes = [
+        (e - error, 1, 0, 0),
+        ((spread - v) / 2, 2, 0, 0),
+        ((square - s) / 2, 2, 1, 0),
+        (half - h, 0, 0, 1),
+    ]
+    changes = [each for each in changes if isinstance(each[0], Number) and each[0].kind.order]
+    series: dict[tuple[int, ...], Real] = {}
+    for order in range(kind.order + 1):
+        for terms in itertools.combinations_with_replacement(range(len(changes)), order):
+            powers = tuple(sum(changes[i][k] for i in terms) for k in (1, 2, 3))
+            size = math.prod(changes[i][0] for i in terms) / (2 if len(set(terms)) < order else 1)
+            series[powers] = series.get(powers, 0.0) + size
+    orders = range(3 if kind.order else 4)
+    sums = {(n + m, *rest): Tally(BATCH) for n, *rest in series for m in orders}
+
+    spacing, reach = 1 / np.sqrt(1.5 * h + 4.25), GAMMA_TAIL / h  # for an error of 1e-8 whatever h is
+    precision = (2 * h + 1) / (2 * h + e * e / s)  # the likeliest, if the error is all Student's
+    outlying = np.log(precision)
+    top = np.fmax(h * (outlying + 1 - precision) - e * e / (2 * (v + s / precision)), -e * e / (2 * (v + s)))
+    first, turns = np.log1p(reach + np.sqrt(2 * reach)), Variable()
+    with loop() as stop:
+        u = first - spacing * (turns.value + Batch.of(range(BATCH)))
+        slope, growth = u + 1 - np.exp(u), np.exp(-u)
+        inverse = 1 / (v + s * growth)
+        weight = np.exp(h * slope - e * e / 2 * inverse - top) * np.sqrt(inverse)
+        hermite = [weight, weight * (pull := e * inverse)]
+        for n in range(1, max(sums)[0]):
+            hermite.append(pull * hermite[n] - n * inverse * hermite[n - 1])
+        for (n, growths, slopes), own in sums.items():
+            own.add(math.prod([growth] * growths + [slope] * slopes, start=hermite[n]))
+        turns.value += BATCH
+        ends = unless(weight.at(BATCH - 1) > NEGLIGIBLE / 10 * sums[0, 0, 0].value.total())
+        stop((ends & unless(u.at(BATCH - 1) > outlying)) | (turns.value > MOST_NODES))
+    totals = {key: own.value.total() for key, own in sums.items()}
+    mass, *raw = (sum(size * totals[(n + m, *rest)] for (n, *rest), size in series.items()) for m in orders)
+    return top + np.log(mass * spacing), [*(each / mass for each in raw), 0.0][:3]
 
 
 def mode(log_likelihood: Callable[[Real], Real]) -> tuple[Real, Real, Real]:
