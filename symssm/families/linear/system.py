@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dgeev
 from symssm import cache, structure
 from symssm.families.linear.transitions import Structure, Table, tabulate, tabulate_with_start, tied
 from symssm.spec.description import Spec
+from symssm.spec.windows import needs_added_states
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import ModelError
 
@@ -44,6 +45,8 @@ class Centred(Coefficients):
 class System:
     def __init__(self, spec: Spec, fixed: Mapping[str, float], diffuse: tuple[str, ...] = ()) -> None:
         """The states named in `diffuse` start so, where they would have been stationary."""
+        if needs_added_states(spec):
+            raise ModelError("That is only for models with Wiener noise, whose outputs hold no averages.")
         self.spec, self.fixed, self.freed = spec, dict(fixed), diffuse
         kinds = np.array(structure.start_kinds(spec, fixed))
         freed = np.array([state.name in diffuse for state in spec.states])
