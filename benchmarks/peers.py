@@ -17,6 +17,7 @@ import argparse
 import functools
 import importlib.util
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -34,6 +35,7 @@ import symssm
 
 STEP = 0.2
 NEAR = 1.2  # the peers start at this multiple of the truth
+FOREVER = 250.0  # a step after which the slowest state keeps 1e-18 of its past
 AGREEMENT = 0.01  # in log-likelihood
 
 
@@ -44,9 +46,16 @@ class Shape:
     states: int
     chain: bool = False
     noisy: bool = True
+    outputs: int = 1  # if more, each sees the states with other known weights
+    gaps: bool = False  # a fifth of the values are missing
+    bars: bool = False  # each row has a known error, beside the unknown one
+    driven: bool = False  # by an input to the first state
+    length: int = 0  # of each series of a panel
 
     @property
     def design(self):
+        if self.outputs > 1:
+            return np.cos(np.arange(1, self.outputs + 1)[:, None] * np.arange(1, self.states + 1)).round(2)
         return np.eye(self.states)[1::2] if self.chain else np.ones((1, self.states))
 
     @property
@@ -54,26 +63,39 @@ class Shape:
         k = np.arange(self.states)
         rates = 0.9 + 0.7 * (k % 2) + 0.05 * k if self.chain else 2.0 / 12.0**k
         scales = 1.5 - 0.8 * (k % 2) if self.chain else np.sqrt(rates)
-        return np.concatenate([rates, scales, np.full(len(self.design) * self.noisy, 0.3)])
+        return np.concatenate(
+            [rates, scales, np.full(len(self.design) * self.noisy, 0.3), [1.5] * self.driven]
+        )
 
     def __str__(self):
-        return f"{self.states} state{'s' * (self.states > 1)}, {len(self.truth)} parameters"
+        extras = {"gaps": self.gaps, "error bars": self.bars, "an input": self.driven, "a panel": self.length}
+        extras[f"{self.outputs} outputs"] = self.outputs > 1
+        sizes = f"{self.states} state{'s' * (self.states > 1)}, {len(self.truth)} parameters"
+        return ", ".join([sizes, *(name for name, has in extras.items() if has)])
 
     def text(self):
-        lines = [
-            f"dx{i} = (-a{i}*x{i}{f' + x{i - 1}' * (self.chain and i > 0)})*dt + b{i}*dW{i}"
-            for i in range(self.states)
-        ]
+        """An input or a panel would change symssm's default start, and so its likelihood."""
+        pushes = [" + c*u" * self.driven, *(f" + x{i}" * self.chain for i in range(self.states - 1))]
+        lines = [f"dx{i} = (-a{i}*x{i}{push})*dt + b{i}*dW{i}" for i, push in enumerate(pushes)]
         for j, row in enumerate(self.design):
-            mean = " + ".join(f"x{i}" for i in np.flatnonzero(row))
-            lines.append(f"y{j} ~ Normal({mean}, {f's{j}' if self.noisy else 0})")
+            mean = " + ".join(f"{row[i]}*" * bool(row[i] != 1) + f"x{i}" for i in np.flatnonzero(row))
+            sd = f"sqrt(s{j}^2 + e^2)" if self.bars else f"s{j}" if self.noisy else 0
+            lines.append(f"y{j} ~ Normal({mean}, {sd})")
+        lines += [f"x{i}(0) ~ Stationary" for i in range(self.states) if self.driven or self.length]
+        bounds = [f"{name} = {{ min = 0 }}" for name in self.names]
+        inputs = ["u"] * self.driven + ["e"] * self.bars
+        return "\n".join([f"inputs = {inputs}", 'equations = """', *lines, '"""', "[parameters]", *bounds])
+
+    @property
+    def names(self):
         counts = {"a": self.states, "b": self.states, "s": len(self.design) * self.noisy}
-        bounds = [f"{letter}{i} = {{ min = 0 }}" for letter, count in counts.items() for i in range(count)]
-        return "\n".join(['equations = """', *lines, '"""', "[parameters]", *bounds])
+        return [f"{letter}{i}" for letter, count in counts.items() for i in range(count)] + [
+            "c"
+        ] * self.driven
 
     def split(self, theta):
         k = self.states
-        return theta[:k], theta[k : 2 * k], theta[2 * k :] if self.noisy else np.zeros(1)
+        return theta[:k], theta[k : 2 * k], theta[2 * k :][: len(self.design)] if self.noisy else np.zeros(1)
 
     def matrices(self, theta, steps, xp=np, expm=linalg.expm):
         """Each step's transition and noise, the stationary covariance, and the measurements' variances."""
@@ -87,15 +109,27 @@ class Shape:
         decay, variance = xp.exp(-a * steps[:, None, None]), b * b / (2 * a)
         return eye * decay, eye * variance * (1 - decay**2), eye * variance, s * s
 
+    def pushes(self, theta, moves, u):
+        """The input's effect over the step after each row, and the mean at which the states start."""
+        rests = theta[-1] / theta[0] * u[:, None] * np.eye(self.states)[0]
+        return (1 - moves[:, 0, :1]) * rests, rests[0]
+
 
 @dataclass
 class Record:
+    shape: Shape
     times: np.ndarray
     steps: np.ndarray  # after each row, or just one if they are even
     y: np.ndarray
+    u: np.ndarray
+    bars: np.ndarray
 
     def frame(self):
-        return pd.DataFrame({"t": self.times, **{f"y{j}": column for j, column in enumerate(self.y.T)}})
+        shape, columns = self.shape, {"t": self.times, **{f"y{j}": each for j, each in enumerate(self.y.T)}}
+        columns |= ({"u": self.u} if shape.driven else {}) | ({"e": self.bars} if shape.bars else {})
+        return pd.DataFrame(
+            columns | ({"id": np.arange(len(self.y)) // shape.length} if shape.length else {})
+        )
 
 
 @numba.njit
@@ -108,13 +142,29 @@ def walk(moves, shocks, first):
 
 
 def simulate(shape, n, even, seed):
+    """A panel is one record, in which a very long step parts each series from the next."""
     rng = np.random.default_rng([seed, n])
     steps = np.array([STEP]) if even else STEP * rng.uniform(0.1, 1.9, n)
+    if shape.length:
+        steps[shape.length - 1 :: shape.length] = FOREVER
     times = STEP * np.arange(n) if even else np.cumsum(steps) - steps
     moves, noises, settled, errors = shape.matrices(shape.truth, steps)
     shocks = (np.linalg.cholesky(noises) @ rng.standard_normal((n, shape.states, 1)))[..., 0]
-    x = walk(moves, shocks, np.linalg.cholesky(settled) @ rng.standard_normal(shape.states))
-    return Record(times, steps, x @ shape.design.T + np.sqrt(errors) * rng.standard_normal((n, len(errors))))
+    first, normals = (
+        np.linalg.cholesky(settled) @ rng.standard_normal(shape.states),
+        rng.standard_normal((n, len(errors))),
+    )
+    u, bars = (
+        np.repeat(rng.uniform(0, 2, n // 10 + 1), 10)[:n] * shape.driven,
+        rng.uniform(0.1, 0.4, n) * shape.bars,
+    )
+    if shape.driven:
+        pushes, mean = shape.pushes(shape.truth, moves, u)
+        shocks, first = shocks + pushes, first + mean
+    y = walk(moves, shocks, first) @ shape.design.T + np.sqrt(errors + bars[:, None] ** 2) * normals
+    if shape.gaps:
+        y[rng.random(y.shape) < 0.2] = np.nan
+    return Record(shape, times, steps, y, u, bars)
 
 
 # Each peer gives a function from a record like the example to its highest log-likelihood, by L-BFGS in the
@@ -141,8 +191,12 @@ def with_statsmodels(shape, example):
         def cost(logs):
             moves, noises, settled, errors = shape.matrices(np.exp(logs), record.steps)
             kalman["transition"], kalman["state_cov"] = moves.transpose(1, 2, 0), noises.transpose(1, 2, 0)
-            kalman["obs_cov"] = np.diag(errors)
-            kalman.initialize_known(np.zeros(shape.states), settled)
+            kalman["obs_cov"] = (errors + record.bars**2)[None, None] if shape.bars else np.diag(errors)
+            mean = np.zeros(shape.states)
+            if shape.driven:
+                pushes, mean = shape.pushes(np.exp(logs), moves, record.u)
+                kalman["state_intercept"] = pushes.T
+            kalman.initialize_known(mean, settled)
             return -kalman.loglike() / len(record.y)
 
         return optimise(cost, shape, len(record.y), jac=None)
@@ -154,13 +208,14 @@ def with_celerite2(shape, example):
     from celerite2 import GaussianProcess, terms
 
     def fit(record):
-        y = record.y[:, 0].copy()
+        seen = ~np.isnan(record.y[:, 0])
+        y, times, known = record.y[seen, 0], record.times[seen], record.bars[seen] ** 2 if shape.bars else 0
 
         def cost(logs):
             a, b, s = shape.split(np.exp(logs))
             parts = [terms.RealTerm(a=q * q / (2 * rate), c=rate) for rate, q in zip(a, b, strict=True)]
             kernel = sum(parts[1:], parts[0])
-            process = GaussianProcess(kernel, t=record.times, diag=s[0] ** 2, check_sorted=False, quiet=True)
+            process = GaussianProcess(kernel, t=times, diag=s[0] ** 2 + known, check_sorted=False, quiet=True)
             return -process.log_likelihood(y) / len(y)
 
         return optimise(cost, shape, len(y), jac=None)
@@ -174,28 +229,54 @@ def with_jax(shape, example):
     def product(left, right):  # this fuses into the loop, and for 12 states is twice as fast as @
         return (left[:, :, None] * right).sum(axis=1)
 
-    def cost(logs, steps, y):
+    def weighted(c, x):
+        return sum(x[i] if c[i] == 1 else c[i] * x[i] for i in np.flatnonzero(c))
+
+    def of_series(logs, given):
+        steps = given.get("steps", example.steps)
         moves, noises, settled, errors = shape.matrices(jnp.exp(logs), steps, jnp, jax.scipy.linalg.expm)
+        rows, start = (
+            dict(given) | ({"move": moves, "noise": noises} if len(steps) > 1 else {}),
+            np.zeros(shape.states),
+        )
+        if shape.driven:
+            rows["push"], start = shape.pushes(jnp.exp(logs), moves, given["u"])
 
         def step(state, row):
             (mean, cov), total = state, 0.0
-            seen, move, noise = row if len(steps) > 1 else (row, moves[0], noises[0])
             for j, c in enumerate(shape.design):
-                cross, predicted = (sum(each[i] for i in np.flatnonzero(c)) for each in (cov, mean))
-                variance, error = sum(cross[i] for i in np.flatnonzero(c)) + errors[j], seen[j] - predicted
-                mean, cov = mean + cross * error / variance, cov - jnp.outer(cross, cross) / variance
-                total += jnp.log(2 * np.pi * variance) + error**2 / variance
-            return ((move * mean).sum(axis=1), product(product(move, cov), move.T) + noise), total
+                cross, seen = weighted(c, cov), row["seen"][j] if shape.gaps else 1
+                variance = weighted(c, cross) + errors[j] + row.get("known", 0)
+                error, gain = row["y"][j] - weighted(c, mean), seen * cross / variance
+                mean, cov = mean + gain * error, cov - jnp.outer(gain, cross)
+                total += seen * (jnp.log(2 * np.pi * variance) + error**2 / variance)
+            move, noise = row.get("move", moves[0]), row.get("noise", noises[0])
+            return (
+                (move * mean).sum(axis=1) + row.get("push", 0),
+                product(product(move, cov), move.T) + noise,
+            ), total
 
-        rows = (y, moves, noises) if len(steps) > 1 else y
-        return jax.lax.scan(step, (jnp.zeros(shape.states), settled), rows)[1].mean() / 2
+        return jax.lax.scan(step, (start, settled), rows)[1].mean() / 2
 
-    mode, slope = faster(gradients(cost), np.log(shape.truth), *jax.device_put((example.steps, example.y)))
+    def cost(logs, given):
+        return jax.vmap(of_series, (None, 0))(logs, given).mean() if shape.length else of_series(logs, given)
+
+    def arrays(record):
+        """Only those that the model uses. A panel's series go side by side."""
+        given = {"y": np.nan_to_num(record.y) if shape.gaps else record.y}
+        given |= {"steps": record.steps} if len(record.steps) > 1 else {}
+        given |= {"seen": 1.0 * np.isfinite(record.y)} if shape.gaps else {}
+        given |= ({"known": record.bars**2} if shape.bars else {}) | ({"u": record.u} if shape.driven else {})
+        if shape.length:
+            given = {name: each.reshape(-1, shape.length, *each.shape[1:]) for name, each in given.items()}
+        return jax.device_put(given)
+
+    mode, slope = faster(gradients(cost), np.log(shape.truth), arrays(example))
 
     def fit(record):
-        steps, y = jax.device_put((record.steps, record.y))
+        given = arrays(record)
         return optimise(
-            lambda logs: jax.device_get(slope.call(logs, steps, y))[::-1], shape, len(y), jac=True
+            lambda logs: jax.device_get(slope.call(logs, given))[::-1], shape, len(record.y), jac=True
         )
 
     fit.mode, fit.compiling = mode, slope.compiling
@@ -214,6 +295,11 @@ SWEEP = [
     (Shape(4, chain=True), True, [300, 3000, 10**5]),
     (Shape(6, chain=True), True, [300, 10**4]),
     (Shape(12, chain=True), True, [300, 3000]),
+    (Shape(2, gaps=True), True, [1000, 10**5]),
+    (Shape(1, bars=True), False, [1000, 10**5]),
+    (Shape(2, driven=True), True, [1000, 10**5]),
+    (Shape(2, outputs=8), True, [1000, 10**5]),
+    (Shape(1, length=20), False, [1000, 10**5]),
 ]
 
 
@@ -234,7 +320,7 @@ def typical(function, cases):
 
 
 def in_python(model, frame, **options):
-    fit = model.fit(frame, **options)
+    fit = model.fit(frame, series="id" if "id" in frame else None, **options)
     return fit.loglik if fit.converged and fit.stderr.notna().any() else np.nan
 
 
@@ -243,6 +329,7 @@ def by_command(shape, frame, folder, cache=None):
     Path(folder, "model.toml").write_text(shape.text())
     frame.to_csv(Path(folder, "data.csv"), index=False)
     command = [sys.executable, "-m", "symssm", "fit", "model.toml", "data.csv", "--json"]
+    command += ["--series", "id"] * bool(shape.length)
     env = {**os.environ, "SYMSSM_CACHE_DIR": str(Path(folder, cache))} if cache else None
     seconds, done = timed(lambda: subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE))
     return seconds, json.loads(done.stdout)["loglik"]
@@ -260,7 +347,7 @@ class Table:
         self.higher, self.faults = [], []
         print("first: with any compiling. warm: the same call again. Peers: their time over the warm one.")
         ours = f"{'n':>9}{'first':>8}{'warm':>9}{'one start':>10}{'command':>9}"
-        print(f"{'model':26}{'steps':7}{ours}", *(f"{name:>12}{'gap':>9}" for name in self.peers))
+        print(f"{'model':38}{'steps':7}{ours}", *(f"{name:>12}{'gap':>9}" for name in self.peers))
 
     def row(self, shape, even, n):
         records = [
@@ -268,7 +355,7 @@ class Table:
         ]
         frames, model = [record.frame() for record in records], symssm.loads(shape.text())
         fit, steps = functools.partial(in_python, model), "even" if even else "uneven"
-        start, label = dict(zip(model.parameters, NEAR * shape.truth, strict=True)), f"{shape}, {n} {steps}"
+        start, label = dict(zip(shape.names, NEAR * shape.truth, strict=True)), f"{shape}, {n} {steps}"
         first, _ = timed(fit, frames[0])
         ours, maxima = typical(fit, frames)
         single, _ = typical(functools.partial(fit, start=start, restarts=False), frames * (3 // len(frames)))
@@ -276,13 +363,13 @@ class Table:
         command, loglik = by_command(shape, frames[0], self.folder) if self.options.command else (np.nan,) * 2
         self.faults += [f"{label}: did not converge"] * (not np.isfinite(maxima).all())
         self.faults += [f"{label}: the command differs"] * bool(abs(loglik - maxima[0]) > AGREEMENT)
-        line = f"{shape!s:26}{steps:7}{n:9}{first:8.2f}{ours:9.4f}{single:10.4f}{command:9.2f}"
+        line = f"{shape!s:38}{steps:7}{n:9}{first:8.2f}{ours:9.4f}{single:10.4f}{command:9.2f}"
         notes = []
         for name in self.peers:
             slow = (
                 n * self.paces.get((name, shape, even), 0) > self.options.patience and name == "statsmodels"
             )
-            if slow or (name == "celerite2" and shape.chain):
+            if slow or (name == "celerite2" and (len(shape.design) > 1 or shape.driven)):
                 line += f"{'-':>13}{'':9}"
                 continue
             other = PEERS[name](shape, records[0])
@@ -321,7 +408,7 @@ class Table:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", nargs="+", default=[""], help="the models whose labels start with these")
+    parser.add_argument("--only", nargs="+", default=[""], help="the models whose labels hold one of these")
     parser.add_argument("--steps", choices=["even", "uneven"])
     parser.add_argument("--rows", nargs=2, type=float, default=[0, np.inf], metavar=("FEWEST", "MOST"))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
@@ -332,7 +419,7 @@ def main():
         (shape, even, n)
         for shape, even, lengths in SWEEP
         for n in lengths
-        if str(shape).startswith(tuple(options.only))
+        if any(re.search(rf"\b{part}", str(shape)) for part in options.only)
         and options.steps in (None, "even" if even else "uneven")
         and options.rows[0] <= n <= options.rows[1]
     ]

@@ -1,6 +1,6 @@
 """Which machine code filters a model: that which all models share, or code that is specialised to its Shape.
 
-Specialised code is several times faster, but takes seconds to compile. So a short record runs on the shared
+Specialised code is about twice as fast, but takes seconds to compile. So a short record runs on the shared
 code until the time spent there would have paid for compiling. The two agree to the last bit.
 """
 
@@ -45,13 +45,18 @@ class Tiers:
         self.shape, self.task, self.spent, self.looked = shape, task, 0.0, False
         self.patience = WORTH_COMPILING * (1 + shape.room / DOUBLES_COMPILING)
 
-    @contextlib.contextmanager
-    def code(self, long: bool) -> Iterator[Code]:
+    @property
+    def is_due(self) -> bool:
+        """Whether the time spent on the shared code calls for the specialised."""
         if self.spent > WORTH_LOADING and not self.looked:
             self.looked = True
             if all(map(is_stored, filter(None, self._special[:2]))):
                 self.patience = 0.0
-        if long or self.spent > self.patience:
+        return self.spent > self.patience
+
+    @contextlib.contextmanager
+    def code(self, long: bool) -> Iterator[Code]:
+        if long or self.is_due:
             yield self._special
             return
         code, began = self._shared, time.thread_time()

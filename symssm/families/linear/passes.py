@@ -1,0 +1,217 @@
+"""The calls of the filter and of its adjoint for one stretch, in pieces that an interrupt can end.
+
+A kernel's jets may have other directions than the model has parameters. It then makes a pass for each group
+of parameters, with zeros for any directions that are left over.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symssm.families.linear.blocks import Block
+from symssm.families.linear.kalman import FADES, KEPT, SCRATCH, SLOT, TOP, Shape
+from symssm.families.linear.plan import Stretch
+from symssm.families.linear.tiers import Code
+from symssm.families.linear.transitions import Table
+from symssm.support import threads
+from symssm.support.arrays import Floats
+
+MOST_WORK = 5 * 10**8  # multiplications in a piece: about a tenth of a second
+MOST_KEPT = 2**19  # numbers that a piece leaves behind, which then stay in the processor's cache
+_NOTHING = np.empty((0, 1, 1, 1))
+Span = tuple[int, int]
+
+
+class ByRow(NamedTuple):
+    """What changes with the inputs, on some rows and the one before them."""
+
+    channels: Floats
+    jets: Floats  # of the Shape's varied entries, and then of the pushes
+    bends: list[tuple[Any, int, int, Any]]  # their columns' second derivatives, if `jets` has none
+
+
+class Passes:
+    def __init__(
+        self,
+        code: Code,
+        shape: Shape,
+        stretch: Stretch,
+        matrices: list[Floats],
+        table: Table,
+        by_row: Callable[[Span, int], ByRow],
+        precision: float,
+    ) -> None:
+        """The kernels unpack the `matrices` and then the table. `by_row` also takes a jet's rows."""
+        self.code, self.shape, self.by_row, self.precision = code, shape, by_row, precision
+        self.matrices, depth, self.side = [*matrices, table.entries], code.jet[0], matrices[0].shape[3]
+        self.numbers = np.concatenate([each[:, :, :depth] for each in self.matrices], axis=None)
+        self.numbers = self.numbers.reshape(-1, 1, depth, self.side)
+        self.table = table.unit, table.levels, len(table.entries) // (2 * shape.width) - table.levels
+        self.rows = *stretch[:4], stretch.lagged
+
+    def forward(
+        self, groups: list[slice], first: int, stop: int, law: Floats, informs: bool = False
+    ) -> Block:
+        """Carries the law over some rows. Its sums are the log-likelihood, information and correlations."""
+        jet, outputs, counters = self.code.jet, self.shape.outputs, self._counters()
+        spans = self._spans(first, stop, 2 * outputs * self.side)
+        slopes = np.empty((len(groups), informs * outputs * (spans[0][1] - first), 2, *jet))
+        numbers = [_narrowed(self.numbers, own, jet) for own in groups]
+        laws, sums = [_narrowed(law, own, jet) for own in groups], [self._sums() for _ in groups]
+        information = 0.0
+        for span in spans:
+            by_row = self.by_row(span, jet[0])
+            for i, own in enumerate(groups):
+                counters[KEPT], out = 0, (*sums[i], slopes[i], _NOTHING)
+                self.code.forward(
+                    *self._given(numbers[i], span, by_row, own), laws[i], counters, out, self.precision
+                )
+            if informs:
+                information += _products(slopes[:, : counters[KEPT]], groups)
+        total = np.zeros((1, 1, *law.shape[2:]))
+        for own, narrow, (loglik, _) in zip(groups, laws, sums, strict=True):
+            _widen(narrow, own, law)
+            _widen(loglik, own, total)
+        return Block((total, information, sums[0][1][:, :, 0]), law)
+
+    def reverse(self, own: slice, first: int, stop: int, end: int, law: Floats) -> Block:
+        """Filters up to the `end` and goes back, with jets of one order less than it gives.
+
+        Its sums, for the rows up to `stop`, are the rows of the log-likelihood's jet for the value and for
+        the `own` directions, and the correlations. The tape holds one piece, so others are filtered twice.
+        """
+        code, (usual, most), counters = self.code, self._tape_lengths(), self._counters()
+        kept, numbers, law = (
+            usual * (1 + _count(own)),
+            _narrowed(self.numbers, own, code.jet),
+            _narrowed(law, own, code.jet),
+        )
+        counted = self._spans(first, stop, kept)
+        spans, sums, laws = counted + self._spans(stop, end, kept), self._sums(), [law]
+        tape = np.empty((most * max(b - a for a, b in spans), 1, *code.jet))
+
+        def filtered(span: Span, law: Floats, sums: Any, tape: Floats) -> tuple[ByRow, Any]:
+            by_row, counters[TOP] = self.by_row(span, 1), 0
+            given = self._given(numbers, span, by_row, own)
+            code.forward(*given, law, counters, (*sums, _NOTHING, tape), self.precision)
+            return by_row, given
+
+        for span in spans:
+            laws.append(laws[-1].copy())
+            into = sums if span[0] < stop else self._sums()
+            by_row, given = filtered(span, laws[-1], into, tape if span is spans[-1] else _NOTHING)
+        slope, d_numbers = np.zeros(law.shape), np.zeros(numbers.shape)
+        found, late, after = np.zeros((1 + _count(own), self.side)), slope.copy(), laws[len(counted)].copy()
+        for span, before in zip(spans[::-1], laws[-2::-1], strict=True):
+            if span is not spans[-1]:
+                by_row, given = filtered(span, before, self._sums(), tape)
+            d_varying = np.zeros(given[-1].shape)
+            code.backward(*given, slope, tape[: counters[TOP]], d_numbers, d_varying, self.precision)
+            if span[0] >= stop:
+                late[:], d_numbers[:] = slope, 0
+            elif d_varying.size:
+                found += _chained(d_varying, by_row.jets, own)
+                for columns, i, j, bend in by_row.bends:
+                    if own.start <= i < own.stop:
+                        weights = d_varying[:, columns, 0, 0]
+                        found[1 + i - own.start, j] += np.where(weights == 0, 0, weights * bend).sum()
+        found += _chained(d_numbers, self.numbers, own)
+        found[1:] += self._bends(d_numbers, own)
+        found[0, 0] = sums[0].flat[0]
+        return Block((found, sums[1][:, :, 0]), after, (slope, late))
+
+    def record(self, channels: Floats, output: tuple[Any, ...], law: Floats) -> None:
+        """Fills in a FilterOutput, of which the `channels` are the first field and `output` is the rest."""
+        counters, own = self._counters(), slice(1, 1)
+        for first, stop in self._spans(0, len(channels), 1):
+            given = np.concatenate([channels[max(first - 1, 0)][None], channels[first:stop]])
+            by_row = self.by_row((first, stop), 1)._replace(channels=given)
+            for k, (channel, other) in enumerate(self.shape.varied.tolist()):
+                if other < 0:
+                    by_row.jets[:, k, 0, 0] = given[:, channel]
+            self.code.forward(
+                *self._given(self.numbers, (first, stop), by_row, own), law, counters, output, 0.0
+            )
+
+    def _given(self, numbers: Floats, span: Span, by_row: ByRow, own: slice) -> tuple[Any, ...]:
+        """The arguments with which both kernels begin."""
+        threads.stop_if_abandoned()
+        varying = _narrowed(by_row.jets, own, self.code.jet) if by_row.jets.size else by_row.jets
+        return self.code.shape, numbers, self.table, self.rows, *span, by_row.channels, varying
+
+    def _bends(self, d_numbers: Floats, own: slice) -> Floats:
+        """The part of the Hessian that the numbers' second derivatives give."""
+        weights, first, total = d_numbers[:, 0, 0, 0].copy(), 0, np.zeros(_count(own) * self.side)
+        for matrix in self.matrices if len(total) else ():
+            lines = matrix[:, :, own].reshape(-1, len(total))
+            total += weights[first : (first := first + len(lines))] @ lines
+        return total.reshape(-1, self.side)
+
+    def _spans(self, first: int, stop: int, kept: int) -> list[Span]:
+        """The pieces of some rows, each of which leaves so many numbers behind."""
+        shape, jet = self.shape, self.code.jet[0] * self.side
+        kept += (len(shape.varied) + shape.pushed * shape.size) * jet * (self.side if shape.pushed else 1)
+        length = 1 + min(MOST_WORK // row_work(shape, jet), MOST_KEPT // kept)
+        return [(row, min(row + length, stop)) for row in range(first, stop, length)]
+
+    def _tape_lengths(self) -> tuple[int, int]:
+        """The usual and the greatest number of jets that a row adds to the tape."""
+        (size, outputs, width, *_), (_, levels, terms) = self.shape, self.table
+        joint, pieces = size + outputs, 1 + levels if terms else 1
+        piece, rest = 1 + width + size * (size + 1) // 2, 1 + joint * (joint + 3) // 2
+        diffuse = (pieces + 3) * size**2 + 2 * outputs * joint
+        return (pieces + 1) // 2 * piece + rest, pieces * piece + rest + diffuse
+
+    def _sums(self) -> tuple[Floats, Floats]:
+        return np.zeros((1, 1, *self.code.jet)), np.zeros((self.shape.outputs, len(FADES), 2))
+
+    def _counters(self) -> Any:
+        counters = np.zeros(SCRATCH + 2 * self.shape.size, dtype=np.int64)
+        counters[SLOT] = -1
+        return counters
+
+
+def row_work(shape: Shape, jet: int) -> int:
+    """About as many multiplications as take the time of a row, for jets of so many numbers."""
+    return 300 + (shape.size + shape.outputs) ** 2 * shape.width * jet
+
+
+def _count(directions: slice) -> int:
+    return directions.stop - directions.start
+
+
+def _narrowed(jets: Floats, own: slice, jet: tuple[int, int]) -> Floats:
+    """Jets of a kernel's kind, with the value and some of the directions."""
+    if jets.shape[2:] == jet and _count(own) == jet[1] - 1:
+        return jets
+    narrow = np.zeros((*jets.shape[:2], *jet))
+    if own.start == 1:
+        narrow[..., : own.stop] = jets[..., : own.stop]
+    else:
+        narrow[..., 0], narrow[..., 1 : 1 + _count(own)] = jets[..., 0], jets[..., own]
+    return narrow
+
+
+def _widen(narrow: Floats, own: slice, jets: Floats) -> None:
+    """Undoes `_narrowed`. The value is that of the first group."""
+    skipped = int(own.start > 1)
+    jets[..., own.start * skipped : own.stop] = narrow[..., skipped : 1 + _count(own)]
+
+
+def _products(slopes: Floats, groups: list[slice]) -> Any:
+    """The sum of the outer products of the slopes that each pass has kept."""
+    lines = slopes.reshape(len(slopes), -1, slopes.shape[-1])
+    parts = [kept[:, 1 : 1 + _count(own)] for kept, own in zip(lines, groups, strict=True)]
+    whole = np.hstack(parts) if len(parts) > 1 else parts[0]
+    return whole.T @ whole
+
+
+def _chained(adjoints: Floats, jets: Floats, own: slice) -> Floats:
+    """The chain rule, but for the second derivatives of `jets`. It skips what the filter never read."""
+    weights = np.ascontiguousarray(adjoints.reshape(-1, adjoints.shape[-1])[:, : 1 + _count(own)])
+    slopes = jets.reshape(len(weights), -1)
+    if not math.isfinite(slopes.sum()):
+        slopes = np.where(weights.any(axis=1, keepdims=True), slopes, 0.0)
+    return weights.T @ slopes
