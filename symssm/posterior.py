@@ -19,7 +19,6 @@ from symssm.data.states import States, quantile
 from symssm.design import whole_number
 from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.uncertainty import covariance
-from symssm.likelihood import Likelihood
 from symssm.results import mixing, saving, states
 from symssm.results.estimation import prepared, spec_with, with_labels
 from symssm.results.landscape import Landscape, improper, improper_tails, landscape
@@ -110,6 +109,12 @@ class Posterior:
     ) -> States:
         """The posterior predictive law after the last row. The arguments are those of `Fit.forecast`."""
         return self._averaged(lambda record: states.forecast(record, steps, times, inputs, dt, series, False))
+
+    def effects(self) -> States:
+        """The `mean` and `sd` of each series' random effects, with the parameters integrated out."""
+        return self._averaged(
+            lambda record: record.family.effects(*record.likelihood.with_start(record.theta))
+        )
 
     def plot(self, kind: str = "trace", *, figure: Figure | None = None, **options: Any) -> Figure:
         """A picture: "trace" or "pairs" of the draws, or "states" or "forecast" over the data.
@@ -308,7 +313,7 @@ def _findings(
 ) -> list[str]:
     """The warnings that need more than the draws."""
     found = mixing.mode_warnings(ground, np.vstack([*run.points]), run.sampler != "nuts")
-    found += _inexactness(record, corrected, caution) + _signs(posterior.inner)
+    found += _inexactness(record, corrected, caution) + _signs(posterior)
     found += outlier_warnings(record) + posterior.warnings(record.theta)
     return [*found, *filter(None, [record.optimum.doubt]), *posterior.data.notes]
 
@@ -329,9 +334,13 @@ def _inexactness(record: Record, corrected: bool, caution: str | None) -> list[s
     return [caution] if caution else []
 
 
-def _signs(inner: Likelihood) -> list[str]:
+def _signs(posterior: Penalised) -> list[str]:
+    """On the parameters that are held to one sign, though neither their bounds nor their priors say so."""
+    inner = posterior.inner
+    signed = [term.name for term in posterior.prior.terms if term.law.support[0] >= 0]
     each = zip(inner.spec.free, inner.lower, inner.upper, strict=True)
-    names = [p.name for p, low, high in each if (low, high) != (p.min, p.max) and p.name in inner.parameters]
+    halved = [own.name for own, *bounds in each if bounds != [own.min, own.max]]
+    names = [name for name in halved if name in inner.parameters and name not in signed]
     if not names:
         return []
     return [

@@ -164,6 +164,15 @@ def test_priors_are_saved_compared_and_studied(noisy_ou, tmp_path):
     assert study.estimates["a"].tolist() == pytest.approx([2, 2], abs=0.001)
 
 
+def test_a_prior_holds_for_each_label_that_has_none_of_its_own(tmp_path):
+    sites = model("y ~ Normal(m, 0.5)", '[parameters]\nm = { by = "site" }')
+    data = TABLE.assign(site=["north", "south"] * 15)
+    fit = sites.fit(data, series="site", priors={"m": "Normal(0, 0.5)", "m[south]": "Normal(4, 0.5)"})
+    assert fit.params.tolist() == pytest.approx((data.groupby("site")["y"].sum() + [0, 4]) / 16, abs=1e-4)
+    fit.save(tmp_path / "fit.json")
+    assert symssm.load_fit(tmp_path / "fit.json").priors == fit.priors
+
+
 def test_a_quasi_likelihood_takes_no_priors(hidden_ou):
     data = hidden_ou.simulate({"a": 1, "b": 1, "sigma": 0.1}, n=200, dt=0.01, seed=1)
     with pytest.raises(symssm.ModelError, match="density of the data"):

@@ -43,7 +43,7 @@ def posterior(noisy_ou, short):
 
 @pytest.fixture(scope="module")
 def grid(short):
-    """Weighted parameters from the dense likelihood, each with the moments of X one time unit after the end."""
+    """Weighted parameters from the dense likelihood, with the moments of X a time unit after the end."""
     laws, levels = (
         (stats.lognorm(0.7, scale=np.exp(-0.5)), stats.gamma(4, scale=0.25), stats.expon(scale=0.5)),
         (np.arange(60) + 0.5) / 60,

@@ -127,6 +127,7 @@ class Adaptation:
         self.values, self.rng, self.fitted = values, rng, _floored(modes)
         self.vague = Component.of(VAGUE_SHARE, *vague, GUARD_DF)
         self.size, self.rounds = len(vague[0]), list[Round]()
+        self.round_size = BLOCK * math.ceil(ROUND * self.size / BLOCK)
 
     @property
     def mean(self) -> Floats:
@@ -145,9 +146,9 @@ class Adaptation:
 
     def adapt(self) -> Quality:
         """Rounds until the proposal fits, or stops improving. Each judges the proposal before it."""
-        count, best, idle = BLOCK * math.ceil(ROUND * self.size / BLOCK), math.inf, 0
+        best, idle = math.inf, 0
         for number in range(ROUNDS):
-            self.sample(count, EXPLORING)
+            self.sample(self.round_size, EXPLORING)
             cost, quality = self._judged()[0].cost, self.refit()
             idle = 0 if PROGRESS * cost < best else idle + 1
             if (number and cost < GOOD) or idle >= PATIENCE:

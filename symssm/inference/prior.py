@@ -101,6 +101,12 @@ class LogPrior:
         value, score, bends = self._jet(self.log_jacobian, theta)
         curvature = -bends * (order == 2)
         for term in self.terms:
+            if term.is_direct:
+                first, second = term.law.slopes(x := theta[i := term.parameter])
+                value += term.law.log_density(x)
+                score[i] += first
+                curvature[i, i] += -second if order == 2 else term.law.precision(x)
+                continue
             x, slopes, bends = self._jet(term.node, theta)
             inner, stiffness = _walled(term, x)
             first, second = term.law.slopes(inner) if x == inner else (stiffness * (inner - x), -stiffness)

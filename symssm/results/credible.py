@@ -13,29 +13,32 @@ from statistics import NormalDist
 import numpy as np
 
 from symssm.inference.density import Correction
-from symssm.inference.importance import BLOCK, Adaptation, effective_size, normalised
+from symssm.inference.importance import BLOCK, EXPLORING, Adaptation, effective_size, normalised
 from symssm.inference.objective import Estimate
 from symssm.inference.optimise import optimise
-from symssm.results.landscape import improper_tails, inside, landscape
+from symssm.results.landscape import improper_tails, landscape
+from symssm.results.mixing import MINOR
 from symssm.results.penalised import Penalised
 from symssm.results.survey import Ends, Mixture, Survey
 from symssm.support import progress
 from symssm.support.arrays import Floats
 
-ENOUGH = 2000  # effective points. They put an end of a 95% interval within about 0.05 standard deviations.
+ENOUGH = 1200  # effective points. They put an end of a 95% interval within about 0.06 standard deviations.
+HEAVIEST = 0.005  # the most weight on one of them, which would otherwise move an end
 FEWEST = 200  # with fewer, a profile is the better guide
-ROUNDS, ROUND = 10, 8 * BLOCK  # the most that are drawn to get them, and the points in each
+ROUNDS = 16  # the most that are drawn
 
 
 class Credible:
     """It answers what a Survey does. That serves where the posterior is normal, or cannot be integrated."""
 
     def __init__(self, posterior: Penalised, survey: Survey) -> None:
-        self.posterior, self.survey = posterior, survey
+        self.posterior, self.survey, self._modes = posterior, survey, 1
 
     def method(self, name: str) -> str:
-        sampled = self.survey.uses(name).any() and self._sample is not None
-        return "posterior quantiles" if sampled else self.survey.method(name)
+        if self._sample is None or not self.survey.uses(name).any():
+            return self.survey.method(name)
+        return "posterior quantiles" + f" over {self._modes} modes" * (self._modes > 1)
 
     def ends(self, name: str, z: float) -> Ends:
         """With equal tails, unless the mode lies in one of them, which then gives way to the other."""
@@ -70,13 +73,13 @@ class Credible:
             return np.concatenate([*map(density.values, progress.watched(blocks, "intervals"))])
 
         adaptation = Adaptation(values, modes, vague, np.random.default_rng(0))
-        adaptation.adapt()
         for _ in range(ROUNDS):
-            adaptation.sample(ROUND)
+            adaptation.sample(adaptation.round_size, EXPLORING)
             points, _, log_weights, _ = adaptation.weighted
-            if effective_size(log_weights) > ENOUGH:
+            if effective_size(log_weights) > ENOUGH and normalised(log_weights).max() < HEAVIEST:
                 break
             adaptation.refit()
+        self._modes = len([mode for mode in modes if mode.share > MINOR])
         thetas = density.thetas(points)[:, : len(optimum.theta)]
         if not np.array_equal(survey.estimate.theta, optimum.theta):  # they move as the estimate did
             plain = Estimate(optimum.theta, survey.covariance)
@@ -86,7 +89,7 @@ class Credible:
     def _integrable(self) -> Penalised | None:
         """The posterior, cut in the valley before each tail that does not integrate, if all have one."""
         found = self.posterior.changed(self.posterior.has_prior, None)
-        top = optimise(found, inside(found, self.survey.optimum.theta))
+        top = optimise(found, found.inside(self.survey.optimum.theta))
         if top.value == -math.inf:
             return None
         limits = {-1: found.lower.copy(), 1: found.upper.copy()}

@@ -48,7 +48,8 @@ class Landscape(NamedTuple):
 
 def improper_tails(posterior: Penalised, optimum: Optimum) -> list[Tail]:
     """The optimum is that of the posterior with its `has_prior` for `volume`."""
-    flat = np.flatnonzero(posterior.free > posterior.has_prior).tolist()
+    if not (flat := np.flatnonzero(posterior.free > posterior.has_prior).tolist()):
+        return []
     limits = {-1: posterior.lower, 1: posterior.upper}
     ways = [(i, side) for i in flat for side in limits if math.isinf(limits[side][i])]
     found = (_tail(posterior, optimum, *way) for way in progress.watched(ways, "tails"))
@@ -67,26 +68,18 @@ def improper(posterior: Penalised, tails: Sequence[Tail]) -> ModelError:
 
 def landscape(posterior: Penalised, optimum: Optimum, correction: Correction | None) -> Landscape:
     """Around a mode and its rivals. A panel's estimated start joins the parameters, under flat priors."""
-    seeds = [optimum.theta, *optimum.rivals[: 2 * MODES]]
+    posterior, seeds = posterior.criterion(optimum), [optimum.theta, *optimum.rivals[: 2 * MODES]]
     if posterior.start_parameters:
         seeds = [posterior.with_start(seed)[1] for seed in seeds]
         posterior = _with_its_start(posterior, optimum.theta)
     posterior = posterior.changed(posterior.free, correction)
-    peaks = [optimise(posterior, inside(posterior, seed), rough=bool(k)) for k, seed in enumerate(seeds)]
+    peaks = [optimise(posterior, posterior.inside(seed), rough=bool(k)) for k, seed in enumerate(seeds)]
     density = Density(posterior, seeds[0])
     modes = _distinct(density, [peak for peak in peaks if peak.value > -math.inf])
     posterior.values(
         density.thetas(modes[0].centre[None])
     )  # what it makes on first use, its copies then share
     return Landscape(density, modes, _vague(density, modes[0]))
-
-
-def inside(posterior: Penalised, theta: Floats) -> Floats:
-    """A little way off any bound, from where the optimiser finds its own way."""
-    lower, upper = posterior.lower, posterior.upper
-    nudge = 1e-3 * np.minimum(upper - lower, 1 + abs(theta))
-    moved = np.where(theta <= lower, lower + nudge, np.where(theta >= upper, upper - nudge, theta))
-    return np.where(posterior.free, moved, theta)
 
 
 def _tail(posterior: Penalised, optimum: Optimum, index: int, side: int) -> Tail | None:

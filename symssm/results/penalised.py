@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -164,6 +164,12 @@ class Penalised(Likelihood):
     def log_units(self) -> Floats:
         return self.inner.log_units()
 
+    def projection(self, free: Flags) -> Callable[[Floats, Floats, float], Floats] | None:
+        return self.inner.projection(free) and super().projection(free)
+
+    def finished(self, optimum: Optimum, restarts: bool) -> Optimum:
+        return super().finished(optimum, restarts) if self.inner.projection(self.free) else optimum
+
     def subsamples(self) -> Iterator[Objective]:
         return map(self._around, self.inner.subsamples())
 
@@ -215,6 +221,9 @@ class Penalised(Likelihood):
     def relabelled(self, optimum: Optimum, transform: Floats) -> Optimum:
         return optimum  # `maximum` has seen to it
 
+    def criterion(self, optimum: Optimum) -> Self:
+        return self._around(self.inner.criterion(optimum))
+
     def bias(self, optimum: Optimum) -> tuple[Correction | None, str | None]:
         """What the family would do to the nearest plain maximum, as a correction, and its warning."""
         held = self._held(optimum)
@@ -255,9 +264,24 @@ class Penalised(Likelihood):
         return found
 
     def resting(self, theta: Floats, least: float = MOSTLY) -> tuple[str, ...]:
-        """The parameters that owe at least this share to the priors, or that no data could determine."""
+        """The parameters that owe at least this share to the priors, or that no data could determine.
+
+        That is judged at the mode in the coordinates, since an sd of 0, say, has no information.
+        """
+        if not self.volume.any():
+            typical = optimise(
+                self.changed(self.prior.covered & self.free, None), self.inside(theta), rough=True
+            )
+            theta = typical.theta if typical.value > -math.inf else theta
         hidden, each = self.verdict.undetermined, zip(self.names, self.shares(theta), strict=True)
         return tuple(name for name, share in each if share > least or shared_name(name) in hidden)
+
+    def inside(self, theta: Floats) -> Floats:
+        """A little way off any bound, from where the optimiser finds its own way."""
+        lower, upper = self.lower, self.upper
+        nudge = 1e-3 * np.minimum(upper - lower, 1 + abs(theta))
+        moved = np.where(theta <= lower, lower + nudge, np.where(theta >= upper, upper - nudge, theta))
+        return np.where(self.free, moved, theta)
 
     @property
     def verdict(self) -> structure.Verdict:
@@ -305,13 +329,18 @@ class Penalised(Likelihood):
         return self._penalty(theta, 0).value
 
     def warnings(self, theta: Floats) -> list[str]:
-        found = self.inner.warnings(theta)
-        if names := self.resting(theta, WHOLLY):
-            one = len(names) == 1
-            known = self.verdict.combinations
+        found, verdict = self.inner.warnings(theta), self.verdict
+        if hidden := verdict.undetermined:
             found.append(
-                f"{listed(names)} rest{'s' * one} on the priors: the data alone do not determine "
-                f"{'it' if one else 'them'}." + (f" They determine only {listed(known)}." if known else "")
+                f"{listed(hidden)} rest{'s' * (len(hidden) == 1)} on the priors, since no data can determine "
+                f"{'it' if len(hidden) == 1 else 'them'}."
+                + f" The data determine only {listed(verdict.combinations)}."
+                * bool(verdict.combinations)
+            )
+        if names := [name for name in self.resting(theta, WHOLLY) if shared_name(name) not in hidden]:
+            found.append(
+                f"{listed(names)} rest{'s' * (len(names) == 1)} on the priors, to which these data add "
+                "almost nothing."
             )
         return found
 

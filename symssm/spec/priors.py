@@ -26,7 +26,6 @@ class Law(ABC):
     """Its methods take numbers or arrays within its support."""
 
     positive: ClassVar[tuple[str, ...]] = ()  # the arguments that must be
-    is_even = False  # about 0
 
     @property
     def support(self) -> tuple[float, float]:
@@ -61,10 +60,6 @@ class Normal(Law):
     mean: float
     sd: float
     positive, support = ("sd",), (-math.inf, math.inf)
-
-    @property
-    def is_even(self) -> bool:  # type: ignore[override]
-        return self.mean == 0
 
     def log_density(self, x: Any) -> Any:
         return -np.square((x - self.mean) / self.sd) / 2 - math.log(self.sd * _ROOT_2PI)
@@ -114,10 +109,6 @@ class StudentT(Law):
     location: float
     scale: float
     positive, support = ("df", "scale"), (-math.inf, math.inf)
-
-    @property
-    def is_even(self) -> bool:  # type: ignore[override]
-        return self.location == 0
 
     def log_density(self, x: Any) -> Any:
         width = self.scale * math.sqrt(self.df)
@@ -199,10 +190,6 @@ class Uniform(Law):
     @property
     def support(self) -> tuple[float, float]:
         return self.lower, self.upper
-
-    @property
-    def is_even(self) -> bool:  # type: ignore[override]
-        return self.lower == -self.upper
 
     def log_density(self, x: Any) -> Any:
         return 0 * x - math.log(self.upper - self.lower)
@@ -329,8 +316,10 @@ def _meanings(spec: Spec) -> dict[str, set[str]]:
 
 def _check_name(spec: Spec, name: str) -> None:
     meanings, free = _meanings(spec), set(spec.names)
-    if name.endswith("]") and any(each.by and each.name == shared_name(name) for each in spec.free):
+    if any(each.by and each.name == shared_name(name) for each in spec.free):
         return  # only the data know the labels
+    if name in map(shared_name, free):
+        return
     if name in spec.constants or meanings.get(name) == set():
         raise ModelError(f"{name} is fixed in the model, so it can have no prior.")
     if any(effect.name == name for effect in spec.effects):
