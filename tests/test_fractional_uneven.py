@@ -16,6 +16,7 @@ from fractional_models import (
     NO_DRIFT,
     PAIR,
     PAIR_TRUTH,
+    TURNING,
     assert_exact_derivatives,
     standardised,
 )
@@ -222,3 +223,12 @@ def test_a_nugget_is_an_error_in_each_level(times):
         dense.normal_loglik(steps @ (x - 3), covariance), abs=1e-3
     )
     assert_exact_derivatives(likelihood, FOU_TRUTH, **ROUNDED)
+
+
+def test_partly_blank_rows_of_a_linear_model_all_count():
+    """With b = 0 the states are independent, so each has its own dense likelihood."""
+    t, seen = RANDOM[:60], np.arange(60) % 5 != 2
+    x, y = (path(t, seed=seed) - 3 for seed in (0, 1))
+    likelihood = TURNING.likelihood({"t": t, "x": np.where(seen, x, np.nan), "y": y})
+    expected = sum(dense.uneven_fou_loglik(*own, 1.5, 0, 0.7, 0.2) for own in ((x[seen], t[seen]), (y, t)))
+    assert likelihood.loglik({"a": 1.5, "b": 0, "s": 0.7, "H": 0.2}) == pytest.approx(expected, abs=0.005)
