@@ -80,6 +80,24 @@ def test_the_free_run_of_a_diffuse_level_starts_from_its_first_reading(offset):
     assert_predicted(found, "Y", *dense_predictions(dense, np.zeros(40), np.eye(2)[1])[:, 1:], slice(1, None))
 
 
+def test_a_diffuse_nonlinear_start_predicts_nothing_until_it_is_fixed():
+    y = np.random.default_rng(0).normal(size=12).cumsum() / 10
+    fit = held(model(LOGGED.replace("-a*X*dt + ", "")), {"b": 0.1, "s": 0.1}, np.exp(y), dt=1)
+    assert fit.predict(3).mean["y"].isna().tolist() == [True] * 3 + [False] * 9
+    free = fit.predict(math.inf).mean["y"].to_numpy()
+    np.testing.assert_allclose(np.log(free[1:]), y[0] + (0.02 + 0.01 * np.arange(1, 12)) / 2, atol=1e-4)
+    assert np.isnan(free[0])
+
+
+def test_the_grid_predicts_a_double_well_as_it_forecasts():
+    well, truth = model("dX = k*X*(1 - X^2)*dt + b*dW; y ~ Normal(X, s)"), {"k": 1, "b": 0.7, "s": 0.5}
+    y = 1 + 0.3 * np.random.default_rng(0).normal(size=30)
+    fit = well.fit(y, "grid", fixed=truth, dt=1)
+    ahead = fit.apply(y[:22], dt=1).forecast(8, parameter_uncertainty=False).outputs
+    assert fit.predict(8).mean["y"].iloc[-1] == pytest.approx(ahead.mean["y"].iloc[-1], abs=0.03)
+    assert fit.predict(8).sd["y"].iloc[-1] == pytest.approx(ahead.sd["y"].iloc[-1], rel=0.02)
+
+
 def test_rates_are_predicted_as_rates_even_where_they_are_blank():
     rates = np.random.default_rng(3).normal(size=16)
     rates[[5, 6, 12]] = np.nan

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
@@ -143,6 +144,8 @@ class Picture:
 
     def _paths(self) -> list[Block]:
         lines, names = self._timelines(), self._named(self.record.states, "state")
+        if self.names is None:
+            names = self._hidden(self._rates) or names
         asked = (requests.Request(line.finer, np.full(len(line.finer), line.number)) for line in lines)
         drawn = [states.paths_at(self.record, request, None, self.count, self.seed) for request in asked]
         pairs = list(zip(lines, drawn, strict=True))
@@ -215,6 +218,12 @@ class Picture:
     def _is_noisy(self) -> bool:
         return bool(self.record.spec.noises)
 
+    @cached_property
+    def _rates(self) -> list[str]:
+        """The outputs that are drawn as their rates."""
+        line = self._timelines()[0]
+        return [name for name in self.outputs if line.is_rate(self.record.outputs.index(name))]
+
     def _named(self, known: Any, what: str) -> list[str]:
         if not known:
             raise ModelError(f"This model has no {what}s.")
@@ -226,8 +235,8 @@ class Picture:
 
     def _hidden(self, outputs: list[str]) -> list[str]:
         """The states that no output shows as it is."""
-        own = (each for each in self.record.spec.outputs if each.name in outputs)
-        shown = {each.mean[len("log(") : -1] if each.law == "LogNormal" else each.mean for each in own}
+        means = (each.mean for each in self.record.spec.outputs if each.name in outputs)
+        shown = {re.sub(r"^(?:log|average)\((\w+)(?:\)|, [^()]*\))$", r"\1", mean) for mean in means}
         return [name for name in self.record.states if name not in shown]
 
     def _inputs(self) -> list[str]:
@@ -252,14 +261,15 @@ class Picture:
 
     def _suited(self) -> Iterator[Callable[[], list[Panel]]]:
         """A driven model is judged by its predictions, and noise by its spectrum."""
-        offered, longest = self.record.family.curves, np.diff(self.record.likelihood.data.edges).max()
+        spec, data, offered = self.record.spec, self.record.likelihood.data, self.record.family.curves
+        longest, seen = np.diff(data.edges).max(), labels.names_in(spec, (each.mean for each in spec.outputs))
         if not self._is_noisy or longest < SHORT // 2:
             return
-        if (self._driven or not offered) and longest <= LONG:
+        if (self._driven or not offered) and longest <= LONG and seen & set(self.record.states):
             yield self._errors
-        if "spectrum" in offered and not labels.driving_inputs(self.record.spec):
+        if "spectrum" in offered and not labels.driving_inputs(spec):
             yield self._spectra
-        if "allan" in offered and longest > LONG and self.record.likelihood.data.step:
+        if "allan" in offered and longest > (LONG // 10 if self._rates else LONG) and data.step:
             yield self._allans
         if "scaling" in offered:
             yield self._scalings

@@ -20,7 +20,9 @@ from symssm.support.arrays import Floats
 from symssm.support.errors import DataError
 
 FINE = 500  # times at which the band is drawn, where the rows are fewer or leave gaps
-LOGGED = 500  # even rows, from which an integral with a drift is taken for a sensor's running total
+LOGGED = 500  # even rows, from which a noisy integral of other states is taken for a sensor's
+PREDICTED = "95% prediction band"
+STRAIGHT = 0.995  # the correlation with time that makes a running total a ramp
 
 
 def time_label(record: Record) -> str:
@@ -71,7 +73,7 @@ class Timeline:
     def output(self, output: int, axes: Any) -> None:
         """The data, with the smoothed signal and any forecast."""
         own, x = self.spec.outputs[output], marks.time_axis(axes, self.index)
-        if self._is_rate(output):
+        if self.is_rate(output):
             return self._rate(output, axes, x)
         values = self.data.values[self.rows, output]
         exact = not (own.noise or own.is_count) and len(x) > FINE // 5 and not np.isnan(values).any()
@@ -103,16 +105,19 @@ class Timeline:
         self._dress(axes, name, marks.label(self.spec, name))
 
     def prediction(self, output: int, found: Predictions, axes: Any) -> None:
+        """A running total is drawn less its prediction, which would otherwise cover it."""
         own, rows = self.spec.outputs[output], self._own(found.mean.index)
         x, unit = marks.time_axis(axes, self.index), labels.unit(self.spec, "t", self.data)
-        self._data(output, axes, x, found.observed[own.name].to_numpy()[rows], bars=False)
-        kind = (
-            "free run"
-            if found.horizon == np.inf
-            else f"predicted {found.horizon:g}{f' {unit}' * bool(unit)} ahead"
-        )
-        self._law(axes, found, own.name, own, kind)
+        ahead = f"{found.horizon:.4g} {unit}".strip()
+        kind = "free run" if found.horizon == np.inf else f"predicted {ahead} ahead"
         y = f"d{own.name}/dt" if as_rates(self.data)[output] else own.name
+        if self.is_rate(output) and not np.isnan(self.data.values[self.data.edges[self.number], output]):
+            reach, y = Z * found.sd[own.name].to_numpy()[rows], f"{own.name} less prediction"
+            marks.dots(axes, x, found.errors[own.name].to_numpy()[rows], "data")
+            marks.band(axes, x, -reach, reach, PREDICTED, AHEAD_BAND)
+        else:
+            self._data(output, axes, x, found.observed[own.name].to_numpy()[rows], bars=False)
+            self._law(axes, found, own.name, own, kind)
         self._dress(axes, f"{own.name}: {kind}", labels.label(y, prediction_unit(self.record, own.name)))
 
     def input(self, name: str, axes: Any) -> None:
@@ -139,16 +144,26 @@ class Timeline:
         """This series' part of a result."""
         return slice(None) if self.label is None else index.get_level_values("series") == self.label
 
-    def _is_rate(self, output: int) -> bool:
-        """A running total with a drift would be a ramp that hides all else."""
-        if self.data.increments[output] and np.isnan(self.data.values[0, output]):
+    def is_rate(self, output: int) -> bool:
+        """A sensor's running total would be a ramp that hides all else, so its rate is drawn."""
+        spec, own = self.spec, self.spec.outputs[output]
+        if self.data.increments[output] and (
+            self.accumulates is None or np.isnan(self.data.values[0, output])
+        ):
             return True
         if self.accumulates is not None or not spectra.is_accumulating(self.record, output, None):
             return bool(self.accumulates)
-        own = self.spec.outputs[output]
-        seen = [state for state in self.spec.states if state.name in labels.names_in(self.spec, [own.mean])]
-        logged = bool(self.data.step) and len(self.data.values) >= LOGGED or not own.noise
-        return self.data.increments[output] or (logged and any(state.drift != "0" for state in seen))
+        if spec.flicker or _is_ramp(
+            self.data.times, self.data.values[:, output], own_rows(self.data, self.number)
+        ):
+            return True
+        seen, logged = labels.names_in(spec, [own.mean]), self.data.step and len(self.data.values) >= LOGGED
+        return any(
+            labels.names_in(spec, [state.drift]) & set(self.record.states)
+            and (state.name == own.name or (state.noise and logged))
+            for state in spec.states
+            if state.name in seen
+        )
 
     def _rate(self, output: int, axes: Any, x: np.ndarray) -> None:
         name, values, steps = self.spec.outputs[output].name, self.data.values[:, output], self.data.steps
@@ -245,7 +260,7 @@ class Timeline:
             return
         marks.line(axes, x, mean, kind, color)
         if banded and sd.any():
-            marks.band(axes, x, *ends, "95% band" if kind == "smoothed" else "95% prediction band", shade)
+            marks.band(axes, x, *ends, "95% band" if kind == "smoothed" else PREDICTED, shade)
 
     def _dress(self, axes: Any, title: str, y: str) -> None:
         if self.label is not None:
@@ -253,6 +268,14 @@ class Timeline:
             first = axes.get_subplotspec().is_first_row()
             title = f"{title}, series {self.label}" if alone else f"series {self.label}" * first
         marks.dress(axes, title, time_label(self.record), y)
+
+
+def _is_ramp(times: Floats, values: Floats, rows: slice) -> bool:
+    some = slice(rows.start, rows.stop, 1 + (rows.stop - rows.start) // marks.MANY)
+    with np.errstate(all="ignore"):
+        return bool(
+            abs(pd.Series(values[some]).corr(pd.Series(times[some]), min_periods=FINE // 10)) > STRAIGHT
+        )
 
 
 def _band(mean: Floats, sd: Floats, output: Output | None) -> tuple[Floats, Floats]:
