@@ -118,12 +118,16 @@ def calibrate(simulate, replications, fits):
         else:
             draws = model.sample(data, texts, DRAWS * THIN, 1, seed, executor=1, **options).draws
             rows.append((draws[truth.index].iloc[::THIN] < truth).sum())
+        if len(rows) % 50 == 0 or len(rows) == replications:
+            report(simulate.__name__, rows, fits, (time.process_time() - began) / len(rows))
+
+
+def report(title, rows, fits, pace):
     cells = []
     for name, column in pd.DataFrame(rows).items():
         p = "" if fits else f"p {stats.chisquare(np.bincount(column // 10, minlength=10)).pvalue:.3f}, "
         cells.append(f"{name}: {p}90% {(column if fits else column.between(5, 94)).mean():.3f}")
-    pace = (time.process_time() - began) / replications
-    print(f"{simulate.__name__:11}{replications} runs of {pace:.2f} s   {'   '.join(cells)}", flush=True)
+    print(f"{title:11}{len(rows)} runs of {pace:.2f} s   {'   '.join(cells)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,13 @@ from symssm.plots.library import write_picture
     "--out", "-o", help="Save the posterior as JSON, or the draws as .csv, .tsv, .xlsx or .parquet."
 )
 @outputs.estimated_states
-@outputs.picture("--plot", help="Draw each parameter's chains and histogram: .png, .svg or .pdf.")
+@outputs.table("--effects", help="Write each series' random effects and their sd as a table.")
+@outputs.picture("--plot", help="Draw a picture: .png, .svg or .pdf.")
+@click.option(
+    "--plot-kind",
+    type=click.Choice(["trace", "pairs", "states", "forecast"]),
+    help="The default, trace, has each parameter's chains and histogram.",
+)
 def sample(
     model_file: str,
     indices: Any,
@@ -55,15 +61,22 @@ def sample(
     forecast: Path | None,
     steps: int | None,
     future: str | None,
+    effects: Path | None,
     plot: Path | None,
+    plot_kind: str | None,
     **settings: Any,
 ) -> None:
     """Draw from the posterior of a model's parameters, given a data file or standard input (-)."""
-    outputs.require_distinct([model_file, data_file, future], [out, states, forecast, plot])
-    if bool(forecast) != (steps is not None) or (future and not forecast):
-        raise click.UsageError("--forecast needs --steps, and --steps and --inputs go with --forecast.")
+    outputs.require_distinct([model_file, data_file, future], [out, states, forecast, effects, plot])
+    ahead = bool(forecast) or plot_kind == "forecast"
+    if ahead != (steps is not None) or (future and not ahead):
+        raise click.UsageError("A forecast needs --steps, and --steps and --inputs go with a forecast.")
+    if plot_kind and not plot:
+        raise click.UsageError("--plot-kind goes with --plot.")
     options.require_level(level)
     model, data = symssm.load(model_file, indices), sys.stdin.buffer if data_file == "-" else data_file
+    if effects and not model.spec.effects:
+        raise click.UsageError("--effects needs a model with random effects.")
     with options.executor(workers, scheduler) as executor:
         posterior = model.sample(data, executor=executor, **options.given(settings))
     if as_json:
@@ -72,14 +85,16 @@ def sample(
         click.echo(with_flags(str(posterior.report(level))))
     if out:
         posterior.save(out)
-    if states:
-        from symssm.data.files import write_table
+    for path, table in ((states, posterior.smooth), (effects, posterior.effects)):
+        if path:
+            from symssm.data.files import write_table
 
-        write_table(posterior.smooth().to_frame(), states)
+            write_table(table().to_frame(), path)
     if forecast:
         outputs.write_forecast(posterior.forecast(steps, inputs=future), forecast)
     if plot:
         from matplotlib.figure import Figure
 
-        write_picture(posterior.plot(figure=Figure()), plot)
+        request = {"steps": steps, "inputs": future} if plot_kind == "forecast" else {}
+        write_picture(posterior.plot(plot_kind or "trace", figure=Figure(), **request), plot)
     sys.exit(0 if posterior.converged else 1)

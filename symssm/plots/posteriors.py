@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 KINDS = ("trace", "pairs")
 ROWS, TRACED, PAIRED = 8, 24, 6  # quantities in one column, and the most that each kind shows unasked
 DOTS = 1500  # draws in a panel of pairs
-SKEWED = 30  # a ratio of two quantiles from which a positive quantity gets a logarithmic axis
+SKEWED = 8  # a ratio of the 97.5% quantile to the median, from which a positive quantity gets a logarithmic axis
 
 
 def draw(
@@ -71,5 +71,5 @@ def _pair(columns: list[pd.Series], i: int, j: int, axes: Any) -> None:
 
 
 def _scale(column: pd.Series) -> str:
-    low, high = column.quantile([0.025, 0.975])
-    return "log" if column.min() > 0 and high > SKEWED * low else "linear"
+    median, high = column.quantile([0.5, 0.975])
+    return "log" if column.min() > 0 and high > SKEWED * median else "linear"
