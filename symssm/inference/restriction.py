@@ -31,7 +31,8 @@ class Dynamics(ABC):
     thresholds: tuple[str, ...] = ()  # the parameters that place a kink in the drift, or set its size
 
     def __init__(self, data: Dataset) -> None:
-        spans = data.times[data.edges[1:] - 1] - data.times[data.edges[:-1]]
+        firsts, lasts = data.edges[:-1], data.edges[1:] - 1
+        spans = (lasts - firsts) * data.step if data.step else data.times[lasts] - data.times[firsts]
         self.span = float(spans.max()) or 1.0
         self.step = float(spans.sum()) / max(len(data.values) - len(spans), 1) or 1.0
 

@@ -102,9 +102,9 @@ class Engine:
     def plan(self, kind: Kind = PLAIN, records: bool = False) -> Plan:
         return self._kernel(kind, records)[0]
 
-    def settings(self, rows: Rows, assess: bool = False) -> Floats:
+    def settings(self, rows: Rows, assess: bool = False, kept: int = 0) -> Floats:
         first = len(rows.edges) - 1, RUN_IN * self.span, self.allowance, assess
-        return np.array([*first, *(self.grid or Grid()), *self.slack], float)
+        return np.array([*first, *(self.grid or Grid()), kept, *self.slack], float)
 
     @property
     def split(self) -> list[int]:
@@ -136,12 +136,13 @@ class Engine:
         kind: Kind = PLAIN,
         assess: bool = False,
         records: bool = False,
+        kept: int = 0,
     ) -> Pass:
-        """`seeds` has a row for each parameter: its value, and then its lanes."""
+        """`seeds` has a row for each parameter: its value, and then its lanes. A recording begins at `kept`."""
         plan, kernel = self._kernel(kind, records)
-        settings = self.settings(rows, assess)
+        settings = self.settings(rows, assess, kept)
         results = np.empty(Result.LOGLIK + (1 + len(seeds)) * (1 + kind.order * kind.lanes))
-        tape = np.full((int(rows.edges[-1]), plan.width), np.nan) if records else settings[:0]
+        tape = np.full((int(rows.edges[-1]) - kept, plan.width), np.nan) if records else settings[:0]
         try:
             rows = self.marked(rows, seeds[:, 0] if kind.order else seeds, records)
         except WindowError as error:

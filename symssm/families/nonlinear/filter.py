@@ -46,7 +46,8 @@ class Setting(IntEnum):
     ALLOWANCE = 2  # solver steps for each row
     ASSESS = 3  # 1 to measure how far the states are from normal, or in a recording to take the residuals
     PIECE, SETTLE, FORGETS = 4, 5, 6  # `engine.Grid`
-    SLACK = 7  # a value for each state follows
+    KEPT = 7  # the first row that a recording keeps
+    SLACK = 8  # a value for each state follows
 
 
 class Result(IntEnum):
@@ -106,7 +107,7 @@ def run(
             )
             following = steps[np.fmin(row + 1, edges[series + 1] - 1)]
             own.predict(row, Stretch(length, before, now, opening, marks=marked[columns:]), prior, following)
-            line = tape.after(row * plan.width)
+            line = tape.after(np.fmax(row - settings[Setting.KEPT], 0.0) * plan.width)
             own.record(line)
             term = own.observe(row, now, values, line.after(2 * packing.size + 1))
             own.record(line.after(packing.size), term)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,10 +36,14 @@ class Recording(NamedTuple):
 
     @staticmethod
     def of(
-        likelihood: FilterLikelihood, theta: Floats, rows: Rows | None = None, tails: bool = False
+        likelihood: FilterLikelihood,
+        theta: Floats,
+        rows: Rows | None = None,
+        tails: bool = False,
+        kept: int = 0,
     ) -> Recording:
         engine, used = replace(likelihood.engine, allowance=ALLOWANCE), rows or likelihood.rows
-        found = engine.run(used, np.array(theta, dtype=float), assess=tails, records=True)
+        found = engine.run(used, np.array(theta, dtype=float), assess=tails, records=True, kept=kept)
         if failure := found.failure:
             first = int(used.edges[np.searchsorted(used.edges, failure.row, side="right") - 1])
             later = f"{used.steps[first + 1 : failure.row + 1].sum():g} after the start of its series"
@@ -106,10 +110,14 @@ def terms(likelihood: FilterLikelihood, theta: Floats) -> Floats:
 
 
 def laws(likelihood: FilterLikelihood, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
+    shown: Any
     rows, shown = (likelihood.rows, slice(None)) if wanted is None else _with_times(likelihood, wanted)
-    recording = Recording.of(likelihood, theta, None if wanted is None else rows)
+    whole = wanted is None or smooth or likelihood.engine.module.WINDOWS
+    kept = 0 if whole else int(np.min(shown))  # so a forecast records none of the past
+    recording = Recording.of(likelihood, theta, None if wanted is None else rows, kept=kept)
     means, covs = _smoothed(recording, rows) if smooth else recording.after[:2]
-    means, covs = likelihood.engine.averaged(rows, theta, means)[shown], covs[shown]
+    taken = shown - kept if kept else shown
+    means, covs = likelihood.engine.averaged(rows, theta, means)[taken], covs[taken]
     moments = functools.cache(
         lambda: output_moments(recording.plan, theta, rows.inputs[shown], means.copy(), covs.copy())
     )
@@ -210,20 +218,24 @@ def _with_times(likelihood: FilterLikelihood, wanted: Times) -> tuple[Rows, Inte
         if name == "t" or name in spec.impulses:
             inputs[:, i] = times if name == "t" else np.nan_to_num(inputs[:, i]) * beyond
     places = after + np.arange(len(after))
-    moved = np.arange(len(data.values)) + np.searchsorted(after, np.arange(len(data.values)), side="right")
-    steps, stamps = np.insert(rows.steps, after, 0.0), np.insert(data.times, after, times)
-    changed = np.union1d(places, places[~beyond] + 1)
-    steps[changed] = stamps[changed] - stamps[changed - 1]
+    steps, previous = np.insert(rows.steps, after, 0.0), data.times[after - 1]
+    previous[1:] = np.where(after[1:] == after[:-1], times[:-1], previous[1:])
+    steps[places[~beyond] + 1] = (data.times[following] - times)[~beyond]
+    steps[places] = times - previous
+
+    def moved(old: Integers) -> Integers:
+        return old + np.searchsorted(after, old, side="right")
+
     conditioned, output = np.divmod(rows.conditioned[:-1], len(spec.outputs))
     merged = Rows(
-        np.append(moved[data.edges[:-1]], len(steps)).astype(float),
+        np.append(moved(data.edges[:-1]), len(steps)).astype(float),
         steps,
         np.ascontiguousarray(np.insert(rows.inputs, after, inputs, axis=0)),
         np.ascontiguousarray(np.insert(rows.values, after, np.nan, axis=0)),
         rows.priors,
-        np.append(moved[conditioned.astype(int)] * len(spec.outputs) + output, -1.0),
+        np.append(moved(conditioned.astype(int)) * len(spec.outputs) + output, -1.0),
     )
-    shown = moved[wanted.rows]
+    shown = moved(wanted.rows)
     shown[new] = places
     return merged, shown
 
