@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dense_nonlinear import OU, heun, model_of
+from dense_nonlinear import DESIGNS, OU, heun, model_of
 from scipy import integrate, stats
 from test_nonlinear_likelihood import as_nonlinear, assert_derivatives, uneven
 
@@ -73,6 +73,16 @@ def test_weekly_cases_of_an_outbreak():
     assert (ends["lower"] < truth).all() and (truth < ends["upper"]).all() and "window" not in fit.summary()
     with pytest.raises(symssm.DataError, match=r"opens 7 before S\(0\)"):
         model.fit(data.fillna(0))
+
+
+def test_counts_of_an_averaged_rate_tend_to_those_at_an_instant():
+    design = DESIGNS["poisson"]
+    (data,), model = design.data(1, 200), model_of(OU + "y ~ Poisson(average(exp(m + X), w))", "a b w", "m")
+    exact, own = design.model.likelihood(data).loglik(design.truth), model.likelihood(data)
+    assert own.loglik(design.truth | {"w": 0.0}) == pytest.approx(exact, abs=5e-3)
+    assert own.loglik(design.truth | {"w": 1e-4}) == pytest.approx(exact, abs=5e-3)
+    counts = model.simulate(design.truth | {"w": 3.0}, 3000, 3.0, seed=1)["y"]
+    assert counts.mean() == pytest.approx(np.exp(0.49 / 2), rel=0.07)
 
 
 def test_a_width_is_estimated_up_to_the_step():

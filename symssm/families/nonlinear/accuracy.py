@@ -122,7 +122,7 @@ def corrected(likelihood: FilterLikelihood, optimum: Optimum, plain: Estimate) -
     biases = np.where(optimum.moving, optimum.theta - found.theta, 0) / np.sqrt(
         found.covariance.diagonal() + ~optimum.moving
     )
-    worst = int(abs(biases).argmax())
+    worst = int(abs(biases[: likelihood.reported]).argmax())
     return found._replace(
         warning=f"The states are far from normal, which biases the maximum: {likelihood.names[worst]} by "
         f"{biases[worst]:+.1f} standard errors. The estimates and their errors are corrected for that by "

@@ -187,7 +187,9 @@ class NonlinearLikelihood(FilterLikelihood):
         return likelihood, likelihood.adopted(whole)
 
     def _joint(self, spec: Spec) -> NonlinearLikelihood:
-        return NonlinearLikelihood(spec, from_first_reading(self.spec, self.data), self.method, self.fixed)
+        joint = NonlinearLikelihood(spec, from_first_reading(self.spec, self.data), self.method, self.fixed)
+        joint.reported = len(self.names)
+        return joint
 
     def _freed(self) -> tuple[str, ...]:
         """The kinds of start, with each stationary one diffuse unless it is declared or has no noise."""

@@ -160,7 +160,7 @@ class Filter:
                 (self.settings[Setting.ASSESS] > 0) & (stretch.length > 0) & unless(stretch.running_in)
             ):
                 for i, each in enumerate(self.predictor.departures(self.law, stretch)):
-                    kept = each.kept if i < self.size - len(self.module.WINDOWS) else 0.0
+                    kept = each.kept
                     self.skews[i], self.memories[i] = kept * np.sqrt(kept) * self.skews[i] + each.added, kept
         if self.plan.impulses:
             with when(sum(abs(stretch.after[i]) for i in self.plan.impulses) > 0):
@@ -194,7 +194,7 @@ class Filter:
                         self.take_tails(observer, values[number], tails.after(2 * number))
                 if self.assesses:
                     with when(self.settings[Setting.ASSESS] > 0):
-                        self._assess(observer, update)
+                        self._assess(observer, update, counts)
                 self.state.fill(after)
         return term.value
 
@@ -259,14 +259,15 @@ class Filter:
                 log = observer.update(edge + gap * direction, direction).log
                 tails[i] = select(direction == side, -np.inf, np.fmax(log, -np.inf))
 
-    def _assess(self, observer: Observer, update: Update) -> None:
+    def _assess(self, observer: Observer, update: Update, counts: Real) -> None:
         """A prediction has the skewness of its states, less what a log-normal law allows for.
 
         A reading that explains a share g of a state's variance shows g³ of its squared skewness. If a share
         c of the variance lasts from row to row, it and the later readings together explain g / (1 - c).
+        An accumulator is as skewed as the states that it follows.
         """
         largest, in_all, feature = 0.0, 0.0, observer.feature
-        for i in self.packing.places:
+        for i in (i for i in self.packing.places if i < self.size - len(self.module.WINDOWS)):
             before, after = observer.prior.cov[i][i], update.law.cov[i][i]
             kept, skew = np.fmin(np.fmax(after / before, 0.0), 1.0), self.skews[i]
             if observer.measurement.positive and not self.plan.dynamics.linearised:
@@ -277,8 +278,8 @@ class Filter:
             in_all = np.fmax(skew * skew * ((1 - kept) / (1 - lasts)) ** 3 * (1 - lasts**3), in_all)
             left = skew * kept * np.sqrt(kept) + update.skews[i] / (after * np.sqrt(after))
             self.skews[i] = select(np.isfinite(left) & (kept > 1e-9), left, 0.0)
-        self.skewness.value += largest
-        self.revealed.value += in_all
+        self.skewness.value += select(counts, largest, 0.0)
+        self.revealed.value += select(counts, in_all, 0.0)
 
     def require(self, condition: Real, status: Status, row: Real, output: int = 0) -> None:
         with when(unless(condition)):

@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 
 from symssm.families.nonlinear.algebra import FEATURE, LOCATION, Algebra, Measurement, declared_start
+from symssm.families.nonlinear.windows import is_exponential
 from symssm.spec.description import LAWS, Spec
 from symssm.spec.windows import windows
 from symssm.support.errors import ModelError
@@ -28,7 +29,7 @@ def source(spec: Spec) -> str:
     return render(
         "nonlinear.py.j2",
         spec,
-        constants=_constants(algebra) | {"WINDOWS": tuple(window.output for window in windows(spec))},
+        constants=_constants(algebra) | _window_constants(spec),
         widths=algebra.widths and writer.body(widths=algebra.widths),
         special=any(re.search(r"\b(erfc?|l?gamma)\(", text) for _, text in spec.expressions()),
         laws=sorted({o.law for o in spec.outputs} | {"Censored" for o in spec.outputs if o.limits}),
@@ -73,6 +74,15 @@ def _constants(algebra: Algebra) -> dict[str, Any]:
         "TIME": len(inputs) - 1 if "t" in algebra.spec.inputs else None,
         "FORCING": tuple(i for i, each in enumerate(inputs) if dynamics.has(each)),
         "NEEDED": tuple(i for i, each in enumerate(inputs) if sympy.Tuple(dynamics, *means).has(each)),
+    }
+
+
+def _window_constants(spec: Spec) -> dict[str, Any]:
+    """The output of each average, and the accumulators that close as logarithms."""
+    each = enumerate(windows(spec), len(spec.states))
+    return {
+        "WINDOWS": tuple(window.output for window in windows(spec)),
+        "LOGARITHMS": tuple(i for i, window in each if is_exponential(spec, window.expression)),
     }
 
 

@@ -12,6 +12,7 @@ from symssm.families.nonlinear.likelihood import AFFORDABLE, FilterLikelihood
 from symssm.families.nonlinear.windows import anchored
 from symssm.family import family_of
 from symssm.inference.optimise import optimise
+from symssm.inference.waves import Tuner, has_waves
 from symssm.spec.description import Spec
 from symssm.spec.families import with_family
 from symssm.spec.grammar import parse
@@ -43,11 +44,16 @@ def guesses(likelihood: FilterLikelihood, known: Mapping[str, float]) -> Iterato
     batches = int(np.clip(SEARCHED // len(likelihood.data.values), *BATCHES))
     rng, rows = np.random.default_rng(0), likelihood.rows.head(int(np.clip(size // 20, *SCREENED_ROWS)))
     engine, count = replace(likelihood.engine, allowance=ALLOWANCE), WORK // min(size, SCREENED_ROWS[0])
+    free = np.array([name not in known for name in likelihood.names])
+    tuner = Tuner(likelihood.waves(free), likelihood.data) if has_waves(likelihood.spec) else None
     for batch, width in zip(range(batches), itertools.cycle(WIDTHS)):
         count = min(count * (1 + bool(batch)), MOST_DRAWS)
         draws = likelihood.sizes.draws(
             known, likelihood.lower, likelihood.upper, count, width, rng, slow=batch % 3 == 1
         )
+        if tuner:
+            tuned = np.array([tuner.tuned(theta, attempt, rng) for attempt, theta in enumerate(draws)])
+            draws = np.where((likelihood.lower < tuned) & (tuned < likelihood.upper), tuned, draws)
         values = np.array([engine.value(rows, theta) for theta in draws])
         for rank, i in enumerate(np.argsort(-values)[:KEPT]):
             if likelihood.is_rigid and (batch + rank) % 2 == 0:

@@ -27,7 +27,7 @@ class NonlinearLaw:
             start_kinds(spec, fixed),
             len(spec.states),
         )
-        self.scope = scope = Scope(spec := with_accumulators(spec), fixed)
+        self.scope = scope = Scope(spec := with_accumulators(spec, in_logs=False), fixed)
         self.states = scope.states
         self.varying = [*scope.states, *scope.inputs, *(symbol(output.name) for output in spec.outputs)]
         self.entries: list[Entry] = []

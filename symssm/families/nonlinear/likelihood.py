@@ -41,6 +41,7 @@ TINY = 1e-3  # of its typical size, below which a parameter's value no longer se
 
 class FilterLikelihood(Likelihood):
     grid_error = 0.0
+    reported: int | None = None  # the parameters that users see, if the rest are an estimated start's
     _assessed: tuple[bytes, int, list[float]] = b"", 0, [0.0, 0.0]
     _widths_are_estimated = False
 

@@ -172,6 +172,8 @@ class Simulator:
             means = (own[each.ends, i] - there[:, i]) / width[each.ends]
             own[:, i] = np.where(width == 0, values[i], np.nan)
             own[each.ends, i] = means
+            if i in self.module.LOGARITHMS:
+                own[:, i] = np.log(own[:, i].clip(1e-300))
         return own
 
     def _run_in(self, rng: np.random.Generator) -> Floats:

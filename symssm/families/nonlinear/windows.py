@@ -1,7 +1,8 @@
 """Averages over windows. Each has an accumulator: an added state whose drift is the averaged expression.
 
 It is set to 0 where its window opens, and divided by the width on the row where that closes. The kernels
-learn of both from marks, which follow each row's inputs.
+learn of both from marks, which follow each row's inputs. The average of an exponential is nearly log-normal,
+so there its accumulator becomes the logarithm.
 """
 
 import functools
@@ -24,7 +25,7 @@ from symssm.compiled.staging import (
     when,
 )
 from symssm.data.windows import Openings, WindowError, checked_openings, openings, require_after_start
-from symssm.families.nonlinear.moments import Vector, replaced
+from symssm.families.nonlinear.moments import Vector, dot, replaced, times
 from symssm.families.nonlinear.prediction import MARKS, Predictor, Stretch
 from symssm.spec.description import Spec, Start, State
 from symssm.spec.grammar import parse
@@ -34,7 +35,7 @@ from symssm.support.arrays import Flags, Floats, Integers
 
 
 @functools.lru_cache(maxsize=256)
-def with_accumulators(spec: Spec) -> Spec:
+def with_accumulators(spec: Spec, in_logs: bool = True) -> Spec:
     """The model with an accumulator for each average. They follow its own states."""
     if not windows(spec):
         return spec
@@ -43,11 +44,32 @@ def with_accumulators(spec: Spec) -> Spec:
     while any(name.startswith(prefix) for name in taken):
         prefix += "_"
     names = {window: f"{prefix}{number}" for number, window in enumerate(windows(spec), 1)}
+    texts = {
+        w: f"exp({name})" if in_logs and is_exponential(spec, w.expression) else name
+        for w, name in names.items()
+    }
     return replace(
-        without_averages(spec, lambda window: Node("name", names[window])),
+        without_averages(spec, lambda window: parse(texts[window])),
         states=(*spec.states, *(State(name, window.expression) for window, name in names.items())),
         starts=(*spec.starts, *(Start(name, "normal") for name in names.values())),
     )
+
+
+def is_exponential(spec: Spec, expression: str) -> bool:
+    """Whether it is an exponential, but for factors that are numbers or positive parameters."""
+    named, positive = dict(spec.definitions), {each.name for each in spec.parameters if each.min >= 0}
+
+    def factors(node: Node) -> list[Node]:
+        if node.kind == "name" and node.text in named:
+            return factors(parse(named[node.text]))
+        return (
+            [x for part in node.parts for x in factors(part)]
+            if node.kind in ("product", "inverse")
+            else [node]
+        )
+
+    rest = [x for x in factors(parse(expression)) if x.kind != "number" and str(x) not in positive]
+    return bool(rest) and all((x.kind, x.text) == ("call", "exp") for x in rest)
 
 
 def widths(module: ModuleType, theta: Floats, inputs: Floats) -> list[Floats]:
@@ -163,6 +185,9 @@ def close(predictor: Predictor, state: Cells, stretch: Stretch) -> None:
             inverse = 1 / select(width > 0, width, 1.0)
             slopes = [select(width > 0, inverse * (i == place), x) for i, x in enumerate(jacobian[place])]
             mean = select(width > 0, inverse * law.mean[place], drift[place])
+            if place in module.LOGARITHMS:  # the moment equations give the first term of its Hermite series
+                slopes = [each / mean for each in slopes]
+                mean = np.log(mean) - dot(slopes, times(predictor.dynamics.seen(law.cov), slopes)) / 2
             state.fill(predictor.packing.pack(replaced(law, place, mean, slopes)))
 
 
