@@ -70,6 +70,7 @@ TIME = None
 FORCING = ()
 NEEDED = ()
 WINDOWS = ()
+LOGARITHMS = ()
 
 
 @Formula

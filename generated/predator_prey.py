@@ -69,6 +69,7 @@ TIME = None
 FORCING = ()
 NEEDED = ()
 WINDOWS = ()
+LOGARITHMS = ()
 
 
 @Formula

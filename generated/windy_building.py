@@ -65,6 +65,7 @@ TIME = None
 FORCING = (0, 1, 2)
 NEEDED = (0, 1, 2)
 WINDOWS = ()
+LOGARITHMS = ()
 
 
 @Formula
