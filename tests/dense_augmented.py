@@ -9,7 +9,8 @@ def fou(rate, hurst):
     """The autocovariance of dX = -rate X dt + dB, and a function whose second derivative that is."""
 
     def covariance(lag):
-        return fou_autocovariance(abs(lag), rate, hurst)
+        lags, places = np.unique(abs(lag), return_inverse=True)
+        return fou_autocovariance(lags, rate, hurst)[places]
 
     return covariance, lambda lag: (covariance(lag) + abs(lag) ** (2 * hurst) / 2) / rate**2
 

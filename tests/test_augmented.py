@@ -1,11 +1,15 @@
 """Fractional noise, flicker noise and averages in linear models, against dense covariances."""
 
+import math
+import runpy
+
 import dense_augmented as dense
 import numpy as np
 import pandas as pd
 import pytest
-from common import held, model
+from common import EXAMPLES, held, model
 
+import symssm
 from symssm.families.linear.augmented import runs
 from symssm.family import family_of
 
@@ -26,7 +30,8 @@ def at(which, **changes):
 
 
 def uneven(rng, count=COUNT):
-    return np.cumsum(rng.exponential(1, count) + 0.05)
+    """On a lattice, so that few lags are distinct."""
+    return np.cumsum(3 + rng.geometric(1 / 64, count)) / 64
 
 
 def case(name, hurst=0.3, count=COUNT, seed=0):
@@ -44,6 +49,7 @@ def case(name, hurst=0.3, count=COUNT, seed=0):
         frame["width"] = (
             steps * rng.choice([0.3, 0.9, 1], count) if name == "exposures" else rng.uniform(0.5, 3, count)
         )
+        frame["width"] = np.ceil(64 * frame["width"]) / 64
         frame["bar"] = rng.uniform(0.5, 2, count)
         cov = s**2 * dense.over_windows(twice, t, frame["width"].to_numpy()) + np.diag(
             (r * frame["bar"]) ** 2
@@ -289,3 +295,86 @@ def test_flicker_has_a_flat_allan_deviation():
     assert table["model"].to_numpy() == pytest.approx(exact, rel=1e-3)
     assert table["data"].to_numpy()[:8] == pytest.approx(exact[:8], rel=0.15)
     assert (fit.spectrum().eval("data / model")[-8:]).to_numpy() == pytest.approx(1, abs=0.3)
+
+
+def test_a_default_fit_finds_the_index_and_the_exposure():
+    """The data are means of exact noise on a fine grid, over 12 of each 20 points."""
+    path = np.cumsum(symssm.fgn(20 * 1500, 0.3, seed=1)) / 20**0.3
+    fit = BLURRED.fit(path.reshape(-1, 20)[:, 8:].mean(axis=1), dt=1, fixed={"m": 0})
+    truth = pd.Series({"s": 1, "w": 0.6, "H": 0.3})
+    assert fit.converged and fit.starts == {"X": "diffuse"}
+    assert (abs(fit.params - truth) / fit.stderr)[truth.index].max() < 3
+
+
+def test_a_long_run_is_searched_by_its_periodogram_to_the_exact_maximum(monkeypatch):
+    data = SENSOR.simulate(at(SENSOR, s=0.3), n=3000, dt=1, seed=2)["y"].to_numpy()
+    plain = SENSOR.fit(data, dt=1)
+    monkeypatch.setattr(runs, "SHORTEST", 1000)
+    monkeypatch.setattr(runs, "HEAD", 50)
+    whittle = SENSOR.likelihood(data, dt=1).affordable()
+    theta, step = plain.params.to_numpy() + 0.1, np.array([1e-6, 0, 0])
+    slope = (whittle.evaluate(theta + step, 1).value - whittle.evaluate(theta - step, 1).value) / 2e-6
+    assert whittle.evaluate(theta, 1).score[0] == pytest.approx(slope, rel=1e-5)
+    assert SENSOR.fit(data, dt=1).loglik == pytest.approx(plain.loglik, abs=1e-5)
+
+
+def test_the_data_overrule_a_stationary_start():
+    data = NOISY.simulate(at(NOISY), n=200, dt=1, x0=25, seed=1)[["t", "y"]]
+    assert NOISY.fit(data, fixed={"H": 0.3}).starts == {"X": "diffuse"}
+
+
+def test_windows_of_unlike_widths_pin_a_slope_on_one_row():
+    """The point and the mean differ by half a window's rise, so the first row fixes both diffuse states."""
+    trend = model("dX = V*dt + s*dW; dV = 0*dt; y ~ Normal(X, r); z ~ Normal(average(X, 0.5), r)")
+    t, values = np.arange(10.0), np.random.default_rng(0).normal(size=(10, 2))
+    ends, widths = t.repeat(2).astype(np.longdouble), np.tile([1e-5, 0.5], 10)
+    cov = 0.64 * dense.over_windows(dense.motion(0.5)[1], ends, widths).astype(float) + 0.09 * np.eye(20)
+    exact = dense.loglik(values.ravel(), cov, (t.repeat(2) - widths / 2)[:, None] ** [0, 1])
+    frame = pd.DataFrame(values, columns=["y", "z"])
+    assert trend.likelihood(frame, dt=1).loglik(at(trend)) == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("lines", "rest", "message"),
+    [
+        ("dY = m*dt + s*dB + q*dW; y ~ Normal(Y, r)", 'flicker = ["dB"]', "no data can give m"),
+        ("dY = s*dB1 + q*dB2; y ~ Normal(Y, r)", HURST, r"s\^2 \+ q\^2|q\^2 \+ s\^2"),
+        (FOU + "y ~ Normal(average(X, 1), r); X(0) = 3", HURST, "row 1 .* opens 1 before X"),
+        (FOU + "y ~ Normal(average(X, 100), r)", HURST, "row 65 .* overlaps"),
+        (FOU + "y ~ Normal(average(X, 5 - t), r)", HURST, "row 7 .* a width of -1"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_its_cause(lines, rest, message):
+    with pytest.raises((symssm.ModelError, symssm.DataError), match=message):
+        model(lines, rest).fit(np.random.default_rng(0).normal(size=80), dt=1)
+
+
+def test_plain_matrices_are_refused():
+    with pytest.raises(symssm.ModelError, match="Wiener noise"):
+        NOISY.discretize(at(NOISY), 1)
+
+
+def test_the_symbolic_spectrum_has_the_power_law_and_the_window():
+    algebra, omega = BLURRED.symbolic, 2.0
+    values = {symbol: TRUTH[symbol.name] for symbol in algebra.parameters} | {algebra.omega: omega}
+    exact = 0.64 * math.gamma(1.6) * np.sin(0.3 * np.pi) * omega**-1.6 * np.sinc(0.02 * omega / np.pi) ** 2
+    assert complex(algebra.spectrum[0].subs(values)) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("name", ["gyroscope", "clock", "gps_station"])
+def test_an_example_recovers_its_truth(name):
+    found = runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    fit = found["fit"]
+    assert fit.converged and (abs(fit.params - pd.Series(found["truth"])) < 3.5 * fit.stderr).all()
+
+
+def test_at_one_half_an_oscillator_with_gaps_is_the_plain_model():
+    lines = "dX = V*dt; dV = (m - 9*X - a*V)*dt + s*{}; y ~ Normal(X, r); z ~ Normal(V + b*y, q)"
+    ours, plain, rng = model(lines.format("dB"), HURST), model(lines.format("dW")), np.random.default_rng(0)
+    frame = plain.simulate(at(plain), times=np.exp(rng.normal(0, 2, 80)).cumsum(), seed=1)[["t", "y", "z"]]
+    frame.loc[5:9, "y"] = np.nan
+    likelihood = ours.likelihood(frame)
+    assert likelihood.loglik(at(ours, H=0.5)) == pytest.approx(
+        plain.likelihood(frame).loglik(at(plain)), abs=1e-6
+    )
+    assert_derivatives(likelihood, np.array([*at(ours, H=0.7).values()]))

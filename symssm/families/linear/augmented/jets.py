@@ -6,6 +6,7 @@ columns fill whole vectors.
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,11 @@ class Jets:
         for part, (i, j) in enumerate(places[1:], 1):
             terms += [(part, part, 0), (part, 0, part)] + [(part, i, j), (part, j, i)] * bool(i)
         self.terms = np.array(terms, dtype=np.int64)
-        self._sums = 1.0 * (self.terms[:, 0] == np.arange(self.size)[:, None])
 
     def of(self, squares: Floats) -> Floats:
         """From the generated code's jets, which are squares in the last two axes."""
-        return np.moveaxis(squares[..., self.places[0], self.places[1]], -1, 0)
+        parts = squares[..., self.places[0], self.places[1]]
+        return parts.transpose(-1, *range(parts.ndim - 1))
 
     def constant(self, values: Any) -> Floats:
         found = np.zeros((self.size, *np.shape(values)))
@@ -40,7 +41,7 @@ class Jets:
         return found
 
     def times(self, left: Floats, right: Floats) -> Floats:
-        return self._summed(left[self.terms[:, 1]] * right[self.terms[:, 2]])
+        return self.matmul(left[..., None, None], right[..., None, None])[..., 0, 0]
 
     def matmul(self, left: Floats, right: Floats) -> Floats:
         found = left @ right[0]
@@ -76,9 +77,6 @@ class Jets:
         found[i, j] = found[j, i] = jet[1 + self.parameters :]
         return found
 
-    def _summed(self, products: Floats) -> Floats:
-        return (self._sums @ products.reshape(len(products), -1)).reshape(self.size, *products.shape[1:])
-
 
 jets_of = functools.cache(Jets)
 
@@ -89,12 +87,12 @@ def padded(columns: int) -> int:
 
 def lines(jets: Floats) -> Floats:
     """A matrix, or several, as a kernel's table."""
-    return np.ascontiguousarray(np.moveaxis(jets, 0, -2)).reshape(-1, jets.shape[-1])
+    return np.ascontiguousarray(jets.transpose(*range(1, jets.ndim - 1), 0, -1)).reshape(-1, jets.shape[-1])
 
 
 def aligned(*shape: int) -> Floats:
     """An empty array whose vectors straddle no cache lines."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.empty(size + WIDTH)
     first = -memory.ctypes.data // 8 % WIDTH
     return memory[first : first + size].reshape(shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -149,7 +149,7 @@ class Sweep:
             left[1:, :, 1:-1] = self._widths[1:, cuts.windows[rows], ends] * (cuts.copies[rows] >= 0)
         laws = self._over(rows, left[:, :, 0], left[:, :, 1])
         if (firsts := np.flatnonzero(schedule.firsts[rows])).size:
-            start = np.moveaxis(self.start, 0, 1)[None].repeat(len(firsts), axis=0)
+            start = self.start.swapaxes(0, 1)[None].repeat(len(firsts), axis=0)
             laws[firsts] = self.steps.then(start, laws[firsts])
         for stage, copies in enumerate(cuts.copies[rows].T, 1):
             opened = np.flatnonzero(copies >= 0)
@@ -212,7 +212,7 @@ class Sweep:
             if module.LINEAR_HOLD:
                 steps = schedule.steps[rows, None]
                 drive[:, :, 0, 1 + count :] = (now - held) / np.where(steps > 0, steps, np.inf)
-        return np.moveaxis(drive, 0, 2).copy(), np.moveaxis(jets.of(errors), 0, 2).copy()
+        return drive.transpose(1, 2, 0, 3).copy(), jets.of(errors).transpose(1, 2, 0, 3).copy()
 
     @cached_property
     def _kinds(self) -> tuple[Floats, Integers] | None:
@@ -253,7 +253,9 @@ class Sweep:
         slowest = 1 / min(abs(roots[roots != 0]).min(initial=np.inf), 1 / span)
         if not self.system.stationary.any():
             slowest = span
-        return _comb(shortest, span).widened(max(quickest, shortest / BEYOND), min(slowest, span * BEYOND))
+        return Comb.covering(shortest, span).widened(
+            max(quickest, shortest / BEYOND), min(slowest, span * BEYOND)
+        )
 
     def _slopes(self, diffusion: Floats, loading: Floats, hurst: Floats) -> tuple[Floats, Floats, Floats]:
         """What `Steps` takes."""
@@ -327,9 +329,6 @@ class Sweep:
         return Forcing(self.system, self.theta, self.found, self.schedule.inputs, usual, longest)
 
 
-_comb = lru_cache(maxsize=64)(Comb.covering)
-
-
 def _stationary(jets: Jets, drift: Floats, source: Floats, rates: Floats, own: Integers) -> Floats:
     """Q after an endless step, for states that depend on no others: Sylvester's equation, then Lyapunov's.
 
@@ -338,7 +337,8 @@ def _stationary(jets: Jets, drift: Floats, source: Floats, rates: Floats, own: I
     block, eye, teeth = drift[:, :, own], np.eye(len(own)), drift.copy()
     teeth[:, :, own] = 0.0
     resolvents = np.linalg.inv(rates[:, None, None] * eye - block[0])
-    lyapunov = np.linalg.inv(-np.kron(block[0], eye) - np.kron(eye, block[0]))
+    half = block[0][:, None, :, None] * eye[:, None]
+    lyapunov = np.linalg.inv(-(half + half.transpose(1, 0, 3, 2)).reshape(eye.size, -1))
     found = np.zeros(source.shape)
     for _ in range(jets.order + 1):
         misses = source + jets.matmul(block, found) - rates * found
@@ -346,8 +346,8 @@ def _stationary(jets: Jets, drift: Floats, source: Floats, rates: Floats, own: I
     found[:, :, own] = 0.0
     ties, square = jets.matmul(found, teeth.mT), np.zeros(block.shape)
     for _ in range(jets.order + 1):
-        half = ties + jets.matmul(block, square)
-        misses = source[:, :, own] + half + half.mT
+        moved = ties + jets.matmul(block, square)
+        misses = source[:, :, own] + moved + moved.mT
         square += (misses.reshape(jets.size, -1) @ lyapunov.T).reshape(block.shape)
     found[:, :, own] = square
     return found
