@@ -35,7 +35,7 @@ PAGE = """<!doctype html>
 body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 54em; margin: 2em auto; padding: 0 1em }}
 h2 {{ margin-top: 1.8em; border-bottom: 1px solid #1f6fb2; break-after: avoid }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px; margin: 1em 0 }}
-th, td {{ padding: 0.15em 0.7em; border-bottom: 1px solid #e2e5e8 }}
+th, td {{ padding: 0.15em 0.7em; white-space: nowrap; border-bottom: 1px solid #e2e5e8 }}
 th {{ border-bottom-color: #1c2126 }}
 pre {{ background: #f4f6f8; padding: 1em; white-space: pre-wrap; font-size: 13px }}
 figure {{ margin: 1em 0; break-inside: avoid }}
@@ -55,7 +55,7 @@ CAPTIONS = {
     "overview": "The data, with the signal and the hidden states as estimated from all of them, and the "
     "residuals. Bands hold 95%. A red title marks a test that rejects the model.",
     "residuals": "Each test's evidence. Under the model, 95% of the bars and dots lie in the shaded bands.",
-    "predictions": "Predictions against the data, and their root mean square error by horizon.",
+    "predictions": "Predictions against the data. If the model is right, their bands hold 95% of the values.",
 }
 
 
@@ -95,11 +95,11 @@ def _correlations(record: Record) -> Table:
     matrix = record.estimate.covariance[used][:, used] / errors / errors[:, None]
     if len(names) <= CORRELATED:
         rows = [
-            [name, *(f"{x:.2f}" * (j < i) for j, x in enumerate(matrix[i]))] for i, name in enumerate(names)
+            [name, *(f"{x:z.2f}" * (j < i) for j, x in enumerate(matrix[i]))] for i, name in enumerate(names)
         ]
         return Table([["", *names[:-1], ""], *rows[1:]])
     pairs = sorted(((i, j) for i in range(len(names)) for j in range(i)), key=lambda pair: -abs(matrix[pair]))
-    rows = [[f"{names[j]} and {names[i]}", f"{matrix[i, j]:.2f}", ""] for i, j in pairs[:STRONGEST]]
+    rows = [[f"{names[j]} and {names[i]}", f"{matrix[i, j]:z.2f}", ""] for i, j in pairs[:STRONGEST]]
     return Table([["the strongest pairs", "correlation", ""], *rows])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from html import escape
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ from symssm.support.text import Lines, Table, Text, figure
 
 FEWEST = 20  # residuals, below which the tests' laws are too rough
 INPUT_LAGS = 8  # by default. More would dilute the test, as an input's effect shows soonest
-NAMED = 5  # outliers in the text
+NAMED, WORDED = 5, 10  # the most outliers and rejections in the text
 MANY = 4  # outputs, beyond which the text gives only the p-values
 NUDGE = 1e-3  # of a standard error, for a difference
 
@@ -37,6 +38,11 @@ class Test(NamedTuple):
     df: float
     pvalue: float
     finding: str
+
+
+class Points(Lines):
+    def html(self) -> str:
+        return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in self.lines)}</ul>"
 
 
 class Residuals:
@@ -93,8 +99,13 @@ class Diagnostics:
             f"Each test rejects the right model {100 * (1 - self.level):.3g}% of the time, so chance alone "
             f"would reject {(1 - self.level) * len(self._tests):.2g} of these {len(self._tests)}."
         )
-        lines = [*self.findings, chance] if self.findings else ["No test finds fault with the residuals."]
-        return Text.of(Table(self._pvalues() if len(self.residuals) > MANY else self._rows()), Lines(lines))
+        table = Table(self._pvalues() if len(self.residuals) > MANY else self._rows())
+        if not self.findings:
+            return Text.of(table, Lines(["No test finds fault with the residuals."]))
+        rejected = sorted((t for t in self._tests if t.pvalue < 1 - self.level), key=lambda t: t.pvalue)
+        weaker = {test.finding for test in rejected[WORDED:]}
+        more = [f"The {len(weaker)} weaker rejections are worded in `findings`."] * bool(weaker)
+        return Text.of(table, Points([x for x in self.findings if x not in weaker]), Lines([*more, chance]))
 
     def to_dict(self) -> dict[str, Any]:
         tables = {"tests": self.table.reset_index(), "outliers": self.outliers}

@@ -58,7 +58,8 @@ def row_text(data: Dataset, row: int) -> str:
         if data.clock is None
         else str(time).removesuffix(" 00:00:00")
     )
-    return ", ".join([data.place(row), *(f"series {each}" for each in series), when])
+    place = data.place(row)
+    return ", ".join([place, *(f"series {each}" for each in series), *[when] * (when not in place)])
 
 
 def names_in(spec: Spec, texts: Iterable[str]) -> set[str]:

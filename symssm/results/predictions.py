@@ -19,6 +19,7 @@ from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError
 
 ROUNDING = 1e-9  # of a step: a row that is later than the horizon allows by less than this is still used
+NEARLY_EVEN = 0.85  # of the median step: so February is one step, like any other month
 HORIZONS = 7  # finite ones by default
 
 
@@ -126,7 +127,9 @@ def _usual_horizons(data: Dataset) -> list[float]:
     first, last = row_times(data, data.edges[longest : longest + 2] - [0, 1])
     if last == first:
         return [math.inf]
-    step = data.step or float(np.quantile(data.steps[data.steps > 0], 0.5, method="lower"))
+    if not (step := data.step):
+        least, median = np.quantile(data.steps[data.steps > 0], [0, 0.5], method="lower").tolist()
+        step = least if least > NEARLY_EVEN * median else median
     steps = (last - first) / step
     counts = np.unique(np.geomspace(1, max(steps / 4, min(steps - 1, HORIZONS), 1), HORIZONS).round())
     return [*(float(f"{count * step:.12g}") for count in counts), math.inf]
