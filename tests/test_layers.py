@@ -8,8 +8,8 @@ from pathlib import Path
 import symssm
 
 ROOT = Path(symssm.__file__).parent
-ORDER = """version support spec compiled data symbolic inference likelihood estimated_start family cache structure design
-families results checks plots studies fit posterior model __init__ cli __main__"""
+ORDER = """version support spec compiled data symbolic inference likelihood estimated_start family cache
+structure design replicates families results checks plots studies fit posterior model __init__ cli __main__"""
 LAYERS = ORDER.split()
 SOURCES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.rglob("*.py")}
 TREES = {name: ast.parse(path.read_bytes()) for name, path in SOURCES.items()}

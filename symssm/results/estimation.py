@@ -16,9 +16,10 @@ from symssm.data.prepare import prepare
 from symssm.data.table import Source
 from symssm.family import family_of
 from symssm.likelihood import Likelihood
+from symssm.replicates import Starts, replicated
 from symssm.results.record import Record
 from symssm.spec.description import Spec
-from symssm.spec.series import labelled, places, ungrouped
+from symssm.spec.series import labelled
 from symssm.spec.values import bounded_values
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError, ModelError
@@ -156,7 +157,7 @@ class Replicates:
     spec: Spec  # the model's, with the law of an estimated start
     theta: Floats
     data: Dataset
-    starts: list[tuple[int, Floats | None]]  # each series' first simulated row, and the states kept there
+    starts: Starts
 
     @staticmethod
     def of(record: Record) -> Replicates:
@@ -165,27 +166,4 @@ class Replicates:
         return Replicates(likelihood.spec, theta, data, record.family.given_starts(likelihood, theta))
 
     def draw(self, rng: np.random.Generator) -> Dataset:
-        data = self.data
-        spec = ungrouped(replace(self.spec, hold="step") if any(data.increments) else self.spec)
-        thetas = self.theta[places(self.spec, data.groups, len(self.starts))]
-        values = np.full(data.values.shape, np.nan)
-        for theta, (first, x0), stop in zip(thetas, self.starts, data.edges[1:], strict=True):
-            if first < stop:
-                times, inputs = data.times[first:stop], self._inputs(first, stop)
-                paths = family_of(spec).simulate(spec, theta, times, data.step, x0, inputs, rng)
-                for column, (output, summed) in enumerate(zip(spec.outputs, data.increments, strict=True)):
-                    path = paths[output.name]
-                    values[first:stop, column] = np.diff(path, prepend=np.nan) if summed else path
-        values[np.isnan(data.values)] = np.nan
-        return replace(data, values=values)
-
-    def _inputs(self, first: int, stop: int) -> Floats:
-        """With increments a row's inputs are held over the step before it, and in a simulation after it."""
-        inputs = self.data.inputs[first:stop].copy()
-        if self.data.lead is not None:  # the rows that reach back to the start repeat no impulse
-            added = self.data.edges[(own := self.data.series[first])] + self.data.lead[own] - first
-            inputs[: max(added, 0), [name in self.spec.impulses for name in self.spec.inputs]] = 0
-        if any(self.data.increments):
-            given = [name != "t" for name in self.spec.inputs]
-            inputs[:-1, given] = inputs[1:, given]
-        return inputs
+        return replicated(self.spec, self.theta, self.data, self.starts, rng)
