@@ -2,7 +2,7 @@
 
 The paths come from exact noise on a fine grid, and not from symssm's own simulation.
 
-    python benchmarks/fractional_uneven.py [--runs 400] [--rows 1e6] [STUDY...]
+    python benchmarks/fractional_uneven.py [--runs 300] [--rows 1e6] [STUDY...]
 """
 
 import argparse
@@ -115,7 +115,7 @@ if __name__ == "__main__":
     studies = {study.__name__: study for study in (accuracy, coverage, measurement, speed)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("studies", nargs="*", default=list(studies), help=", ".join(studies))
-    parser.add_argument("--runs", type=int, default=10, help="400 gives the tables in the manual")
+    parser.add_argument("--runs", type=int, default=10, help="the manual says how many made its tables")
     parser.add_argument("--rows", type=float, default=1e4, help="of the longest record that is timed")
     options = parser.parse_args()
     for name in options.studies:

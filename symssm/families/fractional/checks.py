@@ -47,7 +47,7 @@ class FractionalConditions:
             for slope in self._slopes(drift):
                 parts.append(self._bounded(slope, f"The slope of the drift of {state}"))
             parts += self._breaks(drift, f"The drift of {state}", sympy.sign)
-        return every(parts, "The drift has a bounded slope.")
+        return every(parts, "The drift's slope in the states is bounded.")
 
     def bounded_sigma(self) -> Condition:
         parts = []
@@ -60,12 +60,14 @@ class FractionalConditions:
                 layer = list(dict.fromkeys(slope for each in layer for slope in self._slopes(each)))
                 what = f"A derivative of the entry {written(entry)} of sigma"
             parts += self._breaks(entry, f"The entry {written(entry)} of sigma", sympy.sign, sympy.Abs)
-        return every(parts, "sigma and its first three derivatives are bounded.")
+        return every(parts, "The noises' coefficients, sigma, and their first three derivatives are bounded.")
 
     def invertible(self) -> Condition:
         loading = self.system.epsilon * self.system.sigma
         if not loading.is_square:
-            detail = f"sigma is {loading.rows} by {loading.cols}, and a fit needs as many noises as states."
+            detail = (
+                f"The model has {loading.rows} state(s) and {loading.cols} noise(s). A fit needs them equal."
+            )
             return refuted(detail, fatal=True)
         if generic_rank(loading, self.bounds | bounds_of(self.spec, self.states)) < loading.rows:
             return refuted(
@@ -74,7 +76,9 @@ class FractionalConditions:
         parts = [
             self._bounded(1 / f, f"The factor {written(1 / f)} of 1/det(sigma)") for f in self._determinants()
         ]
-        return every(parts, "The determinant of sigma stays away from zero.")
+        return every(
+            parts, "The determinant of sigma stays away from zero, so noise acts in every direction."
+        )
 
     def commutative(self) -> Condition:
         sigma = self.system.sigma
@@ -82,6 +86,7 @@ class FractionalConditions:
             entries = ", ".join(map(written, bracket))
             return refuted(
                 f"The Lie bracket of the columns for {first} and {second} is [{entries}], not zero. "
+                "So no change of variables makes the noise additive. "
                 "The model can be simulated, but not fitted.",
                 fatal=True,
             )
@@ -91,18 +96,20 @@ class FractionalConditions:
             slopes[j] * sigma[:, i] - slopes[i] * sigma[:, j] for j in range(len(slopes)) for i in range(j)
         ]
         plain = all(terms(entry) <= MOST_TERMS and entry.expand() == 0 for gap in gaps for entry in gap)
-        return (proved if plain else sampled)("The columns of sigma commute.")
+        return (proved if plain else sampled)(
+            "The columns of sigma commute, so a change of variables makes the noise additive."
+        )
 
     def growth(self) -> Condition:
         sigma = self.system.sigma
         if self.invertible().fatal:
-            return undecided("It is not defined without an inverse of sigma.")
+            return undecided("It concerns the drift divided by sigma, and sigma has no inverse.")
         if sigma.rows > 3 and not sigma.is_diagonal() and sigma.free_symbols & set(self.states):
             raise Undecided("sigma is too large to invert in symbols")
         scaled = self.system.lamperti_drift if sigma.free_symbols & set(self.states) else self.system.drift
         lowest = min(self._hurst_range(index)[0] for index in self.system.hurst)
         parts = (self._bounded(entry, "The drift over sigma", lowest) for entry in scaled)
-        found = every(parts, "The drift over sigma grows more slowly than the power H.")
+        found = every(parts, "The drift over sigma grows more slowly than the states to the power H.")
         return found if found.holds else found.adding("The estimator does not need this.")
 
     def hurst_range(self) -> Condition:
@@ -110,10 +117,12 @@ class FractionalConditions:
         for index in dict.fromkeys(self.system.hurst):
             low, high = self._hurst_range(index)
             if index.is_Symbol and not 1 / 3 <= low < high <= 1 / 2:
-                parts.append(refuted(f"It fails where {index} <= 1/3 or {index} >= 1/2."))
+                parts.append(
+                    refuted(f"The small-noise theorem needs 1/3 < {index} < 1/2, and the bounds allow more.")
+                )
             elif index.is_number and not 1 / 3 < low < 1 / 2:
                 parts.append(refuted(f"The Hurst index {low:g} is outside (1/3, 1/2)."))
-        found = every(parts, "Every Hurst index lies in (1/3, 1/2).")
+        found = every(parts, "Every Hurst index lies in (1/3, 1/2), where the small-noise theorem is proved.")
         return found if found.holds else found.adding("Fits work for any index in (0, 1).")
 
     def _hurst_range(self, index: sympy.Expr) -> tuple[float, float]:
