@@ -139,6 +139,14 @@ def test_priors_identify_what_the_data_do_not_and_the_intervals_are_the_posterio
         fit.conf_int(method="bootstrap")
 
 
+def test_an_interval_holds_the_prior_where_another_parameter_leaves_the_posterior_improper():
+    gained = model("dX = -a*X*dt + b*dW; y ~ Normal(c*X, s)", f"{POSITIVE}a = {{ min = 0 }}")
+    data = gained.simulate(OU | {"c": 1}, n=20, dt=0.5, seed=1)
+    fit = gained.fit(data, priors={"c": "LogNormal(0, 1)"}, fixed={"s": 0.3})
+    assert "profile" in fit.record.auto.method("c")
+    assert np.log(fit.conf_int().loc["c"]).tolist() == pytest.approx([-1.96, 1.96], abs=0.1)
+
+
 def test_a_prior_with_a_pole_has_no_mode():
     with pytest.raises(symssm.ModelError, match="b has an infinite density at 0"):
         PRODUCT.fit(TABLE.assign(y=-TABLE["y"]), priors={"b": "Gamma(0.5, 1)"}, fixed={"c": 1})

@@ -101,7 +101,8 @@ def test_a_forecast_integrates_the_parameters_out(posterior, grid):
 
 
 @pytest.mark.parametrize("sampler", ["independence", "nuts"])
-def test_a_seed_gives_the_same_draws_wherever_they_are_made(sampler):
+def test_a_seed_gives_the_same_draws_wherever_they_are_made(sampler, monkeypatch):
+    monkeypatch.setattr("symssm.studies.chains.WARM_UP", (1, 1))
     options = {
         "priors": {"b": "Gamma(2, 1)"},
         "fixed": {"c": 1, "s": 1},
@@ -179,6 +180,29 @@ def test_a_correction_gives_the_likelihood_the_corrected_centre_and_spread():
     )
     assert correction.jacobian(corrected.theta) == pytest.approx(slopes, rel=1e-5)
     assert slopes @ corrected.covariance @ slopes.T == pytest.approx(plain.covariance, rel=1e-5)
+
+
+def test_a_familys_correction_reaches_the_mode_and_the_draws(monkeypatch):
+    def doubled(self, optimum):
+        return Estimate(optimum.theta + [1, 0], 4 * np.diag([0.5**2 / 30, 0]), "Corrected.")
+
+    line = model("y ~ Normal(m, s)", "[parameters]\nm = {}\ns = { min = 0 }")
+    monkeypatch.setattr(type(line.likelihood(TABLE)), "estimate", doubled)
+    options, precision = {"priors": {"m": "Normal(2, 0.3)"}, "fixed": {"s": 0.5}}, 30 + 0.3**-2
+    mean, sd = (30 * (TABLE["y"].mean() + 1) + 2 / 0.3**2) / precision, precision**-0.5
+    fit, found = line.fit(TABLE, **options), line.sample(TABLE, seed=1, **options)
+    assert (fit.params["m"], fit.stderr["m"]) == pytest.approx((mean, sd), abs=1e-4)
+    assert found.summary().loc["m", ["mean", "sd"]].tolist() == pytest.approx([mean, sd], abs=0.06 * sd)
+    assert "corrected" in found.warnings[0]
+
+
+def test_random_effects_are_integrated_out():
+    panel = model("y ~ Normal(u, 0.5); u ~ Normal(m, 0.7)", 'random = ["u"]\n[parameters]\nm = {}')
+    data, each = TABLE.assign(unit=np.arange(30) // 5), 1 / (0.7**2 + 0.5**2 / 5)
+    draws = panel.sample(data, {"m": "Normal(0, 0.5)"}, 400, 1, seed=1, series="unit", executor=1).draws["m"]
+    precision = 6 * each + 0.5**-2
+    exact = stats.norm(6 * each * data["y"].mean() / precision, precision**-0.5)
+    assert stats.kstest(draws, exact.cdf).pvalue > 0.01
 
 
 def test_a_posterior_is_saved_drawn_and_handed_to_arviz(posterior, short, tmp_path):

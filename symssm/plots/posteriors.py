@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 KINDS = ("trace", "pairs")
 ROWS, TRACED, PAIRED = 8, 24, 6  # quantities in one column, and the most that each kind shows unasked
 DOTS = 1500  # draws in a panel of pairs
-SKEWED = 8  # a ratio of the 97.5% quantile to the median, from which a positive quantity gets a logarithmic axis
+SKEWED = 8  # the 97.5% quantile over the median, from which a positive quantity gets a logarithmic axis
 
 
 def draw(
@@ -51,7 +51,7 @@ def _chains(column: pd.Series, axes: Any) -> None:
 
 def _histogram(column: pd.Series, axes: Any) -> None:
     """With the median and the central 95%."""
-    spaced = np.geomspace if _scale(column) == "log" else np.linspace
+    spaced: Any = np.geomspace if _scale(column) == "log" else np.linspace
     axes.hist(column, np.unique(spaced(*column.quantile([0.001, 0.999]), 41)), color=marks.BAND)
     for level, style in ((0.025, ":"), (0.5, "-"), (0.975, ":")):
         axes.axvline(column.quantile(level), color=marks.MODEL, linestyle=style, linewidth=1)
@@ -61,8 +61,10 @@ def _histogram(column: pd.Series, axes: Any) -> None:
 
 
 def _pair(columns: list[pd.Series], i: int, j: int, axes: Any) -> None:
-    if j >= i:
-        return _histogram(columns[i], axes) if i == j else axes.set_axis_off()
+    if j > i:
+        return axes.set_axis_off()
+    if j == i:
+        return _histogram(columns[i], axes)
     x, y = (each.iloc[:: 1 + len(each) // DOTS] for each in (columns[j], columns[i]))
     axes.plot(x, y, ".", color=marks.MODEL, markersize=1.5, alpha=0.4)
     axes.set(xscale=_scale(columns[j]), yscale=_scale(columns[i]))

@@ -14,8 +14,9 @@ import numpy as np
 
 from symssm.inference.density import Correction
 from symssm.inference.importance import BLOCK, EXPLORING, Adaptation, effective_size, normalised
-from symssm.inference.objective import Estimate
+from symssm.inference.objective import Estimate, Optimum
 from symssm.inference.optimise import optimise
+from symssm.inference.uncertainty import covariance
 from symssm.results.landscape import improper_tails, landscape
 from symssm.results.mixing import MINOR
 from symssm.results.penalised import Penalised
@@ -30,28 +31,32 @@ ROUNDS = 16  # the most that are drawn
 
 
 class Credible:
-    """It answers what a Survey does. That serves where the posterior is normal, or cannot be integrated."""
+    """It answers what a Survey does. The fit's own serves where the posterior is normal."""
 
     def __init__(self, posterior: Penalised, survey: Survey) -> None:
         self.posterior, self.survey, self._modes = posterior, survey, 1
 
     def method(self, name: str) -> str:
-        if self._sample is None or not self.survey.uses(name).any():
+        if self._is_normal or not self.survey.uses(name).any():
             return self.survey.method(name)
+        if self._sample is None:
+            return self._profiles.method(name).replace("wald", "profile")
         return "posterior quantiles" + f" over {self._modes} modes" * (self._modes > 1)
 
     def ends(self, name: str, z: float) -> Ends:
         """With equal tails, unless the mode lies in one of them, which then gives way to the other."""
-        if self._sample is None or not self.survey.uses(name).any():
+        if self._is_normal or not self.survey.uses(name).any():
             return self.survey.ends(name, z)
-        thetas, weights = self._sample
-        found = self.posterior.prior.named(name, np.vstack([thetas, self.survey.estimate.theta[None]]))
-        values, mode, outside = found[:-1], found[-1], 2 * NormalDist().cdf(-z)
-        order = values.argsort()
-        values, levels = values[order], weights[order].cumsum() - weights[order] / 2
-        below = np.interp(mode, values, levels, 0, 1)
-        first = np.clip(outside / 2, below - 1 + outside, below)
-        low, high = np.interp([first, first + 1 - outside], levels, values)
+        (mode,) = self.posterior.prior.named(name, self.survey.estimate.theta[None])
+        if self._sample is None:
+            low, high = self._profiles.ends(name, z)
+        else:
+            (thetas, weights), outside = self._sample, 2 * NormalDist().cdf(-z)
+            order = (values := self.posterior.prior.named(name, thetas)).argsort()
+            values, levels = values[order], weights[order].cumsum() - weights[order] / 2
+            below = np.interp(mode, values, levels, 0, 1)
+            first = np.clip(outside / 2, below - 1 + outside, below)
+            low, high = np.interp([first, first + 1 - outside], levels, values)
         return float(min(low, mode)), float(max(high, mode))
 
     @property
@@ -59,12 +64,30 @@ class Credible:
         return self.survey.mixtures
 
     @cached_property
+    def _is_normal(self) -> bool:
+        optimum = self.survey.optimum
+        walled = self.posterior.prior.precision(optimum.theta, walls=True).any()
+        return optimum.converged and not walled and all(map(self.survey.regular, self.posterior.parameters))
+
+    @cached_property
+    def _centred(self) -> tuple[Penalised, Optimum]:
+        """The density of the coordinates of the parameters with priors, and its mode."""
+        found = self.posterior.changed(self.posterior.has_prior, None)
+        return found, optimise(found, found.inside(self.survey.optimum.theta))
+
+    @cached_property
+    def _profiles(self) -> Survey:
+        """For a posterior that cannot be integrated. In the coordinates, a prior's profile is about right."""
+        (posterior, top), own = self._centred, self.survey
+        if not (top.converged and np.array_equal(own.estimate.theta, own.optimum.theta)):
+            return own
+        return Survey(posterior, top, Estimate(top.theta, covariance(top)), own.derived)
+
+    @cached_property
     def _sample(self) -> tuple[Floats, Floats] | None:
         """Weighted draws of the parameters. Their seed is fixed, so a fit always has the same intervals."""
         survey, optimum = self.survey, self.survey.optimum
-        normal = optimum.converged and all(map(survey.regular, self.posterior.parameters))
-        normal = normal and not self.posterior.prior.precision(optimum.theta, walls=True).any()
-        if normal or (posterior := self._integrable()) is None:
+        if (posterior := self._integrable()) is None:
             return None
         density, modes, vague = landscape(posterior, optimum, None)
 
@@ -88,8 +111,7 @@ class Credible:
 
     def _integrable(self) -> Penalised | None:
         """The posterior, cut in the valley before each tail that does not integrate, if all have one."""
-        found = self.posterior.changed(self.posterior.has_prior, None)
-        top = optimise(found, found.inside(self.survey.optimum.theta))
+        found, top = self._centred[0].copy(), self._centred[1]
         if top.value == -math.inf:
             return None
         limits = {-1: found.lower.copy(), 1: found.upper.copy()}
