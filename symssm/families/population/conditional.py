@@ -14,7 +14,7 @@ from symssm.families.population.effects import laws_of
 from symssm.family import family_of
 from symssm.inference.formulas import log_units
 from symssm.likelihood import Likelihood
-from symssm.spec.description import Spec
+from symssm.spec.description import Spec, Start
 from symssm.spec.series import for_moment_filter, ungrouped
 from symssm.spec.validation import conditional
 from symssm.support.arrays import Floats, Integers
@@ -24,16 +24,23 @@ QUADRATURE = "quadrature"
 MANY = 30  # series, from which one call for all of them beats a call of a family's own filter for each
 
 
-@functools.lru_cache(maxsize=256)
-def own_spec(spec: Spec) -> Spec:
-    return replace(conditional(spec), start_time=spec.start_time)
+own_spec = functools.lru_cache(maxsize=256)(conditional)
 
 
 class SeriesModel:
     """`likelihood` treats the effects as parameters that all series share, but serves each series alone."""
 
-    def __init__(self, spec: Spec, data: Dataset, method: str | None, fixed: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        data: Dataset,
+        method: str | None,
+        fixed: Mapping[str, float],
+        freed: tuple[str, ...],
+    ) -> None:
         self.laws, own = laws_of(ungrouped(spec)), own_spec(spec)
+        if freed:
+            own = replace(own, starts=(*own.starts, *(Start(name, "diffuse") for name in freed)))
         self.covariates = {
             name: _constant(data, spec.inputs.index(name), name) for name in self.laws.covariates
         }

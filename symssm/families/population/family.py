@@ -66,6 +66,12 @@ class PopulationFamily(Family):
     def conditions(self, spec: Spec, values: Values) -> Mapping[str, Callable[[], Any]]:
         return _checks().conditions(spec, values)
 
+    def design_conditions(self, design: Any, verdict: Any, values: Values) -> dict[str, Any]:
+        from symssm.design import informative
+
+        note = "The errors below are those of one series. For N series, divide them by the root of N."
+        return {"information": informative(design).adding(note)}
+
     def effects(self, likelihood: Any, theta: Floats) -> States:
         if not likelihood.spec.effects:
             return super().effects(likelihood, theta)

@@ -12,6 +12,7 @@ import numpy as np
 
 from symssm.families.population.conditional import SeriesModel
 from symssm.families.population.effects import Jet
+from symssm.families.population.rules import few
 from symssm.inference.formulas import evaluated
 from symssm.inference.objective import INVALID, Evaluation, Objective, Optimum
 from symssm.inference.optimise import optimise
@@ -29,6 +30,8 @@ MOST_CELLS = 40  # combinations of labels that get a fit of their own
 WIDTHS = 2.0, 0.7, 6.0  # of an effect's law, in the standard errors of one series, tried in turn
 LOG_ERRORS = 0.05, 0.25  # the range that such an error is kept in, for a log-normal effect
 LEFT = 0.4  # of a pooled fit's measurement noise, as the effects take much of it. Too little is soon mended.
+RIDGE = 1e-8  # keeps parameters that the laws cannot tell apart from drifting
+LATER = 6  # of the family's unfitted guesses, for a search that still has doubts
 COLLAPSED = 1e-2  # of its start's distance from a bound: a pooled estimate so near it would stay there
 
 
@@ -75,7 +78,7 @@ def batches(
     yield first
     for width in WIDTHS * bool(model.laws.means):
         yield from ([completed({0: each}, width)] for each in maxima[:1])
-    yield from ([completed({0: each}, WIDTHS[0])] for (each,) in drawn)
+    yield from ([completed({0: each}, WIDTHS[0])] for (each,) in itertools.islice(drawn, LATER))
 
 
 def _pooled(
@@ -189,12 +192,16 @@ class _Match(Objective):
         super().__init__(model.laws.spec.names, lower, upper, fixed)
         self.laws, self.centres, self.sds = model.laws, centres, sds
         self.covariates = {name: column[series] for name, column in model.covariates.items()}
-        self.count = len(series) if self.covariates else 1
+        nodes = few(len(sds)).nodes[
+            ..., None
+        ]  # spread out, so that no effect starts out depending on another
+        self.places = [Jet(centre + sd * z) for centre, sd, z in zip(centres, sds, nodes, strict=True)]
+        self.shape = nodes.shape[1], len(series) if self.covariates else 1
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
-        parameters, places = [Jet(x, {i: 1.0}) for i, x in enumerate(theta)], [*map(Jet, self.centres)]
+        parameters, places = [Jet(x, {i: 1.0}) for i, x in enumerate(theta)], self.places
         drawn = self.laws.drawn(parameters, self.covariates, places, [True] * len(places), 1)
-        table = np.zeros((1 + len(theta), 2 * len(places), self.count))  # the residuals, and their slopes
+        table = np.zeros((1 + len(theta), 2 * len(places), *self.shape))  # the residuals, and their slopes
         for j, (mean, sd) in enumerate(zip(drawn.means, drawn.sds, strict=True)):
             table[0, 2 * j] = (self.centres[j] - mean.value) / self.sds[j]
             table[0, 2 * j + 1] = (
@@ -205,10 +212,12 @@ class _Match(Objective):
             for i, slope in sd.slopes.items():
                 table[1 + i, 2 * j + 1] = slope / sd.value if self.free[i] else 0.0
         flat = table.reshape(len(table), -1)
-        squares = flat @ flat.T / self.count
+        squares = flat @ flat.T / math.prod(self.shape)
         if not np.isfinite(squares).all():
             return INVALID
-        return Evaluation(-squares[0, 0] / 2, squares[0, 1:].copy(), squares[1:, 1:].copy())
+        return Evaluation(
+            -squares[0, 0] / 2, squares[0, 1:].copy(), squares[1:, 1:] * (1 + RIDGE * np.eye(len(theta)))
+        )
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return iter(())

@@ -16,14 +16,18 @@ from symssm.support.arrays import Floats, Integers
 
 @dataclass(frozen=True)
 class Joint:
-    """Its methods take the numbers of some series, and nodes by effect, series and node."""
+    """Its methods take the numbers of some series, and nodes by effect, series and node.
+
+    Beyond their `count` the numbers stand for the same series again, at other parameters.
+    """
 
     laws: Laws
     conditional: Likelihood  # of the data given the effects
     passed: Sequence[int]  # where its parameters stand among the laws' names
     covariates: Mapping[str, Floats]  # by series
-    theta: Floats  # by parameter and series, with one column if no parameter is `by` a column
+    theta: Floats  # by parameter and series, or with one column for all of them
     moving: Sequence[int]  # the parameters that have derivatives
+    count: int
 
     def drawn(self, series: Integers, places: Floats, centred: Sequence[bool] = (), order: int = 0) -> Drawn:
         return self._drawn(series, [*map(Jet, places)], centred, order, self.moving if order else ())
@@ -42,7 +46,9 @@ class Joint:
         # One set of derivatives serves for every choice of centred effects, as each set is compiled.
         among = [i for i, jet in enumerate(inner[: effects.start]) if jet.slopes]
         among += effects if any(inner[i].slopes for i in effects) else ()
-        found = self.conditional.logliks(self.thetas(drawn, places.shape[1:]), series, order, among)
+        found = self.conditional.logliks(
+            self.thetas(drawn, places.shape[1:]), series % self.count, order, among
+        )
         slopes = {i: found.scores[..., k] for k, i in enumerate(among)}
         pairs = itertools.combinations_with_replacement(enumerate(among), 2)
         bends = {(i, j): -found.curvatures[..., k, m] for (m, j), (k, i) in pairs}
@@ -53,7 +59,9 @@ class Joint:
         """At one z for each series: the log, its gradient in z, and a positive stand-in for its curvature."""
         size = z.shape[1]
         drawn = self._drawn(series, [Jet(z[:, j, None], {j: 1.0}) for j in range(size)], (), 1, ())
-        found = self.conditional.logliks(self.thetas(drawn, (len(z), 1)), series, 1, self._effects)
+        found = self.conditional.logliks(
+            self.thetas(drawn, (len(z), 1)), series % self.count, 1, self._effects
+        )
         jacobian = np.zeros((len(z), size, size))
         for i, jet in enumerate(self._passed(drawn)[self._effects.start :]):
             for j, slope in jet.slopes.items():
@@ -69,7 +77,7 @@ class Joint:
     ) -> Drawn:
         theta = self.theta[:, 0] if self.theta.shape[1] == 1 else self.theta[:, series, None]
         parameters = [Jet(x, {i: 1.0} if i in moving else {}) for i, x in enumerate(theta)]
-        covariates = {name: column[series, None] for name, column in self.covariates.items()}
+        covariates = {name: column[series % self.count, None] for name, column in self.covariates.items()}
         return self.laws.drawn(parameters, covariates, places, centred, order)
 
     def _passed(self, drawn: Drawn) -> list[Jet]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +17,7 @@ from symssm.families.population.modes import Modes, followed, searched
 from symssm.families.population.quadrature import Integrals, Nodes, Placement, integrated
 from symssm.families.population.rules import ladder
 from symssm.inference.objective import INVALID, Evaluation, Optimum
-from symssm.likelihood import Likelihood
+from symssm.likelihood import Evaluations, Likelihood
 from symssm.spec.description import Spec
 from symssm.spec.series import places
 from symssm.support.arrays import Flags, Floats, Integers
@@ -27,7 +27,8 @@ LANES = 32  # nodes that cost little, where they run side by side
 SCAN, ROUGH_SCAN = 64, 16  # places at which the modes are first looked for
 NEAR = 0.01  # a relative change of the parameters, beyond which the last nodes are not even tried
 HELD = 0.05  # the most weight that may move among a series' nodes while they are kept
-RESOLUTION, ROUGH_RESOLUTION = 1e-5, 1e-2  # the rises that placing the nodes anew may hide
+RESOLUTION, ROUGH_RESOLUTION = 2e-6, 1e-2  # the rises that placing the nodes anew may hide
+TOGETHER = 1000  # series and vectors of parameters at a time
 SUBSAMPLE, GROWTH = 40, 15  # the series that a search begins on, if there are three times as many
 
 
@@ -53,11 +54,20 @@ class PopulationLikelihood(Likelihood):
     levels: Integers | None = None  # of each series' rule, if they are not to be chosen anew
     anchor: Anchor | None = None  # which copies share, so it is replaced and never changed
 
-    def __init__(self, spec: Spec, data: Dataset, method: str | None, fixed: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        data: Dataset,
+        method: str | None,
+        fixed: Mapping[str, float],
+        freed: tuple[str, ...] = (),
+    ) -> None:
+        """The `freed` states start diffuse, though the equations suggest otherwise."""
+        self.prepared, self.freed = data, freed
         self.count = len(data.edges) - 1
         self.places = places(spec, data.groups, self.count)
         held = np.array([name in fixed for name in spec.names], dtype=bool)[self.places].all(axis=0)
-        self.model = model = SeriesModel(spec, data, method, fixed)
+        self.model = model = SeriesModel(spec, data, method, fixed, freed)
         own = model.likelihood
         super().__init__(spec, replace(own.data, inputs=model.inputs), fixed)
         self.method, self.nobs, self.starts = model.method, own.nobs, own.starts
@@ -71,9 +81,13 @@ class PopulationLikelihood(Likelihood):
                 self.lower[shared], self.upper[shared] = lower, upper
 
     def joint(self, theta: Floats) -> Joint:
-        own = theta[self.places].T if self.spec.groupings else theta[:, None]
+        """At one vector of parameters, or with the panel repeated for each row of them."""
+        is_shared = theta.ndim == 1 and not self.spec.groupings
+        own = theta[:, None] if is_shared else theta[..., self.places].reshape(-1, self.places.shape[1]).T
         model = self.model
-        return Joint(model.laws, model.likelihood, model.passed, model.covariates, own, self.moving)
+        return Joint(
+            model.laws, model.likelihood, model.passed, model.covariates, own, self.moving, self.count
+        )
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         found = self.integrals(theta, order)
@@ -90,6 +104,29 @@ class PopulationLikelihood(Likelihood):
         if not np.isfinite(score.sum() + curvature.sum()):
             return INVALID
         return Evaluation(value, score, curvature if order == 2 else _positive(curvature, self.free))
+
+    def logliks(
+        self, thetas: Floats, series: Integers | None = None, order: int = 0, among: Sequence[int] = ()
+    ) -> Evaluations:
+        """For values alone the panel is repeated, so that many vectors share each call of the filter."""
+        if (
+            series is not None
+            or order
+            or self.is_rough
+            or not (self.size and self.model.in_lanes and len(thetas))
+        ):
+            return super().logliks(thetas, series, order, among)
+        values = []
+        for part in np.array_split(thetas, min(-(-len(thetas) * self.count // TOGETHER), len(thetas))):
+            joint, count = self.joint(part), len(part) * self.count
+            with np.errstate(all="ignore"):
+                placement = Placement(joint, searched(joint, np.arange(count), SCAN, rough=False))
+                placement.recentre(self.rules[0])
+                placement.levels(self.rules)
+                totals = np.full(count, -np.inf)
+                np.logaddexp.at(totals, placement.modes.series, placement.masses)
+            values.append(totals.reshape(len(part), -1).sum(axis=1))
+        return Evaluations(np.concatenate(values), np.empty((len(thetas), 0)), np.empty((len(thetas), 0, 0)))
 
     def integrals(self, theta: Floats, order: int) -> Integrals | None:
         """Each series' log-likelihood, unless some series has no effects that allow its data."""

@@ -17,6 +17,7 @@ ROUGHLY_CLOSE = 1.0
 MOST_STEPS = 60
 APART = 9.0  # the squared distance in posterior sds from which two modes are distinct
 PROMISING = 30.0  # a point of the scan so far below the mode may still lead to another
+FLANK = 0.01  # and further, by this share of its squared distance, as it may lie on a sharp mode's flank
 NEGLIGIBLE = 12.0  # the log of the ratio of two modes' masses, from which the lesser is left out
 
 
@@ -62,7 +63,7 @@ def searched(joint: Joint, series: Integers, count: int, rough: bool) -> Modes:
     if rough:
         return first
     falls, distances = first.heights[:, None] - logs, first.distances(places)
-    falls[~((distances > 2 * APART) & (falls < distances / 4))] = np.inf
+    falls = np.where((distances > 2 * APART) & (falls < distances / 4), falls - FLANK * distances, np.inf)
     if not len(rows := np.flatnonzero(falls.min(axis=1) < PROMISING)):
         return first
     second, own = (

@@ -82,10 +82,13 @@ class Placement:
         self.volumes = self.volumes + np.log(np.einsum("sii->si", factors)).sum(axis=1)
 
     def levels(self, rules: Sequence[Rule]) -> tuple[Integers, Floats]:
-        """For each mode, the first rule that the next one confirms, and the difference between the two."""
+        """For each mode, the first rule that the next one confirms, and the difference between the two.
+
+        It leaves the logs of their integrals in `masses`.
+        """
         rows = np.arange(len(self.centres))
         levels, errors, known = np.zeros_like(rows), np.zeros(len(rows)), self.masses
-        tolerance = np.clip(FOR_EACH_SERIES * len(rows), *TOLERANCES)
+        tolerance = np.clip(FOR_EACH_SERIES * self.joint.count, *TOLERANCES)
         for coarse, fine in itertools.pairwise(rules):
             found = self._masses(rows, fine)
             errors[rows] = np.nan_to_num(known - found, posinf=1.0, neginf=-1.0)
@@ -97,6 +100,7 @@ class Placement:
             if not len(rows):
                 break
             levels[rows] += 1
+            self.masses[rows] = known
         return levels, errors
 
     def nodes(self, rules: Sequence[Rule], levels: Integers) -> list[Nodes]:

@@ -64,18 +64,22 @@ def effects(likelihood: PopulationLikelihood, theta: Floats) -> States:
 
 
 def innovations(
-    likelihood: PopulationLikelihood, theta: Floats, drawn: bool = False, least: bool = False
+    likelihood: PopulationLikelihood,
+    theta: Floats,
+    drawn: bool = False,
+    least: bool = False,
+    series: Integers | None = None,
 ) -> Floats:
-    """At the effects' means. At a draw from their law given the data, they are exactly standard normal."""
-    found, family = posterior(likelihood, theta), likelihood.model.likelihood.family
-    normals = np.random.default_rng(0).standard_normal((*found.centres.shape, 1)) * drawn
-    thetas = _thetas(likelihood, theta, found.centres[..., None] + found.roots @ normals)[:, 0]
-    usual = _thetas(likelihood, theta, found.centres[..., None])[:, 0]
-    if drawn:  # a draw may lie outside the model's range
-        valid = likelihood.model.likelihood.logliks(thetas[:, None], np.arange(len(thetas))).values > -np.inf
-        thetas = np.where(valid, thetas, usual)
-    errors = family.least_innovations if least else family.innovations
-    return np.concatenate([errors(part, thetas[i]) for i, part in _parts(likelihood)])
+    """At the effects' means. At a draw from their law given the data, they are standard normal."""
+    found, own = posterior(likelihood, theta), likelihood.model.likelihood
+    thetas = _thetas(likelihood, theta, found.centres[..., None])
+    if drawn and likelihood.size:
+        normals = np.random.default_rng(0).standard_normal((*found.centres.shape, 1))
+        draws = _thetas(likelihood, theta, found.centres[..., None] + found.roots @ normals)
+        valid = own.logliks(draws, np.arange(len(draws))).values > -np.inf  # within the model's range
+        thetas = np.where(valid[..., None], draws, thetas)
+    errors = own.family.least_innovations if least else own.family.innovations
+    return np.concatenate([errors(part, thetas[i, 0]) for i, part in _parts(likelihood, series)])
 
 
 def terms(likelihood: PopulationLikelihood, theta: Floats) -> Floats:
