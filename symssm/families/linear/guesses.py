@@ -16,15 +16,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from symssm.data.dataset import Dataset
 from symssm.families.linear.rates import Block, Rates, Roots, blocks_of, drift_of, groups_of
 from symssm.families.linear.sizes import Sizes, Variogram
 from symssm.families.linear.subsamples import sample
 from symssm.families.linear.system import System
 from symssm.inference.formulas import Arguments, drawn_by
 from symssm.inference.optimise import optimise
-from symssm.inference.periodogram import strongest_frequencies
-from symssm.inference.waves import Waves
+from symssm.inference.waves import Tuner
 from symssm.likelihood import Likelihood
 from symssm.support.arrays import Flags, Floats
 
@@ -123,7 +121,7 @@ class _Guesser:
             self.arguments = Arguments(
                 likelihood, system.spec, _named(system, kinds.free & ~kinds.location), columns
             )
-            self.tuner = _Tuner(likelihood.waves(kinds.free), data)
+            self.tuner = Tuner(likelihood.waves(kinds.free), data)
 
     @functools.cached_property
     def random(self) -> np.random.Generator:
@@ -299,40 +297,3 @@ class _Guesser:
             if (gain := step @ (score - curvature @ step / 2)) < 1e10:
                 break
         return found.value + float(gain), theta
-
-
-class _Tuner:
-    """Start values for the unknown frequencies of sines and cosines, from the periodogram."""
-
-    def __init__(self, waves: Waves, data: Dataset) -> None:
-        self.waves = waves
-        self.leaders = {wave.frequency: wave for wave in waves.timed[::-1]}  # harmonics follow the first
-        self.candidates = {
-            name: _candidates(data, waves.columns[name], 2 + len(self.leaders)) for name in waves.centres
-        }
-
-    def tuned(self, theta: Floats, attempt: int, random: np.random.Generator) -> Floats:
-        """Each attempt gives the waves the next of the likely frequencies, and any phase."""
-        for count, wave in enumerate(self.leaders.values()):
-            if candidates := self.candidates[wave.along]:
-                target = candidates[(attempt + count * (1 + attempt // len(candidates))) % len(candidates)]
-                if wave in self.waves.combs:  # the frequency also sets the phase
-                    target += random.uniform(-math.pi, math.pi) / self.waves.centres[wave.along]
-                theta = self.waves.tuned(theta, wave, target)
-        for wave in self.waves.all:
-            theta = self.waves.phased(theta, wave, random.uniform(0, math.tau)) if wave.phase else theta
-        return theta
-
-
-def _candidates(data: Dataset, along: Floats, most: int) -> list[float]:
-    """The outputs' strongest frequencies, and half of the first, since a wave may be squared."""
-    found: list[float] = []
-    for values, increments in zip(data.values.T, data.increments, strict=True):
-        seen = np.flatnonzero(values == values)
-        if len(seen) > 3:
-            changes = values[seen[1:]] if increments else np.diff(values[seen])
-            for rows in changes, values[seen[1:]]:
-                found += strongest_frequencies(along[seen[1:]], rows[None] - rows.mean(), most).tolist()
-    width = 1 / np.ptp(along) if found else 0
-    distinct = [each for i, each in enumerate(found) if all(abs(each - other) > width for other in found[:i])]
-    return distinct[: 2 * most] + [each / 2 for each in distinct[:1]]
