@@ -5,6 +5,7 @@ python benchmarks/validation.py --calibration     # on data that are made withou
 """
 
 import argparse
+import json
 import math
 
 import numpy as np
@@ -18,8 +19,8 @@ ROOM = "dX = (k*u - a*X)*dt + b*dW", "y ~ Normal(X, s)"
 HOUSE = {"Ro": 5.0, "Ri": 1.0, "Cw": 8.0, "Ci": 1.0, "q": 0.1, "s": 0.1}
 
 
-def model(*lines, inputs='["u"]'):
-    return symssm.loads(f"equations = {list(lines)}\ninputs = {inputs}".replace("'", '"'))
+def model(*lines, keys=""):
+    return symssm.loads(f'equations = {json.dumps(lines)}\ninputs = ["u"]\n{keys}')
 
 
 def slow(rng, n, keep=0.9):
@@ -47,6 +48,20 @@ def counts(rng, n):
     return pd.DataFrame({"t": np.arange(n), "u": u, "y": y})
 
 
+def rough(rng, n):
+    """dX = u dt + dB, with a Hurst index of 0.3."""
+    u, powers = slow(rng, n), abs(np.arange(-1.0, n)) ** 0.6
+    noise = np.linalg.cholesky(linalg.toeplitz(np.diff(powers, 2) / 2)) @ rng.normal(size=n - 1)
+    return pd.DataFrame({"t": np.arange(n), "u": u, "X": np.append(0, np.cumsum(u[:-1] + noise))})
+
+
+def subjects(rng, n):
+    """A regression with an intercept that differs between series of 10 rows."""
+    u, series = slow(rng, n, 0.5), np.arange(n) // 10
+    y = rng.normal(size=n // 10)[series] + u + 0.5 * rng.normal(size=n)
+    return pd.DataFrame({"t": np.arange(n) % 10, "id": series, "u": u, "y": y})
+
+
 def house(rng, n):
     """examples/building.toml, with a daily cycle outdoors and a heater that is switched at random."""
     drift, push = np.array([[-0.15, 0.125], [1, -1]]), np.diag([0.025, 1.0])
@@ -61,9 +76,10 @@ def house(rng, n):
     return pd.DataFrame({"t": np.arange(n), "outdoor": outdoor, "heating": heating, "indoor": indoor})
 
 
-def calibration(runs):
+def calibration(runs, only=""):
     heated, start = model(*ROOM), {"start": {"k": 1, "a": 0.5, "b": 1, "s": 0.5}}
     poisson = model("dX = -a*X*dt + b*dW", "y ~ Poisson(exp(m + k*u + X))")
+    mixed = model("y ~ Normal(c + k*u, s)", "c ~ Normal(m, w)", keys='random = ["c"]')
     for name, chosen, n, make, options in (
         ("slow input", heated, 100, room, start),
         ("slow input", heated, 2000, room, start),
@@ -74,7 +90,11 @@ def calibration(runs):
         ("building", example("building"), 300, house, {"start": HOUSE}),
         ("seen exactly", model("dX = (k*u - a*X)*dt + b*dW"), 300, room, {}),
         ("counts", poisson, 300, counts, {"start": {"a": 0.5, "b": 0.5, "m": 1, "k": 0.5}}),
+        ("fractional", model("dX = k*u*dt + b*dB", keys='hurst = "H"'), 200, rough, {}),
+        ("random effects", mixed, 200, subjects, {"series": "id"}),
     ):
+        if only not in name:
+            continue
         data = (make(np.random.default_rng(seed), n) for seed in range(runs))
         found = [chosen.fit(each, restarts=False, **options).diagnostics() for each in data]
         shares = pd.concat([each.table["rejected"] for each in found]).groupby("test", sort=False).mean()
@@ -105,6 +125,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--calibration", action="store_true")
     parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--only", default="", metavar="WORD", help="the designs whose names hold it")
     parser.add_argument("--rows", type=int, default=10**6)
     options = parser.parse_args()
-    show(calibration(options.runs) if options.calibration else costs(options.rows))
+    show(calibration(options.runs, options.only) if options.calibration else costs(options.rows))

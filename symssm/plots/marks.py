@@ -40,7 +40,8 @@ def dress(axes: Any, title: str, x: str = "", y: str = "", alarm: bool = False) 
 
 
 def key(axes: Any, **options: Any) -> None:
-    axes.legend(frameon=False, fontsize=7, handlelength=1.4, labelspacing=0.25, borderaxespad=0.2, **options)
+    style = {"edgecolor": "none", "framealpha": 0.7, "borderpad": 0.2, "fontsize": 7}
+    axes.legend(**style, handlelength=1.4, labelspacing=0.25, borderaxespad=0.2, **options)
 
 
 def log_ticks(axis: Any) -> None:

@@ -157,7 +157,7 @@ class ResidualPanels:
         axes.use_sticky_edges = False
         axes.margins(x=0.02)
         axes.set_ylim(1.1 * (np.fmin(scores, -Z) * errors).min(), 1.1 * (np.fmax(scores, Z) * errors).max())
-        axes.locator_params("x", integer=True, nbins=5)
+        axes.locator_params("x", integer=True, nbins=5, min_n_ticks=1)
         self._dress(axes, name, test, x, y)
 
     def _quantiles(self, name: str, axes: Any) -> None:

@@ -72,7 +72,8 @@ def _blocks(stretch: Stretch) -> Iterator[tuple[int, int]]:
 
 def _after_blank_row(stretch: Stretch, start: int, end: int) -> Stretch:
     """Some rows, after one that takes no time and only brings in the inputs that came before them."""
-    values, marks, steps, phases = (np.insert(each[start:end], 0, 0, axis=0) for each in stretch[:4])
+    columns: Any = stretch[:4]
+    values, marks, steps, phases = (np.insert(each[start:end], 0, 0, axis=0) for each in columns)
     marks[0] = SKIP
     inputs = np.concatenate([stretch.inputs[start : start + 1], stretch.inputs[start : end + 1]])
     return Stretch(values, marks, steps, phases, inputs, stretch.lagged)
@@ -158,7 +159,7 @@ def _by_series(exact: ExactLikelihood, theta: Floats, wanted: Times) -> Laws | N
     found = []
     for number, data in enumerate(exact.data.split()):
         if len(own := np.flatnonzero(wanted.series == number)):
-            times = Times(*(each[own] for each in wanted))._replace(series=np.zeros(len(own), dtype=int))
+            times = Times._make(each[own] for each in wanted)._replace(series=np.zeros(len(own), dtype=int))
             if (laws := forecast(ExactLikelihood(exact.system, data), theta, times)) is None:
                 return None
             errors = np.broadcast_to(laws.errors, (len(own), *laws.errors.shape[1:]))

@@ -19,7 +19,7 @@ from symssm.families.linear.kalman import DIFFUSE, FIRST, PIN, SEEN, SKIP, inlin
 from symssm.support.arrays import Floats, Integers
 
 MOST_WORK = 10**8  # multiplications between two chances for an interrupt
-WORTH_COMPILING = 500_000  # rows, from which a pass is compiled for the model's dimensions
+WORTH_COMPILING = 20_000  # rows, from which a pass is compiled for the model's dimensions
 LARGEST_UNROLLED = 8  # states and outputs; more gain little by it
 WIDEST = 1e100  # a diffuse direction with a larger variance counts as undetermined
 
