@@ -95,6 +95,18 @@ def constant(typing: Any, like: Any, number: Any) -> Any:
 
 
 @intrinsic
+def plus_outer(typing: Any, square: Any, jet: Any) -> Any:
+    """A jet of order 2, with the outer product of another's gradient added to its Hessian."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        gradient = jet.split(builder, arguments[1])[-1]
+        terms: list[list[Term]] = [[], [], *([(gradient, i, gradient)] for i in range(jet.parameters))]
+        return square.join(builder, square.summed(builder, terms, square.split(builder, arguments[0])))
+
+    return square(square, jet), build
+
+
+@intrinsic
 def differ(typing: Any, jet: Any, other: Any, share: Any) -> Any:
     """Whether two jets differ by more than a share, in their value or in any derivative."""
 

@@ -21,6 +21,7 @@ from numba.core import caching, cgutils, config, serialize, sigutils
 from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.types.functions import BaseFunction
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
@@ -59,7 +60,8 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
     compile_or_load = dispatcher.compile
 
     def compile_once(signature: Any) -> Any:
-        with _compiler(), collector_paused(), cache.locks:  # in this order, or threads could deadlock
+        # In this order, or threads could deadlock.
+        with _compiler(), _operators_remembered(), collector_paused(), cache.locks:
             return compile_or_load(signature)
 
     dispatcher.compile = compile_once
@@ -75,7 +77,7 @@ def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 def bare(function: Callable[..., Any]) -> Any:
     """A helper that makes no arrays. Its loops are unrolled in its caller, which may know their lengths."""
-    return helper(function, forceinline=True, compact=True, **BARE)
+    return helper(function, forceinline=True, compact=True, no_rewrites=True, **BARE)
 
 
 def is_stored(compiled: Any) -> bool:
@@ -98,12 +100,8 @@ def _dispatcher(function: Callable[..., Any], compact: bool = False, **options: 
 @contextlib.contextmanager
 def _compiler() -> Iterator[None]:
     """Our kernels are partly written in LLVM's instructions, so NUMBA_DISABLE_JIT cannot apply to them."""
-    with global_compiler_lock:
-        disabled, _settings.DISABLE_JIT = _settings.DISABLE_JIT, 0
-        try:
-            yield
-        finally:
-            _settings.DISABLE_JIT = disabled
+    with global_compiler_lock, _patched(_settings, "DISABLE_JIT", 0):
+        yield
 
 
 class _Library(JITCodeLibrary):
@@ -118,6 +116,12 @@ class _Library(JITCodeLibrary):
                 if "alwaysinline" not in function.attributes:
                     function.attributes.add("noinline")
         super().add_ir_module(ir_module)
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        """The passes over the whole module do as much again."""
+        if not self.compact:
+            return super()._optimize_functions(ll_module)
+        ll_module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         """numba's first round of passes only prepares the pruning of reference counts."""
@@ -157,6 +161,33 @@ class _Compiler(Compiler):
 
 class _CompactCompiler(_Compiler):
     compact = True
+
+
+@contextlib.contextmanager
+def _operators_remembered() -> Iterator[None]:
+    """numba tries dozens of rules each time that it types an operator, which takes a fifth of its time."""
+    resolve = BaseFunction.get_call_type
+    found: dict[Any, Any] = {}
+
+    def remembered(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+        if getattr(function.typing_key, "__module__", "") != "_operator":
+            return resolve(function, context, arguments, keywords)
+        if (key := (function, tuple(arguments))) not in found:
+            found[key] = resolve(function, context, arguments, keywords)
+        return found[key]
+
+    with _patched(BaseFunction, "get_call_type", remembered):
+        yield
+
+
+@contextlib.contextmanager
+def _patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 class _Cache(caching.NullCache):

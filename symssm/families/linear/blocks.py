@@ -22,6 +22,11 @@ LONGEST_PROBE = 1 / 128  # of the stretch, which is all that a filter that never
 OVERLAP = 1 / 32  # the most that a block's early rows may add to it
 
 
+def worthwhile(work: int) -> int:
+    """The most blocks into which so many multiplications are cut."""
+    return min(work // WORTH_A_BLOCK, MOST_BLOCKS)
+
+
 class Block(NamedTuple):
     """A law is jets of a covariance beside a mean, and a slope is the adjoint's N beside r."""
 
@@ -36,17 +41,14 @@ class Cutter(NamedTuple):
     noise: Callable[[], Floats]  # each state's variance over a usual step
     tolerance: float  # in standard deviations
 
-    def filtered(self, run: Callable[[int, int, int, Floats], Block], law: Floats, work: int) -> list[Block]:
+    def filtered(self, run: Callable[[int, int, int, Floats], Block], law: Floats, count: int) -> list[Block]:
         """`run` takes the first row, the stop, the stop of the late rows, and a law that it may change."""
-        rows = len(self.phases)
-        if (count := min(rows * work // WORTH_A_BLOCK, MOST_BLOCKS)) > 1:
-            overlap, usual = 0, law
-            if not self.phases[self._cuts(count)[1:-1]].all():
-                overlap, usual = self._probed(law.copy())
-                count = min(count, max(2, int(OVERLAP * rows / overlap)))
-            if overlap < rows and (blocks := self._blocks(run, self._cuts(count), overlap, law, usual)):
-                return blocks
-        return [run(0, rows, rows, law)]
+        rows, overlap, usual = len(self.phases), 0, law
+        if not self.phases[self._cuts(count)[1:-1]].all():
+            overlap, usual = self._probed(law.copy())
+            count = min(count, max(2, int(OVERLAP * rows / overlap)))
+        blocks = overlap < rows and self._blocks(run, self._cuts(count), overlap, law, usual)
+        return blocks or [run(0, rows, rows, law)]
 
     def _cuts(self, count: int) -> list[int]:
         """A power of two of blocks, which begin with a series if one is near. None begins diffuse."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symssm.families.linear.blocks import Block, Cutter
+from symssm.families.linear.blocks import Block, Cutter, worthwhile
 from symssm.families.linear.forcing import Forcing
 from symssm.families.linear.kalman import FADES
 from symssm.families.linear.passes import ByRow, Passes, Span, row_work
@@ -51,21 +51,23 @@ class GeneralFilter:
             passes = self._passes(code, stretch, precision)
             for own in groups:
                 law = np.zeros((*self._law.shape[:2], 1, self.jet[1] if task.order else 1))
-                blocks = self._in_blocks(passes, groups, functools.partial(passes.reverse, own), law)
-                found, correlations[:] = map(sum, zip(*(block.sums for block in blocks), strict=True))
+                parts = self._in_blocks(passes, groups, functools.partial(passes.reverse, own), law)
+                found = sum((block.sums[0] for block in parts[1:]), parts[0].sums[0])
+                correlations[:] = sum(block.sums[1] for block in parts)
                 total[0, 0, 0], total[0, 0, own] = found[0], found[1:]
 
     def _forward(self, stretch: Stretch, totals: Totals, precision: float) -> None:
         (total, information, correlations), (task, groups) = totals, self._task(self.found.order)
 
         def run(first: int, stop: int, _: int, law: Floats) -> Block:
-            return passes.forward(groups, first, stop, law, informs=task.order == 1)
+            return passes.forward(groups, first, stop, law)
 
         with self._tiers(task).code(self.plan.long) as code:
             passes = self._passes(code, stretch, precision)
             for block in self._in_blocks(passes, groups, run, self._law):
                 total += block.sums[0]
-                information[0, 0, 1:, 1:] += block.sums[1]
+                if task.order == 1:
+                    information[0, 0, 1:, 1:] += block.sums[1]
                 correlations += block.sums[2]
         self._law[:] = block.law
 
@@ -74,13 +76,12 @@ class GeneralFilter:
     ) -> list[Block]:
         """The quadrature of a function of time adapts as it goes, and so takes the rows in order."""
         phases, size = passes.rows[3], self.shape.size
-        if not self.plan.long or self.shape.pushed:
+        work = row_work(self.shape, law[0, 0].size)
+        if not self.plan.long or self.shape.pushed or (count := worthwhile(len(phases) * work)) < 2:
             return [run(0, len(phases), len(phases), law)]
         noise = functools.cache(lambda: self.table.at(self.plan.usual)[1, :size, :size, 0, 0].diagonal())
         advance, tolerance = functools.partial(passes.forward, groups), max(AGREEMENT, passes.precision / 10)
-        return Cutter(phases, advance, noise, tolerance).filtered(
-            run, law, row_work(self.shape, law[0, 0].size)
-        )
+        return Cutter(phases, advance, noise, tolerance).filtered(run, law, count)
 
     def _tiers(self, task: Task) -> Tiers:
         return tiers(self.module, bool(self.plan.centring), task)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symssm.compiled.jets import constant, differ, jets, through, value
+from symssm.compiled.jets import constant, differ, jets, plus_outer, through, value
 from symssm.compiled.kernel import BARE, bare, helper, kernel
 from symssm.compiled.packs import block, plus, release, series, zero, zeros
 from symssm.families.linear.transitions import piece
@@ -91,13 +91,13 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
 
     While rows are alike, the covariance rests once its change, kept up to the end, is below the `precision`.
     A `recording` filter fills in a `FilterOutput`. Any other adds to the log-likelihood and the correlations.
-    If they have room, it also fills `slopes`, whose products are the information, and the `tape`, from which
-    adjoint.py works back.
+    If the `tape` has room, it fills that for adjoint.py. If not, it adds to the information, or leaves the
+    `slopes` whose products that is, if there is room for them.
     """
     special, room = known is not None, known.room if known else 0
     fixed: Any = tuple(known or ())
     varies = known is None or bool(known.inputs or len(known.varied))
-    tapes = order < 2 and not recording
+    tapes, informs = order < 2 and not recording, order == 1 and count > 0
 
     def filter_rows(
         shape: Any, numbers: Floats, table: Any, rows: Any, begin: int, end: int, given: Floats,
@@ -115,12 +115,9 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
             means, covs, transitions, seen, flats, pivots, turns = out
             moved = zeros(size, size, design, room)
         else:
-            sums, correlations, kept_slopes, kept_tape = out
-            total, slopes, tape = (
-                jets(sums, count, order),
-                jets(kept_slopes, count, order),
-                jets(kept_tape, count, order),
-            )
+            sums, correlations, squares, kept_slopes, kept_tape = out
+            total, information = jets(sums, count, order), jets(squares, count, 2)
+            slopes, tape = jets(kept_slopes, count, order), jets(kept_tape, count, order)
             taping, loglik = tapes and len(kept_tape) > 0, zero(design)
 
         mean, cov = zeros(joint, 1, design, room), zeros(joint, joint, design, room)
@@ -235,12 +232,12 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
                         if order:
                             root = math.sqrt(w)
                             _correlate(value(innovation) * root, output, correlations)
-                            if order == 1 and len(kept_slopes):
-                                slopes[kept, 0], slopes[kept, 1] = (
-                                    root * innovation,
-                                    math.sqrt(0.5) * w * variance,
-                                )
-                                kept += 1
+                        if informs and not taping:
+                            x, y = root * innovation, math.sqrt(0.5) * w * variance
+                            if len(kept_slopes):
+                                slopes[kept, 0], slopes[kept, 1], kept = x, y, kept + 1
+                            else:
+                                information[0, 0] = plus_outer(plus_outer(information[0, 0], x), y)
                     _update(mean, cov, weighted, weight, at, moving)
                 elif diffuse and mark == PIN:  # it adds nothing to the likelihood
                     pivot = _largest(flat, at, size)

@@ -51,30 +51,27 @@ class Passes:
         self.table = table.unit, table.levels, len(table.entries) // (2 * shape.width) - table.levels
         self.rows = *stretch[:4], stretch.lagged
 
-    def forward(
-        self, groups: list[slice], first: int, stop: int, law: Floats, informs: bool = False
-    ) -> Block:
+    def forward(self, groups: list[slice], first: int, stop: int, law: Floats) -> Block:
         """Carries the law over some rows. Its sums are the log-likelihood, information and correlations."""
-        jet, outputs, counters = self.code.jet, self.shape.outputs, self._counters()
-        spans = self._spans(first, stop, 2 * outputs * self.side)
-        slopes = np.empty((len(groups), informs * outputs * (spans[0][1] - first), 2, *jet))
-        numbers = [_narrowed(self.numbers, own, jet) for own in groups]
-        laws, sums = [_narrowed(law, own, jet) for own in groups], [self._sums() for _ in groups]
-        information = 0.0
+        jet, counters, several = self.code.jet, self._counters(), len(groups) > 1
+        spans = self._spans(first, stop, 1 + several * 2 * self.shape.outputs * self.side)
+        slopes = np.empty((len(groups), several * self.shape.outputs * (spans[0][1] - first), 2, *jet))
+        each = [
+            (own, _narrowed(self.numbers, own, jet), _narrowed(law, own, jet), self._sums()) for own in groups
+        ]
+        information = np.zeros((self.side - 1,) * 2) if several else each[0][3][2][0, 0, groups[0], groups[0]]
         for span in spans:
             by_row = self.by_row(span, jet[0])
-            for i, own in enumerate(groups):
-                counters[KEPT], out = 0, (*sums[i], slopes[i], _NOTHING)
-                self.code.forward(
-                    *self._given(numbers[i], span, by_row, own), laws[i], counters, out, self.precision
-                )
-            if informs:
+            for (own, numbers, narrow, sums), kept in zip(each, slopes, strict=True):
+                counters[KEPT], given = 0, self._given(numbers, span, by_row, own)
+                self.code.forward(*given, narrow, counters, (*sums, kept, _NOTHING), self.precision)
+            if several:
                 information += _products(slopes[:, : counters[KEPT]], groups)
         total = np.zeros((1, 1, *law.shape[2:]))
-        for own, narrow, (loglik, _) in zip(groups, laws, sums, strict=True):
+        for own, _, narrow, sums in each:
             _widen(narrow, own, law)
-            _widen(loglik, own, total)
-        return Block((total, information, sums[0][1][:, :, 0]), law)
+            _widen(sums[0], own, total)
+        return Block((total, information, sums[1][:, :, 0]), law)
 
     def reverse(self, own: slice, first: int, stop: int, end: int, law: Floats) -> Block:
         """Filters up to the `end` and goes back, with jets of one order less than it gives.
@@ -164,8 +161,10 @@ class Passes:
         diffuse = (pieces + 3) * size**2 + 2 * outputs * joint
         return (pieces + 1) // 2 * piece + rest, pieces * piece + rest + diffuse
 
-    def _sums(self) -> tuple[Floats, Floats]:
-        return np.zeros((1, 1, *self.code.jet)), np.zeros((self.shape.outputs, len(FADES), 2))
+    def _sums(self) -> tuple[Floats, Floats, Floats]:
+        """The log-likelihood, the correlations and the information."""
+        jet, correlations = self.code.jet, np.zeros((self.shape.outputs, len(FADES), 2))
+        return np.zeros((1, 1, *jet)), correlations, np.zeros((1, 1, jet[1], jet[1]))
 
     def _counters(self) -> Any:
         counters = np.zeros(SCRATCH + 2 * self.shape.size, dtype=np.int64)
@@ -203,8 +202,7 @@ def _widen(narrow: Floats, own: slice, jets: Floats) -> None:
 def _products(slopes: Floats, groups: list[slice]) -> Any:
     """The sum of the outer products of the slopes that each pass has kept."""
     lines = slopes.reshape(len(slopes), -1, slopes.shape[-1])
-    parts = [kept[:, 1 : 1 + _count(own)] for kept, own in zip(lines, groups, strict=True)]
-    whole = np.hstack(parts) if len(parts) > 1 else parts[0]
+    whole = np.hstack([kept[:, 1 : 1 + _count(own)] for kept, own in zip(lines, groups, strict=True)])
     return whole.T @ whole
 
 
