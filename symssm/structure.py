@@ -171,7 +171,7 @@ def required_verdict(spec: Spec, fixed: Values) -> Verdict:
     """The verdict on a model that is to be fitted, which is refused if it is not identifiable."""
     found = verdict(spec, fixed)
     if found.identifiable is False:
-        raise ModelError(found.message)
+        raise ModelError(f"{found.message} A prior can also stand in for a fixed value.")
     return found
 
 
