@@ -33,7 +33,7 @@ def record(design, days, seed):
     values = path.mean(axis=1) if "average" in line else path[:, -1]
     errors = noise * np.random.default_rng([seed, 1]).standard_normal(days)
     frame = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=days), "y": 3 + values + errors})
-    return frame[frame["date"].dt.dayofweek < 5] if weekends else frame
+    return frame[frame["date"].dt.day_of_week < 5] if weekends else frame
 
 
 def trial(design, days, seed):

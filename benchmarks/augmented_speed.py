@@ -1,8 +1,8 @@
-"""Hidden fractional and flicker models: speed on one thread, and distance from a dense likelihood.
+"""Hidden fractional and flicker models: speed, and distance from a dense likelihood.
 
     python benchmarks/augmented_speed.py [--rows 100000] [dense] [growth] [sensor] [accuracy]
 
-Times are those of the processor, with the code already compiled.
+Times are those of one processor, with the code already compiled.
 """
 
 import os
@@ -41,9 +41,7 @@ def dense(_):
     np.fill_diagonal(matrix, 1.0)
     cholesky = seconds(lambda: dpotrf(matrix, lower=True, clean=False, overwrite_a=True))
     fits = [fit_time(5000, seed) for seed in range(1, 6)]
-    print(
-        f"Cholesky {cholesky:.2f} s; fits {np.round(fits, 2)} s; median ratio {np.median(fits) / cholesky:.2f}"
-    )
+    print(f"Cholesky {cholesky:.2f} s; fits {np.round(fits, 2)} s; ratio {np.median(fits) / cholesky:.2f}")
 
 
 def growth(rows):

@@ -46,9 +46,10 @@ class Jets:
     def matmul(self, left: Floats, right: Floats) -> Floats:
         found = left @ right[0]
         found[1:] += left[0] @ right[1:]
-        if self.order == 2:
-            i, j = self.places[:, 1 + self.parameters :]
-            found[1 + self.parameters :] += left[i] @ right[j] + left[j] @ right[i]
+        for i in range(1, 1 + self.parameters * (self.order == 2)):  # a row of the triangle at a time
+            row = slice(first := 1 + self.parameters + i * (i - 1) // 2, first + i)
+            found[row] += left[i] @ right[1 : i + 1]
+            found[row] += left[1 : i + 1] @ right[i]
         return found
 
     def through(self, x: Floats, values: Any) -> Floats:

@@ -43,11 +43,12 @@ class Stretch(NamedTuple):
     shift: Floats  # with a column for each such stretch, or for each number of the data in one
     pull: Floats
 
-    def padded(self, before: int, after: int) -> Stretch:
-        """With weights of 0 on the data of so many stretches on either side."""
+    def padded(self, later: bool) -> Stretch:
+        """As the earlier or the later half of a stretch, with weights of 0 on the data of the other."""
         count = self.shift.shape[2]
-        widths = (0, 0), (0, 0), (before * count, after * count)
-        return self._replace(shift=np.pad(self.shift, widths), pull=np.pad(self.pull, widths))
+        wider = np.zeros((2, *self.shift.shape[:2], 2 * count - 1))
+        wider[..., np.r_[0, np.arange(1, count) + later * (count - 1)]] = self.shift, self.pull
+        return self._replace(shift=wider[0], pull=wider[1])
 
     def taken(self, columns: slice) -> Stretch:
         return self._replace(shift=self.shift[..., columns], pull=self.pull[..., columns])
@@ -70,30 +71,33 @@ class Run:
     def __init__(self, cuts: Cuts, system: System, first: int, stop: int) -> None:
         self.schedule, self.system, module = cuts.schedule, system, system.module
         self.own = system.size - len(cuts.found)  # the states but the windows' integrals
-        self.each = module.OUTPUTS + 1 + 2 * module.CHANNELS  # numbers of the data for a row
+        self.each = module.OUTPUTS + 2 * module.CHANNELS  # numbers of the data for a row
         self.doublings = max(BLOCK // self.each, 1).bit_length() - 1
         self.first, self.stop = first + (stop - first) % 2**self.doublings, stop
 
     @cached_property
-    def data(self) -> tuple[Floats, Floats, Floats]:
-        """A column for each block, their Gram matrix, and the states from which each block is measured.
+    def data(self) -> tuple[Floats, list[Floats], Floats]:
+        """A column for each block, a Gram matrix for each length, and each block's origin of the states.
 
-        A row has its values, 1, and two rows' channels. An output whose level a state sets is measured from
-        its first value in the block, since a record that wanders would cost the Gram matrix its digits.
+        A block has 1, and then each row's values and two rows' channels. An output whose level a state sets
+        is measured from its first value there, or a record that wanders would cost the Gram matrix digits.
         """
         system, schedule, length = self.system, self.schedule, 1 << self.doublings
         channels = system.channels(system.anywhere, schedule.inputs[self.first : self.stop + 1])
         values = schedule.values[self.first : self.stop]
-        rows = np.column_stack([values, np.ones(len(values)), channels[:-1], channels[1:]])
-        blocks, origins = rows.reshape(-1, length, self.each), np.zeros((self.own, len(rows) // length))
+        blocks = np.column_stack([values, channels[:-1], channels[1:]]).reshape(-1, length, self.each)
+        origins = np.zeros((self.own, len(blocks)))
         sees = system.module.SEES[:, : self.own]
         idle = ~system.module.MOVES[: self.own, : self.own].any(axis=0) & (sees.sum(axis=0) == 1)
         for output, levels in enumerate((sees == 1) & idle & ~system.integrated[:, None]):
             if levels.any():
                 origins[levels.argmax()] = values[::length, output]
                 blocks[:, :, output] -= values[::length, output, None]
-        blocks = blocks.reshape(len(blocks), -1)
-        return blocks.T, blocks.T @ blocks, origins
+        blocks = np.column_stack([np.ones(len(blocks)), blocks.reshape(len(blocks), -1)])
+        grams = [blocks.T @ blocks]
+        for _ in range(self.doublings):
+            grams.insert(0, _halved(grams[0]))
+        return blocks.T, grams, origins
 
     @cached_property
     def periodogram(self) -> tuple[Floats, Floats, Floats]:
@@ -104,16 +108,15 @@ class Run:
         jets, (states, _, _, errors, size) = sweep.jets, sweep.layout
         own, entries = np.r_[:states, errors:size], table.reshape(-1, jets.size, sweep.width).swapaxes(0, 1)
         cov, mean = entries[:, own][:, :, own], entries[:, size, own, None]
-        blocks, gram, origins = self.data
+        blocks, (sums, *grams), origins = self.data
         stretch, misses, weight, logdet = self._row(sweep, own, cov)
-        sums = _folded(gram, self.each)
         if not (abs(misses[0]).T @ abs(weight[0]) @ abs(misses[0]) * abs(sums)).sum() < LOUDEST:
             return self.first
         count = self.stop - self.first
         rest = count * logdet + _inner(jets, misses @ sums, jets.matmul(weight, misses))
-        for level in range(1, self.doublings + 1):
-            halves = stretch.padded(0, 1), stretch.padded(1, 0)
-            stretch = _joined(jets, *halves, rest, count >> level, _folded(gram, self.each << level))
+        for level, gram in enumerate(grams, 1):
+            halves = stretch.padded(False), stretch.padded(True)
+            stretch = _joined(jets, *halves, rest, count >> level, gram)
         stretch = stretch._replace(shift=_applied(stretch.shift, blocks), pull=_applied(stretch.pull, blocks))
         stretch.shift[0, : self.own] -= np.diff(origins, append=0)
         mean[0, : self.own, 0] -= origins[:, 0]
@@ -140,7 +143,7 @@ class Run:
         ahead = times(times(move, cov), move.mT) + noise
         push = push @ held
         innovations = (
-            jets.constant(np.eye(errors - drive, self.each))
+            jets.constant(np.eye(errors - drive, 1 + self.each, 1))
             - design[:, :, states:drive] @ now
             - times(view, push)
         )
@@ -160,9 +163,7 @@ class Run:
     def _drives(self, sweep: Sweep) -> tuple[Floats, Floats]:
         """The drive at the start and at the end of a step, as weights on a row's numbers."""
         module = self.system.module
-        _, one, before, now = np.split(
-            np.eye(self.each), module.OUTPUTS + np.array([0, 1, 1 + module.CHANNELS])
-        )
+        one, _, before, now = np.split(np.eye(1 + self.each), np.cumsum([1, module.OUTPUTS, module.CHANNELS]))
         held = np.where(self.schedule.lagged & ~np.array(module.TIMED, dtype=bool)[:, None], now, before)
         slopes = [(now - held) / self.schedule.steps[self.first]] * module.LINEAR_HOLD
         return np.vstack([one, held, *slopes]), np.vstack([one, now, *slopes])
@@ -203,7 +204,8 @@ def _applied(jets: Floats, matrix: Floats) -> Floats:
     return (jets.reshape(-1, len(matrix)) @ matrix).reshape(*jets.shape[:2], -1)
 
 
-def _folded(gram: Floats, size: int) -> Floats:
-    """The Gram matrix of shorter stretches."""
-    count = len(gram) // size
-    return np.einsum("ijik->jk", gram.reshape(count, size, count, size))
+def _halved(gram: Floats) -> Floats:
+    """The Gram matrix of stretches that are half as long."""
+    count = len(gram) // 2
+    halves = np.r_[: count + 1], np.r_[0, count + 1 : len(gram)]
+    return np.add(*(gram[np.ix_(half, half)] for half in halves))
