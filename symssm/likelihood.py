@@ -50,6 +50,7 @@ class Likelihood(Objective):
     given: Dataset  # the data as they were prepared, for a refit
     tuning: Mapping[str, Any] = {}  # the method's own options, as given, for a refit
     start_parameters = 0  # of a start that is estimated, and profiled out inside `evaluate`
+    jitter = 0.0  # how far a value may depend on what was evaluated before
     start_notes: tuple[str, ...] = ()  # lines for the summary
     _alone: Sequence[Likelihood] = ()
 

@@ -161,7 +161,10 @@ def reattached(record: Record, data: Any, options: dict[str, Any]) -> tuple[Like
     def reproduces(likelihood: Likelihood) -> bool:
         """Better than the hash, which changes with the last digit that a parser reads."""
         return likelihood.nobs == record.nobs and math.isclose(
-            likelihood.loglik(record.optimum.theta), record.loglik, rel_tol=1e-9, abs_tol=1e-6
+            likelihood.loglik(record.optimum.theta),
+            record.loglik,
+            rel_tol=1e-9,
+            abs_tol=1e-6 + likelihood.jitter,
         )
 
     likelihood = plain.resumed(start, record.optimum.theta, not record.applied)
