@@ -79,11 +79,12 @@ def test_chunks_and_series_change_nothing(monkeypatch):
     assert_allclose(FOU.likelihood(pd.concat(parts), series="id").hessian(FOU_TRUTH), expected, rtol=1e-4)
 
 
-def test_missing_increments_are_integrated_out():
+@pytest.mark.parametrize("method", [None, "exact"])
+def test_missing_increments_are_integrated_out(method):
     steps = np.diff(path(TRADING[:60], 0.8))
     seen = np.arange(59) % 6 != 2
     covariance = dense.fgn_covariance(0.8, 59, 0.5)[np.ix_(seen, seen)]
-    likelihood = NO_DRIFT.likelihood(np.where(seen, steps, np.nan), dt=0.5, values="increment")
+    likelihood = NO_DRIFT.likelihood(np.where(seen, steps, np.nan), method, dt=0.5, values="increment")
     assert likelihood.loglik([1, 0.8]) == pytest.approx(
         dense.normal_loglik(steps[seen], covariance), abs=1e-4
     )

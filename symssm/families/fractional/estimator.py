@@ -47,24 +47,31 @@ def likelihood(
 def restated(spec: Spec, data: Dataset) -> Spec:
     """A linear model as one of the linear family, for data on which only that one's likelihood is exact.
 
-    Those have rows with some of the states blank, or uneven steps while the states act on each other.
+    Those have rows with some of the states blank, uneven steps while the states act on each other, or missing
+    increments, after which the level is hidden.
     """
     module = fittable_module(spec)
-    if len(spec.states) == 1 or not module.GAUSSIAN or any(data.increments):
+    if not module.GAUSSIAN or (len(spec.states) == 1 and not any(data.increments)):
         return spec
-    blank, coupled = np.isnan(data.values), len(module.ROWS["slope"]) > len(spec.states)
-    partial = (blank.any(axis=1) & ~blank.all(axis=1)).any()
-    if not (partial or (coupled and steps_of(spec, data, data.values).timeline)):
-        return spec
+    blank, starts = np.isnan(data.values[data.own_rows]), spec.starts
+    if any(data.increments):
+        if module.NEEDS_LEVEL or not all(data.increments) or not blank.any():
+            return spec
+        declared = {start.state for start in starts}
+        starts += tuple(Start(state.name, "normal") for state in spec.states if state.name not in declared)
+    else:
+        partial = (blank.any(axis=1) & ~blank.all(axis=1)).any()
+        coupled = len(module.ROWS["slope"]) > len(spec.states)
+        if not (partial or (coupled and steps_of(spec, data, data.values).timeline)):
+            return spec
+        starts = tuple(Start(state.name, "diffuse") for state in spec.states)  # conditioned on the first row
     states = tuple(
         replace(state, noise=tuple((name, f"({spec.epsilon})*({text})") for name, text in state.noise))
         for state in spec.states
     )
-    starts = tuple(
-        Start(state.name, "diffuse") for state in states
-    )  # so it too is conditioned on the first row
     hurst = tuple(pair for pair in spec.hurst if pair[0].startswith("dB"))
-    draft = replace(spec, family="linear", starts=starts, hurst=hurst, epsilon="1", start_time=None)
+    start_time = spec.start_time if spec.starts and any(data.increments) else "first"
+    draft = replace(spec, family="linear", starts=starts, hurst=hurst, epsilon="1", start_time=start_time)
     try:
         return validated(draft if spec.epsilon == "1" else replace(draft, states=states))
     except ModelError:  # it is linear only once simplified
