@@ -149,7 +149,7 @@ def _approached(replicates: _Replicates) -> tuple[Floats, Floats]:
 def _finished(replicates: _Replicates, offset: Floats, response: Floats) -> Estimate | None:
     """Newton's method on many replicates. The misses' weak response is what widens the errors."""
     for _ in range(FINISHES):
-        response = replicates.response(offset, response, replicates.many // 2)
+        response = replicates.response(offset, response, min(replicates.many // 2, 4 * replicates.few))
         misses = replicates.misses(offset, replicates.many)
         move = _move(response, miss := misses.mean(axis=0), WIDEST)
         offset = offset + move
