@@ -227,6 +227,7 @@ def test_a_panel_that_begins_far_from_rest_has_its_start_estimated():
     fit = NOISY.fit(frame(times, values), series="id")
     assert fit.starts == {"X": "estimated"}
     assert (abs(fit.theta - [2, 0.7, 0.8, 0.5, 0.2]) < 3 * fit.stderr).all()
+    assert fit.smooth(times=[0], series=0).mean.iloc[0, 0] == pytest.approx(-2, abs=0.3)
 
 
 def test_an_effect_in_the_fractional_family():

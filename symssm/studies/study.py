@@ -57,6 +57,8 @@ def study(
     total = design.whole_number(replications, "replications", MOST_REPLICATIONS)
     saved = None if checkpoint is None else Checkpoint(checkpoint)
     seed = root_seed(saved.design.get("seed") if saved and seed is None else seed)
+    if model.spec.effects and series is None:
+        raise ModelError("A study of random effects needs the number of series in each panel. Give series=.")
     if model.spec.groupings:
         count = series_count(series, design.schedule(model.spec, n, dt, times)[0])
         model = model.from_spec(

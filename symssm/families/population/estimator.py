@@ -48,8 +48,6 @@ ARRIVED = 1.0  # a decrement from which one more step comes as near as the first
 
 
 class PopulationEstimator(PopulationLikelihood):
-    placed: Floats | None = None  # the parameters at which the maximum's nodes were placed
-
     def fitted(self, start: Mapping[str, float], restarts: bool = True) -> tuple[Likelihood, Optimum]:
         """A stationary start is given up if the data speak against it, and a panel's diffuse one at once."""
         assumed, panel = starts.undeclared(self, "stationary"), is_panel(self.data)
@@ -64,23 +62,14 @@ class PopulationEstimator(PopulationLikelihood):
         return self, optimum
 
     def stored_start(self) -> dict[str, Any]:
-        """With the parameters that the nodes were placed for, so that a saved fit has the same likelihood."""
-        return {"diffuse": list(self.freed), "anchor": None if self.placed is None else self.placed.tolist()}
+        return {"diffuse": list(self.freed)} if self.freed else {}
 
     def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:
         if "model" in stored:
             kept = starts.PopulationStart(self, self._with(from_json(stored["model"])), held=not same_data)
             kept.anchor(np.array(stored["values"], dtype=float))
             return kept
-        other = (
-            self._with(self.spec, tuple(map(str, stored["diffuse"])))
-            if stored.get("diffuse")
-            else self.copy()
-        )
-        if same_data and stored.get("anchor") is not None:
-            other.placed = np.array(stored["anchor"], dtype=float).reshape(len(theta))
-            other.integrals(other.placed, 0)
-        return other
+        return self._with(self.spec, tuple(map(str, stored["diffuse"]))) if "diffuse" in stored else self
 
     def estimate(self, optimum: Optimum) -> Estimate:
         """Where a series' own likelihood is approximate, its bias is removed by indirect inference."""
@@ -115,7 +104,6 @@ class PopulationEstimator(PopulationLikelihood):
             rough, start, restarts
         )
         final = optimise(self, found.theta, near=True)
-        self.placed = self.anchor.theta if self.anchor else None
         return replace(final, doubt=found.doubt, rivals=found.rivals)
 
     def _quickly(self) -> Optimum | None:
@@ -184,9 +172,8 @@ class PopulationEstimator(PopulationLikelihood):
         def score(theta: Floats, rng: np.random.Generator) -> Floats:
             try:
                 drawn = replicated(self.spec, theta, data, given, rng)
-                found = PopulationLikelihood(self.spec, drawn, self.method, self.fixed, self.freed).evaluate(
-                    optimum.theta, 1
-                )
+                other = PopulationLikelihood(self.spec, drawn, self.method, self.fixed, self.freed)
+                found = other.rough().evaluate(optimum.theta, 1)
             except (DataError, ModelError):
                 return np.nan * theta
             return found.score if found.value > -np.inf else np.nan * theta

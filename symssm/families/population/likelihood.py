@@ -28,6 +28,7 @@ SCAN, ROUGH_SCAN = 64, 16  # places at which the modes are first looked for
 NEAR = 0.01  # a relative change of the parameters, beyond which the last nodes are not even tried
 HELD = 0.05  # the most weight that may move among a series' nodes while they are kept
 RESOLUTION, ROUGH_RESOLUTION = 2e-6, 1e-2  # the rises that placing the nodes anew may hide
+JITTER = 2e-5  # for each series: how far kept nodes may leave its log-likelihood from that of new ones
 TOGETHER = 1000  # series and vectors of parameters at a time
 SUBSAMPLE, GROWTH = 40, 15  # the series that a search begins on, if there are three times as many
 
@@ -75,6 +76,7 @@ class PopulationLikelihood(Likelihood):
         self.size = len(spec.effects)
         self.rules = ladder(self.size, LANES * model.in_lanes) if self.size else []
         self.resolution = RESOLUTION * bool(self.size)
+        self.jitter = JITTER * max(self.count, 100) * bool(self.size)
         for name, lower, upper in zip(own.names, own.lower, own.upper, strict=True):
             if name in model.laws.spec.names and name not in model.laws.parameters:  # a sign may be arbitrary
                 shared = self.places[:, model.laws.names.index(name)]

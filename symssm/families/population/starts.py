@@ -27,6 +27,10 @@ TESTED = 300  # the most series whose first residuals are looked at
 class PopulationStart(EstimatedStart):
     """The error of the quadrature, and the rules that profiles hold, are those of the joint likelihood."""
 
+    def __init__(self, plain: Likelihood, joint: Likelihood, held: bool = False) -> None:
+        super().__init__(plain, joint, held)
+        self.jitter = joint.jitter
+
     def approximation(self, theta: Floats) -> float:
         return self.joint.approximation(self.with_start(theta)[1])
 
