@@ -73,18 +73,22 @@ def adjoint_filter(known: Shape | None, count: int, order: int, diffuse: bool) -
         d_drive, d_channels = zeros(width, 1, design, room), zeros(inputs, 1, design, room)
         change_loss, noise_loss = zeros(size, size, design, room), zeros(size, size, design, room)
         design_loss, earlier = zeros(outputs, size, design, room), zeros(size + 1, 1, design, room)
+        predicted = zeros(size, size, design, room)
         if diffuse:
             flat, d_flat = zeros(joint, size, design, room), zeros(joint, size, design, room)
             spare = zeros(size, size, design, room)
             copy(block(carried, size * (size + 1), size), d_flat, size, size)
         copy(carried, n, size, LOWER)
         copy(block(carried, size, size + 1), r, size, 1)
-        length, first, degree, fraction, calm = 0.0, 0, 0, 1.0, 0
+        length, first, degree, fraction, calm, loaded, below = 0.0, 0, 0, 1.0, 0, 0, 0
 
         for row in range(end - 1, begin - 1, -1):
             phase, here, top = phases[row], row - begin + 1, top - 1
             note, unpinned = int(value(tape[top, 0])), diffuse and phase & DIFFUSE != 0
-            calm = 0 if note & 1 else calm + 1
+            taped = note >= 0  # then it counts the pieces, and otherwise says where the covariances lie
+            if not taped and note != loaded:
+                below = _pop(tape, _pop(tape, -note, predicted, 0, size, LOWER), cov, 0, joint, LOWER)
+            calm, loaded = 0 if taped else calm + 1, note
             moving = calm < CALM
             if varies:
                 read_row(given, by_row, here, varied, channels, errors, inputs)
@@ -97,7 +101,7 @@ def adjoint_filter(known: Shape | None, count: int, order: int, diffuse: bool) -
             # Back through each output's update, and then from the outputs to the states.
             if diffuse and unpinned:
                 top = _pop(tape, top, flat, size, joint, size)
-            top = _pop(tape, _pop(tape, top, cov, size, joint, LOWER), mean, size, joint, 1)
+            top = _pop(tape, _pop(tape, top, cov, size, joint * taped, LOWER), mean, size, joint, 1)
             for at in range(size, joint):
                 output = joint - 1 - at
                 mark, innovation = marks[row, output], constant(mean, values[row, output]) - mean[at, 0]
@@ -118,9 +122,9 @@ def adjoint_filter(known: Shape | None, count: int, order: int, diffuse: bool) -
             _to_offsets(r, design, channels, d_design, d_channels, sees, size, joint, inputs)
             _to_errors(r, n, d_errors, d_by_row, here, varied, size, joint)
             if weighs:
-                top = _pop(tape, _pop(tape, top, cov, 0, size, LOWER), mean, 0, size, 1)
-                _smooth(mean, cov, r, size)
-                _to_design(r, mean, cov, work, design_loss, d_design, sees, moving, size, joint)
+                top = _pop(tape, _pop(tape, top, predicted, 0, size * taped, LOWER), mean, 0, size, 1)
+                _smooth(mean, predicted, r, size)
+                _to_design(r, mean, predicted, work, design_loss, d_design, sees, moving, size, joint)
             if diffuse and unpinned:
                 top = _pop(tape, top - size, flat, 0, size, size)
                 _fold_flat(flat, d_flat, design, d_design, size, joint)
@@ -133,7 +137,7 @@ def adjoint_filter(known: Shape | None, count: int, order: int, diffuse: bool) -
                     d_by_row[here, len(varied) + i] += r[i, 0]
 
             # Back over the pieces of the step.
-            for _ in range(note >> 1):
+            for _ in range(note if taped else 1):
                 top -= 1
                 if value(tape[top, 0]) != length:
                     _to_table(d_change, d_noise, d_entries, first, degree, fraction, moves, size, width)
@@ -144,7 +148,7 @@ def adjoint_filter(known: Shape | None, count: int, order: int, diffuse: bool) -
                 if diffuse and unpinned:
                     top = _pop(tape, top, flat, 0, size, size)
                     _retreat_flat(flat, d_flat, change, d_change, work, moves, size)
-                top = _pop(tape, _pop(tape, top, cov, 0, size, LOWER), drive, 0, width, 1)
+                top = _pop(tape, _pop(tape, top, cov, 0, size * taped, LOWER), drive, 0, width, 1)
                 if varies:
                     _retreat_channels(
                         r,
@@ -169,6 +173,8 @@ def adjoint_filter(known: Shape | None, count: int, order: int, diffuse: bool) -
                 _smooth(drive, cov, r, size)
                 _to_transition(gain, drive, change_loss, noise_loss, d_change, d_noise, moves, size, width)
 
+            if top == -note and not taped:
+                top = below
             if phase & FIRST:
                 _to_start(r, n, start[0], channels, d_start, d_channels, size, inputs)
                 if diffuse:

@@ -51,7 +51,7 @@ class ExactLikelihood(Likelihood):
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         if not (general := self._general_filter(theta, order)):
             return INVALID
-        totals, steady = self._filtered(general)
+        totals, steady = self._filtered(general, informs=order == 1)
 
         def gain() -> float:
             rows = max(self.nobs, 1) / self.system.module.OUTPUTS
@@ -60,11 +60,12 @@ class ExactLikelihood(Likelihood):
         return evaluation(totals, self.nobs, order, gain)
 
     def value_and_score(self, theta: Floats) -> tuple[float, Floats]:
-        if len(theta) <= REVERSE or not isinstance(stretch := self.plan.parts[0], Stretch) or self.runs.all:
-            return super().value_and_score(theta)
         if not (general := self._general_filter(theta, 1)):
             return INVALID[:2]
-        general.reverse(stretch, totals := blank_totals(self.system.module, general.jet), self.precision)
+        if len(theta) > REVERSE and not self.runs.all and isinstance(stretch := self.plan.parts[0], Stretch):
+            general.reverse(stretch, totals := blank_totals(self.system.module, general.jet), self.precision)
+        else:
+            totals = self._filtered(general)[0]
         return evaluation(totals, self.nobs, 1)[:2]
 
     def logliks(
@@ -98,10 +99,12 @@ class ExactLikelihood(Likelihood):
             None if table is None or start is None else GeneralFilter(self.plan, theta, found, table, start)
         )
 
-    def _filtered(self, general: GeneralFilter) -> tuple[Totals, InnovationFilter | MomentFilter | None]:
+    def _filtered(
+        self, general: GeneralFilter, informs: bool = False
+    ) -> tuple[Totals, InnovationFilter | MomentFilter | None]:
         """Hands the state's law from part to part."""
         system, plan, state, jet = self.system, self.plan, general.state, general.jet
-        totals, steady = blank_totals(system.module, jet), self._steady_filter(general)
+        totals, steady = blank_totals(system.module, jet), self._steady_filter(general, informs)
         for part in plan.parts:
             if isinstance(part, Run):
                 if steady and steady.basis.margin * part.count > SLOWEST:
@@ -173,10 +176,10 @@ class ExactLikelihood(Likelihood):
     def _part(self, data: Dataset) -> "ExactLikelihood":
         return ExactLikelihood(self.system, data, near=not self.plan.centring, long=self.plan.long)
 
-    def _steady_filter(self, general: GeneralFilter) -> InnovationFilter | MomentFilter | None:
+    def _steady_filter(self, general: GeneralFilter, informs: bool) -> InnovationFilter | MomentFilter | None:
         if self.runs.all and (recursion := self._recursion(general)):
             with contextlib.suppress(NoSteadyState):
-                return self.runs.filter(recursion, general.found.order)
+                return self.runs.filter(recursion, informs)
         return None
 
     def _recursion(self, general: GeneralFilter) -> Recursion | None:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -14,12 +15,14 @@ from symssm.families.linear.kalman import FADES
 from symssm.families.linear.passes import ByRow, Passes, Span, row_work
 from symssm.families.linear.plan import Plan, Stretch
 from symssm.families.linear.system import Coefficients
-from symssm.families.linear.tiers import DIRECTIONS, Code, Task, Tiers, shape_of, tiers
+from symssm.families.linear.tiers import DIRECTIONS, Code, Task, shape_of, tiers
 from symssm.families.linear.transitions import Table
 from symssm.inference.objective import INVALID, Evaluation
+from symssm.support import lifetime
 from symssm.support.arrays import Floats, Integers
 
 AGREEMENT = 1e-9  # of two blocks at their cut, in standard deviations, unless the precision is coarser
+WORTH_A_COMMAND = 2 * 10**8  # multiplications in a pass, below which a fit on the shared code takes a second
 Totals = tuple[Floats, Floats, Floats]
 
 
@@ -37,7 +40,7 @@ class GeneralFilter:
     def across(self, stretch: Stretch, sums: Any, precision: float, flat: Floats | None = None) -> None:
         """Adds a stretch to the sums. Given `flat`, as in System, it records its output in sums[2]."""
         if flat is not None:
-            with self._tiers(Task(0, 0, True, recording=True)).code(self.plan.long) as code:
+            with self._code(Task(0, 0, True, recording=True)) as code:
                 self._passes(code, stretch, 0.0, flat).record(sums[2][0], tuple(sums[2][1:]), self._law)
         elif self.found.order == 2 and len(self.plan.parts) == 1:
             self.reverse(stretch, sums, precision)
@@ -47,7 +50,7 @@ class GeneralFilter:
     def reverse(self, stretch: Stretch, totals: Totals, precision: float) -> None:
         """The sums of a whole record, but for the information, by the filter and its adjoint."""
         (total, _, correlations), (task, groups) = totals, self._task(self.found.order - 1, reverse=True)
-        with self._tiers(task).code(self.plan.long) as code:
+        with self._code(task) as code:
             passes = self._passes(code, stretch, precision)
             for own in groups:
                 law = np.zeros((*self._law.shape[:2], 1, self.jet[1] if task.order else 1))
@@ -62,7 +65,7 @@ class GeneralFilter:
         def run(first: int, stop: int, _: int, law: Floats) -> Block:
             return passes.forward(groups, first, stop, law)
 
-        with self._tiers(task).code(self.plan.long) as code:
+        with self._code(task) as code:
             passes = self._passes(code, stretch, precision)
             for block in self._in_blocks(passes, groups, run, self._law):
                 total += block.sums[0]
@@ -83,8 +86,12 @@ class GeneralFilter:
         advance, tolerance = functools.partial(passes.forward, groups), max(AGREEMENT, passes.precision / 10)
         return Cutter(phases, advance, noise, tolerance).filtered(run, law, count)
 
-    def _tiers(self, task: Task) -> Tiers:
-        return tiers(self.module, bool(self.plan.centring), task)
+    def _code(self, task: Task) -> AbstractContextManager[Code]:
+        """A long record is specialised at once, unless a brief process would not repay that."""
+        plan = self.plan
+        waits = lifetime.BRIEF and task.order < 2 and task.directions <= DIRECTIONS
+        waits = waits and len(plan.data.values) * row_work(self.shape, 1 + DIRECTIONS) < WORTH_A_COMMAND
+        return tiers(self.module, bool(plan.centring), task).code(plan.long and not waits)
 
     def _task(self, order: int, reverse: bool = False) -> tuple[Task, list[slice]]:
         """With the groups of parameters. On any code, a short record has those of the shared code."""

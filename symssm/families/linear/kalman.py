@@ -133,7 +133,7 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
             turn, gain = zeros(size, size, design, room), zeros(joint, 1, design, room)
             copy(block(carried, size * (size + 1), size), flat, size, size)
         slot, top, kept = counters[SLOT], counters[TOP], counters[KEPT]
-        length, first, scale = 0.0, 0, 1.0
+        length, first, scale, rested = 0.0, 0, 1.0, 0
         copy(carried, cov, size, LOWER)
         copy(block(carried, size, size + 1), mean, size, 1)
         copy(errors_given, errors, outputs, outputs)
@@ -148,11 +148,13 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
                 read_row(given, by_row, row - begin + 1, varied, channels, errors, inputs)
                 _hold(drive, channels, before, timed, lagged, remaining, size, width, inputs)
             unpinned = diffuse and phase & DIFFUSE != 0
-            alike = precision > 0 and phase == 0 and remaining == length
+            alike = precision > 0 and phase == 0 and remaining == length > 0
             for output in range(outputs):
                 alike &= marks[row, output] == SEEN
             calm = calm + 1 if alike else 0
             moving = calm < CALM
+            if tapes and taping and calm == CALM:  # the rows that rest share one copy of the covariances
+                rested = top = push(tape, push(tape, top, cov, 0, joint, LOWER), predicted, 0, size, LOWER)
             if recording:
                 slot += unpinned
                 _identity(moved, size)
@@ -175,7 +177,7 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
                 remaining, pieces = remaining - length, pieces + 1
                 copy(mean, drive, size, 1)
                 if tapes and taping:
-                    top = push(tape, push(tape, top, drive, 0, width, 1), cov, 0, size, LOWER)
+                    top = push(tape, push(tape, top, drive, 0, width, 1), cov, 0, size * moving, LOWER)
                     if diffuse and unpinned:
                         top = push(tape, top, flat, 0, size, size)
                     tape[top, 0], top = constant(tape, length), top + 1
@@ -205,7 +207,7 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
             if tapes and taping and weighs:
                 if moving:
                     copy(cov, predicted, size, LOWER)
-                top = push(tape, push(tape, top, mean, 0, size, 1), predicted, 0, size, LOWER)
+                top = push(tape, push(tape, top, mean, 0, size, 1), predicted, 0, size * moving, LOWER)
 
             # Extend the law to the outputs, and condition on each in turn.
             for at in range(size, joint):
@@ -249,10 +251,10 @@ def kalman_filter(known: Shape | None, count: int, order: int, diffuse: bool, re
                         gain[at, 0] = constant(gain, pivot)
                         top = push(tape, top, gain, 0, at + 1, 1)
             if tapes and taping:
-                top = push(tape, push(tape, top, mean, size, joint, 1), cov, size, joint, LOWER)
+                top = push(tape, push(tape, top, mean, size, joint, 1), cov, size, joint * moving, LOWER)
                 if diffuse and unpinned:
                     top = push(tape, top, flat, size, joint, size)
-                tape[top, 0], top = constant(tape, 2 * pieces + moving), top + 1
+                tape[top, 0], top = constant(tape, pieces if moving else -rested), top + 1
 
             for output in range(outputs):
                 if integrates[output] >= 0 and marks[row, output] != SKIP:

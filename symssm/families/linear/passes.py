@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symssm.families.linear.blocks import Block
-from symssm.families.linear.kalman import FADES, KEPT, SCRATCH, SLOT, TOP, Shape
+from symssm.families.linear.kalman import FADES, KEPT, SCRATCH, SKIP, SLOT, TOP, Shape
 from symssm.families.linear.plan import Stretch
-from symssm.families.linear.tiers import Code
+from symssm.families.linear.tiers import DIRECTIONS, Code
 from symssm.families.linear.transitions import Table
 from symssm.support import threads
 from symssm.support.arrays import Floats
 
 MOST_WORK = 5 * 10**8  # multiplications in a piece: about a tenth of a second
-MOST_KEPT = 2**19  # numbers that a piece leaves behind, which then stay in the processor's cache
+MOST_KEPT = 2**20  # numbers that a piece leaves behind, which then stay in the processor's cache
 _NOTHING = np.empty((0, 1, 1, 1))
 Span = tuple[int, int]
 
@@ -81,7 +81,7 @@ class Passes:
         """
         code, (usual, most), counters = self.code, self._tape_lengths(), self._counters()
         kept, numbers, law = (
-            usual * (1 + _count(own)),
+            usual * (1 + max(_count(own), DIRECTIONS)),
             _narrowed(self.numbers, own, code.jet),
             _narrowed(law, own, code.jet),
         )
@@ -158,8 +158,10 @@ class Passes:
         (size, outputs, width, *_), (_, levels, terms) = self.shape, self.table
         joint, pieces = size + outputs, 1 + levels if terms else 1
         piece, rest = 1 + width + size * (size + 1) // 2, 1 + joint * (joint + 3) // 2
-        diffuse = (pieces + 3) * size**2 + 2 * outputs * joint
-        return (pieces + 1) // 2 * piece + rest, pieces * piece + rest + diffuse
+        most = pieces * piece + rest + (pieces + 3) * size**2 + 2 * outputs * joint
+        if not terms and SKIP not in self.rows[1]:  # the covariance may rest, and then stays off the tape
+            return max(width + joint + 2, (piece + rest) // 8), most
+        return (pieces + 1) // 2 * piece + rest, most
 
     def _sums(self) -> tuple[Floats, Floats, Floats]:
         """The log-likelihood, the correlations and the information."""

@@ -68,7 +68,7 @@ class QuasiLikelihood(Likelihood):
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         found = self.system.coefficients(theta, order)
         try:
-            steady = self.runs.filter(self._recursion(found), order)
+            steady = self.runs.filter(self._recursion(found), order == 1)
         except NoSteadyState:
             return INVALID
         totals, jet = self.dropped.totals(found), found.drift.shape[2:]

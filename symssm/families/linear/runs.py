@@ -195,9 +195,9 @@ class Runs:
         self.long = sum(run.count for run in runs) >= WORTH_MOMENTS
         self.moments: Moments | None = None
 
-    def filter(self, recursion: Recursion, order: int) -> InnovationFilter | MomentFilter:
-        """Raises NoSteadyState if there is none. Order 1 needs the information, which moments do not give."""
-        if order != 1 and self.long:
+    def filter(self, recursion: Recursion, informs: bool) -> InnovationFilter | MomentFilter:
+        """Raises NoSteadyState if there is none. Moments do not give the information."""
+        if self.long and not informs:
             moments = self.moments = self.moments or Moments(self.system, recursion, self.all)
             loss = 1 + _cancellation(recursion.direct, recursion.variance, moments.spread)[0].item()
             if loss < MOST_CANCELLATION:
