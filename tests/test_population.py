@@ -294,7 +294,7 @@ def test_a_study_and_a_bootstrap_of_panels(sites, growth):
     study = symssm.study(BY_SITE, truth, 100, 0.2, replications=2, series=4, seed=1, executor=1)
     assert study.summary()["failed"].eq(0).all()
     assert study.path(0).groupby("series")["site"].first().tolist() == ["n", "s", "n", "s"]
-    fit = growth[0]
+    fit = GROWTH.fit(growth[1], series="id", fixed={"w1": 0.3})
     low, high = fit.conf_int(0.68, "bootstrap", "m0", replications=20, seed=1, executor=1).iloc[0]
     assert (high - low) / 2 == pytest.approx(fit.stderr["m0"], rel=0.5)
 
