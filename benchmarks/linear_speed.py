@@ -1,6 +1,6 @@
 """The linear family on one thread, with new data each time. workloads.py sets it beside other fits.
 
-python benchmarks/linear_speed.py [warm] [scaling] [cold]
+python benchmarks/linear_speed.py [warm] [scores] [cores] [scaling] [cold]
 """
 
 import os
@@ -12,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
 from pathlib import Path
 
 import baselines
 import numpy as np
 import pandas as pd
+from peers import Shape, simulate
 from scipy import signal
 
 import symssm
@@ -109,6 +111,51 @@ def warm():
     )
 
 
+def scores():
+    """The processor time of a score and of a Hessian, over that of the log-likelihood."""
+
+    def least(function, theta):
+        return min(timeit.repeat(lambda: function(theta), timer=time.process_time, number=1, repeat=8))
+
+    for states, gaps, rows in (
+        (2, True, 3000),
+        (6, True, 3000),
+        (12, True, 3000),
+        (12, False, 3000),
+        (4, False, 10**5),
+    ):
+        shape = Shape(states, chain=True, gaps=gaps)
+        likelihood = symssm.loads(shape.text()).likelihood(simulate(shape, rows, True, 0).frame())
+        value, score, hessian = (
+            least(getattr(likelihood, name), shape.truth) for name in ("loglik", "score", "hessian")
+        )
+        print(
+            f"{shape!s:32}{rows:7} rows: {1e3 * value:6.2f} ms; score {score / value:.1f} (target 5); "
+            f"Hessian {hessian / value:.1f}",
+            flush=True,
+        )
+
+
+def cores():
+    """A whole fit on two threads against one, and the share of its work that stays on the main thread."""
+    for shape in Shape(2), Shape(2, length=20):
+        model, frame = symssm.loads(shape.text()), simulate(shape, 10**6, False, 0).frame()
+        fit, times, results = fitted(model, series="id" if shape.length else None), [], []
+        for threads in "12":
+            os.environ["SYMSSM_THREADS"] = threads
+            times.append(typical(fit, [frame] * 3))
+            began = time.thread_time(), time.process_time()
+            results.append(fit(frame)[0])
+        serial = (time.thread_time() - began[0]) / (time.process_time() - began[1])
+        os.environ["SYMSSM_THREADS"] = "1"
+        assert results[0].equals(results[1])
+        print(
+            f"{shape!s:32}1e6 uneven rows: {times[0]:.2f} s; two threads gain {times[0] / times[1]:.2f} "
+            f"(target 1.7), with {serial:.0%} of the work on the main one",
+            flush=True,
+        )
+
+
 def scaling():
     fit, times = fitted(HIDDEN, dt=1e-4), {}
     for n in 10**7, 10**8:
@@ -158,6 +205,8 @@ def cold():
         print(f"first fit of 6 states and 15 parameters on an empty cache: {first:.1f} s (under 30)")
 
 
+PARTS = {part.__name__: part for part in (warm, scores, cores, scaling, cold)}
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("warm", "scaling", "cold"):
-        {"warm": warm, "scaling": scaling, "cold": cold}[part]()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
