@@ -87,11 +87,9 @@ def test_many_outputs_stay_on_one_page():
 
 
 def test_a_long_record_is_thinned_and_has_an_allan_deviation():
-    fit = held(
-        example("hidden_ou"), HIDDEN, np.random.default_rng(0).normal(size=50_000), dt=1, values="rate"
-    )
+    fit = held(example("hidden_ou"), HIDDEN, np.random.default_rng(0).normal(size=4500), dt=1, values="rate")
     shown = panels(fit)
-    assert max(len(line.get_xdata()) for axes in shown.values() for line in axes.lines) < 5000
+    assert max(len(line.get_xdata()) for axes in shown.values() for line in axes.lines) < 2000
     np.testing.assert_allclose(drawn(shown["Y: Allan deviation of the rate"])["model"], fit.allan()["model"])
 
 

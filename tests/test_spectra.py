@@ -27,7 +27,7 @@ def test_uneven_times_have_a_lomb_scargle_periodogram_and_the_continuous_spectru
 
 
 def test_chosen_averaging_times_and_frequencies_at_even_times():
-    rates, (a, b, sigma) = np.random.default_rng(1).normal(size=9000), HIDDEN.values()
+    rates, (a, b, sigma) = np.random.default_rng(1).normal(size=400), HIDDEN.values()
     fit = held(example("hidden_ou"), HIDDEN, rates, dt=0.1, values="rate")
     table = fit.allan([0.3, 0.72, 1000])
     tau = table.index.to_numpy()
@@ -37,8 +37,9 @@ def test_chosen_averaging_times_and_frequencies_at_even_times():
     means = np.convolve(rates, np.ones(3) / 3, "valid")
     assert table["data"].iloc[0] ** 2 == pytest.approx(np.mean((means[3:] - means[:-3]) ** 2) / 2)
     assert np.isnan(table["data"].iloc[2]) and fit.allan("Y").equals(fit.allan(output="Y"))
-    single = fit.spectrum().query("count == 1")
-    np.testing.assert_allclose(fit.spectrum(single.index), single)
+    band = fit.spectrum().iloc[0]
+    singles = fit.spectrum(np.arange(1, band["count"] + 1) / 40)
+    np.testing.assert_allclose(singles[["data", "model"]].mean(), band[["data", "model"]], rtol=1e-8)
     for call, at, words in (
         (fit.allan, 0.01, "a step of"),
         (fit.spectrum, 6, "up to 5"),

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 OUTPUT, STATE, INPUT, RESIDUAL = 1.6, 1.25, 0.95, 1.25  # the heights of panels against time, in inches
 FEW = 3  # outputs that get panels of their own residuals; more get maps
 STACKED, TILED = 8, 24  # the most panels against time in one column, and on a page
+SMALL = 6  # small panels in a block of the overview
 SHORT, ABREAST = 100, 4  # series with fewer rows than the first stand side by side, so many of them
 LONG = 10_000  # rows, beyond which the overview has an Allan deviation, and no errors by horizon
 _FORECAST = "steps", "times", "inputs", "dt", "parameter_uncertainty"
@@ -88,7 +89,7 @@ class Picture:
             checks = self.checks
         if len(names) > FEW:
             worst = checks.worst_first(names) if checks else names
-            shown = [name for name in names if name in worst[:6]]
+            shown = [name for name in names if name in worst[:SMALL]]
             rows = self._rows(lines[:1], shown, self._hidden(shown)[:3], self._inputs()[:3])
             title = f"The {len(shown)} outputs of {len(names)} that fit worst" * (len(shown) < len(names))
             return [
@@ -96,29 +97,27 @@ class Picture:
                 *self._maps(checks),
             ]
 
-        rows = self._rows(lines, names, self._hidden(names)[: 4 - len(names)], self._inputs()[:2])
-        small = self._some(self._effect_panels)[:3]
-        small += [panel for name in names if checks for panel in checks.details(name, brief=True)]
+        hidden = self._hidden(names)[: FEW + 1 - len(names)]
+        rows = self._rows(lines, names, hidden, self._inputs()[: 1 + (len(names) < FEW)])
         if self._driven and len(names) == 1 and self._is_noisy:
             with contextlib.suppress(DataError, ModelError):
                 rows.insert(1, self._predicted(lines, predictions.predict(self.record, math.inf))[0])
+        suited: list[Panel] = []
         for panels in self._suited():
-            small += self._some(panels)
-        in_time = [
-            partial(checks.against_time, name) for name in names if checks and name in checks.found.residuals
-        ]
+            suited += self._some(panels) if len(suited) < FEW else []
+        in_time: list[Panel] = []
+        details: list[Panel] = []
+        if checks:
+            in_time = [partial(checks.against_time, name) for name in names if name in checks.found.residuals]
+            details = [panel for name in checks.worst_first(names) for panel in checks.details(name, True)]
         if len(self.record.likelihood.data.edges) == 2:
             rows, in_time = rows + [([panel], RESIDUAL) for panel in in_time], []
-        return [self._stack(rows), Block(in_time, 1, RESIDUAL, stack=True), wrapped(small[:6])]
+        small = details[: SMALL - len(suited[:FEW])] + suited[:FEW]
+        return [self._stack(rows), Block(in_time, 1, RESIDUAL, stack=True), wrapped(small)]
 
     def _states(self) -> list[Block]:
-        return [
-            self._stack(
-                self._rows(
-                    self._timelines(self.states), self.outputs, self._hidden(self.outputs), self._inputs()
-                )
-            )
-        ]
+        lines, names = self._timelines(self.states), self.outputs
+        return [self._stack(self._rows(lines, names, self._hidden(names), self._inputs()))]
 
     def _forecast(self) -> list[Block]:
         data, numbers, ahead = self.record.likelihood.data, self._numbers, self.states
@@ -159,7 +158,7 @@ class Picture:
             worst = checks.worst_first(self.outputs)[:FEW]
             return [
                 *self._maps(checks),
-                wrapped([p for name in worst for p in checks.details(name, True)][:6]),
+                wrapped([p for name in worst for p in checks.details(name, True)][:SMALL]),
             ]
         names = [name for name in self.outputs if name in checks.found.residuals]
         if not names:
@@ -263,14 +262,15 @@ class Picture:
         """A driven model is judged by its predictions, and noise by its spectrum."""
         spec, data, offered = self.record.spec, self.record.likelihood.data, self.record.family.curves
         longest, seen = np.diff(data.edges).max(), labels.names_in(spec, (each.mean for each in spec.outputs))
+        yield self._effect_panels
         if not self._is_noisy or longest < SHORT // 2:
             return
         if (self._driven or not offered) and longest <= LONG and seen & set(self.record.states):
             yield self._errors
-        if "spectrum" in offered and not labels.driving_inputs(spec):
-            yield self._spectra
         if "allan" in offered and longest > (LONG // 10 if self._rates else LONG) and data.step:
             yield self._allans
+        if "spectrum" in offered and not labels.driving_inputs(spec):
+            yield self._spectra
         if "scaling" in offered:
             yield self._scalings
 
