@@ -52,8 +52,9 @@ class PopulationEstimator(PopulationLikelihood):
         """A stationary start is given up if the data speak against it, and a panel's diffuse one at once."""
         assumed, panel = starts.undeclared(self, "stationary"), is_panel(self.data)
         vague = starts.incidental(self, starts.undeclared(self, "diffuse")) if panel else []
-        if vague and (found := self._estimated(vague + assumed, start, restarts)):
-            return found
+        with contextlib.suppress(ModelError):  # a family may allow no such law, and a warning then stands
+            if vague and (found := self._estimated(vague + assumed, start, restarts)):
+                return found
         optimum = self.maximum(start, restarts)
         if assumed and self.parameters:
             with contextlib.suppress(DataError, ModelError):
@@ -99,17 +100,19 @@ class PopulationEstimator(PopulationLikelihood):
 
     def maximum(self, start: Mapping[str, float], restarts: bool = True) -> Optimum:
         """The search uses the first rule alone, and is the general one if the quick one leaves doubt."""
-        rough = self.rough()
-        found = (restarts and not start and self.parameters and self._quickly()) or maximise(
-            rough, start, restarts
-        )
+        found = self._quickly(start) if restarts and self.parameters else None
+        found = found or maximise(self.rough(), start, restarts)
         final = optimise(self, found.theta, near=True)
         return replace(final, doubt=found.doubt, rivals=found.rivals)
 
-    def _quickly(self) -> Optimum | None:
-        """From each pooled maximum, whose own search has then done the work of many starts."""
+    def _quickly(self, start: Mapping[str, float]) -> Optimum | None:
+        """From any start values, and from each pooled maximum, whose search has done the work of many."""
         stages, optima = [*self.subsamples(), self], list[Optimum]()
         seeds = next(stages[0].batches_of_guesses(self.fixed))
+        if len(known := {**start, **self.fixed}) == len(self.names):
+            seeds.insert(0, np.array([known[name] for name in self.names], dtype=float))
+        elif start:
+            seeds += next(stages[0].batches_of_guesses(known))[:1]
         for stage in stages:
             arrives = functools.partial(_arrives, ARRIVED if stage is self else IN_SIGHT)
             optima = [optimise(stage, seed, rough=True, abandon=arrives) for seed in seeds]
@@ -145,12 +148,10 @@ class PopulationEstimator(PopulationLikelihood):
 
         if starts.opening_deviate(self, optimum.theta, len(names)) < DOUBTED:
             return None
-        found = self._estimated(names, {}, True)
-        return (
-            found
-            if found and 2 * (found[1].value - optimum.value) > chdtri(found[0].start_parameters, LEVEL)
-            else None
-        )
+        if (found := self._estimated(names, {}, True)) is None:
+            return None
+        limit = chdtri(found[0].start_parameters, LEVEL)
+        return found if 2 * (found[1].value - optimum.value) > limit else None
 
     def _tested_by_diffuse_fit(self, names: list[str], optimum: Optimum) -> tuple[Likelihood, Optimum] | None:
         """A stationary fit would slow its rates to explain a far start, so a diffuse one judges."""
