@@ -104,7 +104,7 @@ class Run:
         return bands(self.schedule.values[self.first : self.stop])
 
     def across(self, sweep: Sweep, table: Floats, total: Floats) -> int:
-        """Moves the filter's table and adds to the log-likelihood's jet. It returns the next row to filter."""
+        """Moves the filter's table and adds to the log-likelihood's jet. Returns the next row to filter."""
         jets, (states, _, _, errors, size) = sweep.jets, sweep.layout
         own, entries = np.r_[:states, errors:size], table.reshape(-1, jets.size, sweep.width).swapaxes(0, 1)
         cov, mean = entries[:, own][:, :, own], entries[:, size, own, None]
