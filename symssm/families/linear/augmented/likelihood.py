@@ -36,12 +36,15 @@ from symssm.support.arrays import Flags, Floats
 from symssm.support.errors import DataError, ModelError
 
 SUBSAMPLES = 2  # on which to search. A larger one would cost more than the maximum of all the data.
+TRIES = 3  # on a simple model's subsample, which may not tell noise from roughness at any effort
 AFFORDABLE = 8_000  # rows, for a long search
 LAGS = 200  # after which the slower of the running sums of innovations has forgotten them
 
 
 class AugmentedLikelihood(ExactLikelihood):
     """Its `system` is the carrier's, and its `spec` the user's."""
+
+    _tries: int | None = None  # the most guesses, for a subsample
 
     def __init__(
         self,
@@ -119,7 +122,8 @@ class AugmentedLikelihood(ExactLikelihood):
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         other = self.copy()
         other.data = self.plan.centring.data if self.plan.centring else self.data  # to show the scatter
-        for attempt, theta in enumerate(guesses(other, self.model.plain, held(self, known))):
+        plain = guesses(other, self.model.plain, held(self, known))
+        for attempt, theta in enumerate(islice(plain, self._tries)):
             yield adapted(self, theta, known, attempt)
 
     def neighbours(self, theta: Floats) -> Iterator[Floats]:
@@ -128,7 +132,9 @@ class AugmentedLikelihood(ExactLikelihood):
         return neighbours(own, self.model.plain, theta)
 
     def subsamples(self) -> Iterator[ExactLikelihood]:
-        return islice(super().subsamples(), 0 if self._spectral else SUBSAMPLES)
+        for part in islice(super().subsamples(), 0 if self._spectral else SUBSAMPLES):
+            part._tries = TRIES if self._is_simple else None  # type: ignore[attr-defined]
+            yield part
 
     def affordable(self) -> Any:
         if self._spectral:
@@ -158,7 +164,17 @@ class AugmentedLikelihood(ExactLikelihood):
 
     @property
     def confirmations(self) -> int:
-        return 2 + (len(self.parameters) > 4)
+        """A simple model's rival maxima have been looked for on a subsample, if there is one."""
+        searched = self._tries is None and not self._spectral and next(self.subsamples(), None)
+        return 1 if self._is_simple and searched else 2 + (len(self.parameters) > 4 and not self._is_simple)
+
+    @property
+    def _is_simple(self) -> bool:
+        """With one hidden state and one Hurst index at most, and no parameter in a function of inputs."""
+        model = self.model
+        return (
+            max(model.plain.hidden.sum(), model.hursts.sum()) <= 1 and "shape" not in self.system.module.ROLES
+        )
 
     def warnings(self, theta: Floats) -> list[str]:
         return self.opening.warnings()
