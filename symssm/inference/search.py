@@ -11,10 +11,13 @@ from symssm.inference.objective import Objective, Optimum
 from symssm.inference.optimise import optimise
 from symssm.inference.tuning import (
     CARRIED,
+    DONORS,
     EFFORT,
     FEW,
+    FEWEST_STARTS,
     HOPS,
     IN_SIGHT,
+    LINKED,
     LONG,
     LOOSE,
     MISFIT,
@@ -26,7 +29,7 @@ from symssm.inference.tuning import (
 )
 from symssm.inference.uncertainty import covariance, looseness
 from symssm.support import progress
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Flags, Floats
 from symssm.support.errors import DataError, ModelError
 
 
@@ -52,10 +55,10 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
     """The search moves to more data while its best maximum is loosely held, or the model misfits."""
     seeds, best, subsamples, met = given, None, likelihood.subsamples(), list[Floats]()
     for subsample in subsamples:
-        optima = (explored := _Exploration(subsample, seeds)).optima
+        optima = (explored := _Exploration(subsample, seeds, last=False)).optima
         met = [optimum.theta for optimum in optima]
         seeds = met[:CARRIED]
-        if optima and looseness(subsample, optima[0]) < LOOSE and not explored.doubt():
+        if optima and explored.looseness() < LOOSE and not explored.doubt():
             for larger in itertools.islice(subsamples, 1):
                 nearer = [_judged(larger, _refined(larger, seed)) for seed in seeds]
                 seeds = [_ahead(optimum) for optimum in _rivals(nearer, SUBSAMPLE_RIVAL)]
@@ -66,7 +69,7 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
             seeds = [best.theta] if best else []
             break
     stage = likelihood.affordable()
-    explored = _Exploration(stage, seeds)
+    explored = _Exploration(stage, seeds, last=True)
     rivals = _rivals(explored.optima or explored.rejected, RIVAL if stage is likelihood else math.inf)
     best = _finish(likelihood, [*map(_ahead, rivals)], best, near=len(rivals))
     met = [optimum.theta for optimum in explored.optima]
@@ -127,26 +130,61 @@ def _finish(
 class _Exploration:
     """The distinct maxima that local optimisations have reached, the best first."""
 
-    def __init__(self, likelihood: Objective, seeds: list[Floats]) -> None:
-        """Starts from the seeds, from guesses until enough agree, and among rivals from nearby."""
-        self.likelihood, size = likelihood, len(likelihood.parameters)
+    def __init__(self, likelihood: Objective, seeds: list[Floats], last: bool) -> None:
+        """Starts from the seeds, from guesses until enough agree, and among rivals from nearby.
+
+        Unless this is the `last` stage, it ends as soon as its data prove too few to settle the matter.
+        """
+        self.likelihood, self.last, size = likelihood, last, len(likelihood.parameters)
+        self.judged: tuple[Optimum | None, float] = None, math.inf  # a maximum, and its looseness
         self.optima: list[Optimum] = []
         self.rejected: list[Optimum] = []
         self.votes: list[float] = []  # of the guesses that reached the best maximum
+        self.ends: list[Optimum] = []  # of the optimisations from guesses, distinct or not
         self.tried, self.steps = 0, 40 + 10 * size
-        self.most = min(12 + 6 * size, 4 + EFFORT[likelihood.nobs > LONG] // size**2)
+        self.most = min(12 + 6 * size, max(FEWEST_STARTS, 4 + EFFORT[likelihood.nobs > LONG] // size**2))
         for seed in seeds:
             self.optimise(seed)
+        self.ends.clear()
         for start in progress.watched(
             itertools.islice(likelihood.guesses(likelihood.fixed), self.most), "starts"
         ):
             self.tried += 1
             if optimum := self.optimise(start):
                 self.votes.append(STRANDED if _is_stranded(optimum, start) else 1)
-            if self.optima and sum(self.votes) >= likelihood.confirmations + self.doubts():
+            if self.optima and self.is_unresolved():
+                return
+            if self.optima and self.is_agreed():
                 break
         if self.optima and (self.optima[0].handicap or (len(self.optima) > 1 and self.doubts() > 1)):
+            self.cross()
             self.hop()
+
+    def is_unresolved(self) -> bool:
+        """Whether several starts fit a subsample well and about alike, yet loosely. Only more data can help."""
+        best = self.optima[0]
+        alike = sum(end.merit > best.merit - RIVAL for end in self.ends)
+        return not self.last and alike >= FEW and best.misfit < MISFIT and self.looseness() > LOOSE
+
+    def is_agreed(self) -> bool:
+        """A maximum that holds every parameter firmly is no plateau, so each of its votes counts in full."""
+        if len(self.votes) < self.likelihood.confirmations:
+            return False
+        votes = sum(self.votes) if self.looseness() > LOOSE else len(self.votes)
+        return votes >= self.likelihood.confirmations + self.doubts()
+
+    def looseness(self) -> float:
+        """Of the best maximum. Where two rates meet, the information is singular but the Hessian is not."""
+        if (best := self.optima[0]) is not self.judged[0]:
+            loose = looseness(self.likelihood, best)
+            if (
+                self.last
+                and loose > LOOSE / 2
+                and (found := self.likelihood.evaluate(best.theta, 2)).value > -math.inf
+            ):
+                loose = min(loose, looseness(self.likelihood, replace(best, curvature=found.curvature)))
+            self.judged = best, loose
+        return self.judged[1]
 
     def optimise(self, start: Floats) -> Optimum | None:
         """The maximum that is reached, if it is as good as any."""
@@ -155,6 +193,7 @@ class _Exploration:
         optimum = _judged(likelihood, optimise(likelihood, start, rough=True, abandon=ends, steps=self.steps))
         if optimum.value == -math.inf:
             return None
+        self.ends.append(optimum)
         if likelihood.objection(optimum.theta):
             self.rejected = [optimum]
             return None
@@ -166,16 +205,33 @@ class _Exploration:
                 self.votes = []
             optima.insert(sum(each.merit >= optimum.merit for each in optima), optimum)
         elif twin is optima[0] and optimum.value > twin.value:
-            optima[0] = optimum
+            optima[0] = replace(optimum, converged=optimum.converged or twin.converged)
         return twin or optimum if (twin or optimum).merit >= optima[0].merit - SAME else None
 
     def doubts(self) -> int:
         """How many more guesses must reach the best maximum, for the signs of a higher one."""
-        best, likelihood = self.optima[0], self.likelihood
-        loose = looseness(likelihood, best)
+        (best, *rivals), likelihood, loose = self.optima, self.likelihood, self.looseness()
         doubts = (loose > LOOSE / 2) + 2 * (loose > LOOSE) + 2 * (best.misfit > MISFIT) + (not best.converged)
         doubts += 2 * (len(likelihood.parameters) > sum(best.moving.tolist()))  # one is on its bound
-        return doubts + min(len(self.optima) - 1, 3) + bool(best.handicap)
+        count = len(rivals)
+        if rivals and not doubts:  # beside a sound maximum, those that lose a part of the model count as one
+            count = max(1, sum(_is_whole(likelihood, rival) for rival in rivals))
+        return doubts + min(count, 3) + bool(best.handicap)
+
+    def cross(self) -> None:
+        """Partition crossover: give the best maximum each part of a rival, wherever that is higher.
+
+        A model whose parts hardly interact has a maximum for every combination of theirs, and few guesses
+        get all of the parts right at once.
+        """
+        for rival in sorted(self.ends, key=lambda end: -end.merit)[:DONORS]:
+            for part in _parts(self.optima[0], rival):
+                best = self.optima[0]
+                found = optimise(
+                    self.likelihood, np.where(part, rival.theta, best.theta), rough=True, steps=2
+                )
+                if found.value > best.value + SAME / 2:
+                    self.optimise(found.theta)
 
     def hop(self) -> None:
         """Basin hopping: from the neighbours of the best maximum, and again from those of any better one."""
@@ -197,6 +253,26 @@ class _Exploration:
             "starts led straight to the highest that was found, so there may be a higher one. "
             "Try start values, bounds or a simpler model."
         )
+
+
+def _is_whole(likelihood: Objective, optimum: Optimum) -> bool:
+    """Whether a maximum uses the whole model: it was reached, with no parameter loose or on a bound."""
+    inside = len(likelihood.parameters) == sum(optimum.moving.tolist())
+    return inside and optimum.converged and looseness(likelihood, optimum) < LOOSE
+
+
+def _parts(first: Optimum, second: Optimum) -> list[Flags]:
+    """The groups of parameters that interact at either maximum, if there are several, and the two differ."""
+    linked = np.eye(len(first.theta), dtype=bool)
+    for each in first, second:
+        sizes = np.sqrt(abs(each.curvature.diagonal()))
+        linked |= (abs(each.curvature) > LINKED * np.outer(sizes, sizes)) & np.outer(each.moving, each.moving)
+    for _ in range(len(linked).bit_length()):
+        linked = linked @ linked
+    change = first.theta - second.theta
+    parts = [part for part in np.unique(linked, axis=0) if part.sum() > 1]
+    parts = [p for p in parts if (change * p) @ (first.curvature + second.curvature) @ (change * p) > 2]
+    return parts if len(parts) > 1 else []
 
 
 def _judged(likelihood: Objective, optimum: Optimum) -> Optimum:
