@@ -183,3 +183,48 @@ def test_a_maximum_that_few_starts_reach_is_doubted():
 
     assert "1 of 18 independent starts" in search.maximise(Landscape(comb, np.arange(30)), {}).doubt
     assert search.maximise(Landscape(comb, [5, 4, 5, 5, 5]), {}).doubt is None
+
+
+class Wells(Objective):
+    """Pairs of parameters that do not interact. Each pair has a maximum near 1, and a lower one near -1."""
+
+    def __init__(self, pairs):
+        ends = np.full(2 * pairs, np.inf)
+        super().__init__(tuple(f"p{i}" for i in range(2 * pairs)), -ends, ends, {})
+
+    def evaluate(self, theta, order):
+        x, y = theta.reshape(-1, 2).T
+        value = (x - 10 * (x**2 - 1) ** 2 - 20 * (x - y) ** 2).sum()
+        score = np.column_stack([1 - 40 * x * (x**2 - 1) - 40 * (x - y), 40 * (x - y)]).ravel()
+        bends = 80 * x**2 + 40 * (x**2 - 1) * (order == 2)
+        return Evaluation(value, score, linalg.block_diag(*([[40 + each, -40], [-40, 40]] for each in bends)))
+
+    def guesses(self, known):
+        rng = np.random.default_rng(0)
+        while True:
+            yield rng.choice([-1.1, 1.1], len(self.names) // 2).repeat(2)
+
+
+def test_parts_that_no_one_start_gets_right_are_put_together():
+    assert (search.maximise(Wells(14), {}).theta > 0).all()  # one guess in 16,384 would do
+
+
+class Fold(Landscape):
+    """The information vanishes at the maximum, as it does where two rates meet. The Hessian does not."""
+
+    starts = 0
+
+    def evaluate(self, theta, order):
+        found = super().evaluate(theta, order)
+        return found._replace(curvature=found.curvature * (1e-12 if order == 1 else 1))
+
+    def guesses(self, known):
+        for guess in super().guesses(known):
+            self.starts += 1
+            yield guess
+
+
+def test_a_sharp_maximum_without_information_is_not_taken_for_a_plateau():
+    fold = Fold(lambda x: -50 * x**2, np.linspace(0.5, 2, 30))
+    assert search.maximise(fold, {}).theta == pytest.approx(1, abs=1e-3)
+    assert fold.starts <= 4

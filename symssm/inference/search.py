@@ -161,7 +161,7 @@ class _Exploration:
             self.hop()
 
     def is_unresolved(self) -> bool:
-        """Whether several starts fit a subsample well and about alike, yet loosely. Only more data can help."""
+        """Whether several starts fit a subsample well and alike, yet loosely, so that it cannot decide."""
         best = self.optima[0]
         alike = sum(end.merit > best.merit - RIVAL for end in self.ends)
         return not self.last and alike >= FEW and best.misfit < MISFIT and self.looseness() > LOOSE
@@ -177,12 +177,10 @@ class _Exploration:
         """Of the best maximum. Where two rates meet, the information is singular but the Hessian is not."""
         if (best := self.optima[0]) is not self.judged[0]:
             loose = looseness(self.likelihood, best)
-            if (
-                self.last
-                and loose > LOOSE / 2
-                and (found := self.likelihood.evaluate(best.theta, 2)).value > -math.inf
-            ):
-                loose = min(loose, looseness(self.likelihood, replace(best, curvature=found.curvature)))
+            if self.last and loose > LOOSE / 2:
+                found = self.likelihood.evaluate(best.theta, 2)
+                if found.value > -math.inf:
+                    loose = min(loose, looseness(self.likelihood, replace(best, curvature=found.curvature)))
             self.judged = best, loose
         return self.judged[1]
 
@@ -226,11 +224,9 @@ class _Exploration:
         """
         for rival in sorted(self.ends, key=lambda end: -end.merit)[:DONORS]:
             for part in _parts(self.optima[0], rival):
-                best = self.optima[0]
-                found = optimise(
-                    self.likelihood, np.where(part, rival.theta, best.theta), rough=True, steps=2
-                )
-                if found.value > best.value + SAME / 2:
+                hybrid = np.where(part, rival.theta, self.optima[0].theta)
+                found = optimise(self.likelihood, hybrid, rough=True, steps=2)
+                if found.value > self.optima[0].value + SAME / 2:
                     self.optimise(found.theta)
 
     def hop(self) -> None:
@@ -261,8 +257,9 @@ def _is_whole(likelihood: Objective, optimum: Optimum) -> bool:
     return inside and optimum.converged and looseness(likelihood, optimum) < LOOSE
 
 
+@np.errstate(all="ignore")
 def _parts(first: Optimum, second: Optimum) -> list[Flags]:
-    """The groups of parameters that interact at either maximum, if there are several, and the two differ."""
+    """The groups of interacting parameters in which two maxima differ, if there are several."""
     linked = np.eye(len(first.theta), dtype=bool)
     for each in first, second:
         sizes = np.sqrt(abs(each.curvature.diagonal()))
@@ -270,8 +267,9 @@ def _parts(first: Optimum, second: Optimum) -> list[Flags]:
     for _ in range(len(linked).bit_length()):
         linked = linked @ linked
     change = first.theta - second.theta
-    parts = [part for part in np.unique(linked, axis=0) if part.sum() > 1]
-    parts = [p for p in parts if (change * p) @ (first.curvature + second.curvature) @ (change * p) > 2]
+    curvature = (first.curvature + second.curvature) / 2
+    groups = [group for group in np.unique(linked, axis=0) if group.sum() > 1]
+    parts = [g for g in groups if (change * g) @ curvature @ (change * g) > 1]  # by a standard error
     return parts if len(parts) > 1 else []
 
 
