@@ -25,7 +25,7 @@ from symssm.support.errors import DataError, ModelError
 BATCH = 2**22  # values of paths that are held at once
 _PAIRS, _WORK = (50, 2000), 10**7  # the least and most antithetic pairs, and the steps that they may take
 _MOST_PIECES = 5000  # into which a stretch without rows is cut
-_MARGIN = 30  # of the comb: a forecast is made once, so it can afford more digits than a search
+_MARGIN, _LONG = 30, 10**4  # of the comb: a forecast can afford more digits than a search, up to these steps
 _INSTANT = 1e-9  # the length, in usual steps, given to the step between two rows at one time
 _LOST = 0.01  # the share of the paths that may explode
 
@@ -156,7 +156,7 @@ class Future:
             np.insert(old, places.repeat(self.counts), new)
             for old, new in zip(seen, (self.simulator.lengths, gaps, kinds), strict=True)
         )
-        timeline = Timeline(lengths, gaps, kinds, _MARGIN)
+        timeline = Timeline(lengths, gaps, kinds, _MARGIN if len(lengths) < _LONG else 1)
         shapes = [(hurst, rate[0, 0]) for hurst, rate in zip(self.at.hursts(), found.rates, strict=True)]
         each = zip(shapes, found.noises, self.at.scales(), strict=True)
         means = [timeline.means(*shape, noise.value[past] / scale) for shape, noise, scale in each]
