@@ -188,7 +188,7 @@ class AugmentedLikelihood(ExactLikelihood):
         for run in *self._runs, None:
             for rows in sweep.spans(row, run.first if run else None):
                 seen, used = sweep.run(sweep.piece(rows), table).seen, marks[rows] == SEEN
-                curvature += _add_terms(jets, *seen[used].swapaxes(0, 1), total)
+                curvature += _add_terms(jets, seen[used], total)
                 residuals.append(np.where(used, seen[:, :, 1, 0] / np.sqrt(seen[:, :, 0, 0]), 0.0))
             row = run.across(sweep, table, total) if run else row
         if not math.isfinite(total.sum()):
@@ -219,11 +219,12 @@ class FittedLikelihood(LinearLikelihood, AugmentedLikelihood):
         return AugmentedLikelihood(model, model.system(), data, declared_start=self.declared_start)
 
 
-def _add_terms(jets: Jets, variances: Floats, errors: Floats, total: Floats) -> Any:
-    """Adds the terms that are linear in each part of these jets, and returns the rest of the curvature.
+def _add_terms(jets: Jets, seen: Floats, total: Floats) -> Any:
+    """Adds the terms that are linear in each part of the filter's jets, and returns the curvature's rest.
 
     At order 1 that is the information.
     """
+    variances, errors = seen[:, 0], seen[:, 1]
     weights, first = 1 / variances[:, 0], slice(1, 1 + jets.parameters)
     weighted = errors[:, 0] * weights
     total[0] -= (np.log(variances[:, 0]).sum() + weighted @ errors[:, 0]) / 2
@@ -242,7 +243,7 @@ def _misfit(residuals: list[Floats]) -> float:
     sums = [
         [z[1:] @ np.convolve(z, fade ** np.arange(LAGS))[: len(z) - 1] for fade in FADES] for z in columns
     ]
-    return misfit(np.array(sums), max(np.count_nonzero(columns), 1) / len(columns))
+    return misfit(np.array(sums), max(int(np.count_nonzero(columns)), 1) / len(columns))
 
 
 def _positive(curvature: Floats) -> Floats:

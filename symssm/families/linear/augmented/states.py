@@ -15,12 +15,12 @@ from symssm.families.linear.augmented.likelihood import AugmentedLikelihood
 from symssm.families.linear.augmented.schedule import Schedule
 from symssm.families.linear.augmented.simulation import after_start, draws
 from symssm.families.linear.augmented.smoother import CANCELLED, forget, smooth_back
-from symssm.families.linear.augmented.sweep import Sweep
+from symssm.families.linear.augmented.sweep import Sweep, arrays
 from symssm.families.linear.centring import running_totals
 from symssm.families.linear.kalman import PIN, SEEN, SKIP
 from symssm.families.linear.plan import Plan
 from symssm.families.linear.recording import Rows
-from symssm.support.arrays import Flags, Floats, Integers, frozen
+from symssm.support.arrays import Flags, Floats, Integers
 
 OPEN = 8  # windows of wanted times that overlap in one pass. More would cost the square of their number.
 LOOSE = (
@@ -65,7 +65,7 @@ def predictions(likelihood: AugmentedLikelihood, theta: Floats, origins: Integer
     recorded = sweep.run(piece, sweep.table(), columns=states)
     means, covs = course.outputs(*_filtered(recorded.tops, states))
     reach = np.where(origins == latest, rows, origins).astype(np.int64)
-    forget(tuple(sweep.layout), tuple(map(frozen, piece)), tuple(recorded), reach, means, covs)
+    forget(tuple(sweep.layout), arrays(piece), tuple(recorded), reach, means, covs)
     return means, covs + likelihood.system.errors(theta, likelihood.data.inputs)
 
 
@@ -181,7 +181,7 @@ class Course:
         for span in reversed(spans):
             table[:], own = tables.pop(), piece(span)
             recorded = sweep.run(own, table, kept=tracks, driven=count, columns=size)
-            smooth_back(tuple(sweep.layout), tuple(map(frozen, own)), tuple(recorded), pulls, precision)
+            smooth_back(tuple(sweep.layout), arrays(own), tuple(recorded), pulls, precision)
             variances, misses = recorded.seen[:, :, :1, 0], recorded.seen[:, :, 1:, 0]
             weighted = misses[:, :, count:] / np.where(variances > 0, variances, np.inf)
             found[span], products[span] = recorded.tops[:, :, :states], weighted.mT @ misses

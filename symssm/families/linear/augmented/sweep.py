@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -110,7 +111,8 @@ class Sweep:
         else:
             laws, which = self._kinds[0], self._kinds[1][rows]
         seen = lines(self.design(rows)), schedule.marks[rows], schedule.values[rows][..., None].copy()
-        return Piece(laws.reshape(-1, self.width), which, schedule.firsts[rows], *self.known(rows), *seen)
+        drive, errors = self.known(rows)
+        return Piece(laws.reshape(-1, self.width), which, schedule.firsts[rows], drive, errors, *seen)
 
     def run(
         self,
@@ -133,7 +135,7 @@ class Sweep:
             np.zeros((recorded, outputs, layout.size)),
             np.empty((recorded, layout.states + tracks, columns)),
         )
-        work, given = aligned((layout.states + 2) * parts, self.width), tuple(map(frozen, piece))
+        work, given = aligned((layout.states + 2) * parts, self.width), arrays(piece)
         filter_rows(
             self.jets.terms, tuple(layout), given, self.flats, driven, drawing, table, work, tuple(out)
         )
@@ -327,6 +329,11 @@ class Sweep:
         longest = float(self.cuts.steps.max()) or 1.0
         usual = float(np.median(self.cuts.steps)) or longest
         return Forcing(self.system, self.theta, self.found, self.schedule.inputs, usual, longest)
+
+
+def arrays(piece: Any) -> tuple[Floats, ...]:
+    """A piece as kernels take it."""
+    return tuple(map(frozen, piece))
 
 
 def _stationary(jets: Jets, drift: Floats, source: Floats, rates: Floats, own: Integers) -> Floats:
