@@ -12,7 +12,7 @@ import numpy as np
 from symssm.inference.objective import Estimate, Objective, Optimum
 from symssm.inference.quadratic import moved, stretches
 from symssm.support import progress, threads
-from symssm.support.arrays import Floats
+from symssm.support.arrays import Flags, Floats
 
 # Biases, moves and misses are in standard errors.
 MATTERS = 0.3  # a bias
@@ -102,8 +102,8 @@ class _Replicates:
         )
 
 
-def _sound(misses: Floats, share: float = SOUND) -> np.ndarray:
-    if (sound := np.isfinite(misses).all(axis=1)).mean() < share:
+def _sound(misses: Floats, share: float = SOUND) -> Flags:
+    if (sound := np.asarray(np.isfinite(misses).all(axis=1))).mean() < share:
         raise _Failed
     return sound
 

@@ -138,7 +138,7 @@ class Engine:
         records: bool = False,
         kept: int = 0,
     ) -> Pass:
-        """`seeds` has a row for each parameter: its value, and then its lanes. A recording begins at `kept`."""
+        """`seeds` has a row for each parameter: its value, then its lanes. A recording begins at `kept`."""
         plan, kernel = self._kernel(kind, records)
         settings = self.settings(rows, assess, kept)
         results = np.empty(Result.LOGLIK + (1 + len(seeds)) * (1 + kind.order * kind.lanes))

@@ -36,7 +36,7 @@ def as_levels(spec: Spec, data: Dataset) -> tuple[Dataset, Integers]:
         totals = np.nancumsum(values[:, number])
         values[:, number] = totals - totals[firsts].repeat(np.diff(data.edges))
     columns = [i for i, name in enumerate(spec.inputs) if name not in ("t", *spec.impulses)]
-    covering = np.ix_(np.setdiff1d(range(len(inputs)), data.edges - 1), columns)
+    covering = np.ix_(np.setdiff1d(range(len(inputs)), data.edges - 1), np.array(columns, dtype=int))
     inputs[covering] = np.roll(inputs, -1, axis=0)[covering]  # a row's inputs cover the step before it
     return replace(data, values=values, inputs=inputs), np.flatnonzero(lost)
 
