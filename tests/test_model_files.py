@@ -290,7 +290,11 @@ def test_a_model_survives_json_and_its_own_equations(path):
     stored = json.loads(json.dumps(to_json(spec), allow_nan=False))
     assert from_json(stored) == spec
     assert from_json(stored).key == spec.key
-    again = model("; ".join(equations(spec)), "hurst = 0.4" if "dB" in spec.noises else "")
+    lists = {"impulses": spec.impulses, "flicker": spec.flicker, "random": [e.name for e in spec.effects]}
+    keys = [f"{key} = {json.dumps(names)}" for key, names in lists.items()]
+    rough = any(name.startswith("dB") for name, _ in spec.hurst)
+    again = model("; ".join(equations(spec)), "\n".join(keys + ["hurst = 0.4"] * rough))
+    assert again.effects == spec.effects
     assert (again.states, again.starts, again.definitions) == (spec.states, spec.starts, spec.definitions)
 
 

@@ -65,9 +65,7 @@ class FractionalConditions:
     def invertible(self) -> Condition:
         loading = self.system.epsilon * self.system.sigma
         if not loading.is_square:
-            detail = (
-                f"The model has {loading.rows} state(s) and {loading.cols} noise(s). A fit needs them equal."
-            )
+            detail = f"A fit needs one noise for each state, but sigma is {loading.rows} by {loading.cols}."
             return refuted(detail, fatal=True)
         if generic_rank(loading, self.bounds | bounds_of(self.spec, self.states)) < loading.rows:
             return refuted(
