@@ -8,7 +8,7 @@ from common import held, model
 from scipy.integrate import solve_ivp
 
 from symssm.families.fractional import simulation
-from symssm.families.linear import general, plan, smoother
+from symssm.families.linear import passes, plan, smoother
 
 SEASONAL = (
     "dX = (-a*X + m*t + A*sin(0.7*t) + (t/9)^2*cos(0.7*t))*dt + b*dW; y ~ Normal(X, s); X(0) ~ Normal(0, 1)"
@@ -131,7 +131,7 @@ def test_states_between_and_beyond_the_rows(name, monkeypatch):
     fit = held(ours, at, {"t": times, "y": rows[:, 0], "Y": rows[:, 1], "u": U})
     whole = fit.smooth(asked, inputs={"u": U[-1]})
     assert whole.mean["X"].to_numpy() == pytest.approx(path[np.searchsorted(fine, asked), 0], abs=1e-9)
-    monkeypatch.setattr(general, "MOST_WORK", 0)
+    monkeypatch.setattr(passes, "MOST_WORK", 0)
     monkeypatch.setattr(smoother, "MOST_WORK", 0)
     cut = fit.smooth(asked, inputs={"u": U[-1]})
     assert cut.mean.equals(whole.mean) and cut.sd.equals(whole.sd)
@@ -191,7 +191,7 @@ def test_a_pass_cut_into_single_rows(seed, monkeypatch):
     frame.loc[rng.random(25) < 0.4, list(ours.outputs)] = np.nan
     whole = ours.likelihood(frame)
     expected = whole.loglik(at), whole.hessian(at)
-    for module in general, plan:
+    for module in passes, plan:
         monkeypatch.setattr(module, "MOST_WORK", 0)
     cut = ours.likelihood(frame)
     assert cut.loglik(at) == pytest.approx(expected[0], rel=1e-13)
