@@ -129,7 +129,11 @@ class FilterLikelihood(Likelihood):
 
     @property
     def confirmations(self) -> int:
-        return super().confirmations + 2 * self.is_rigid
+        """A short transient, such as an outbreak, has a wide false maximum where noise explains it all."""
+        is_transient = (
+            not self.engine.module.LINEAR and len(self.data.values) < SUBSAMPLE and bool(anchored(self.spec))
+        )
+        return super().confirmations + max(2 * self.is_rigid, 3 * is_transient)
 
     def gridded(self, grid: Grid | None) -> Self:
         other = self.copy()
