@@ -195,7 +195,7 @@ def test_states_between_and_beyond_the_rows_are_the_dense_ones():
     mean, spread = dense.kriged(cov, np.arange(40), frame["y"] - 1.5)
     smoothed, ahead = fit.smooth(times), fit.forecast(times=times[-2:], parameter_uncertainty=False)
     assert list(smoothed.mean) == ["X"]
-    assert smoothed.mean["X"].to_numpy() == pytest.approx(mean[40:] + 1.5, abs=1e-3)
+    assert smoothed.mean["X"].to_numpy() == pytest.approx(mean[40:] + 1.5, abs=1e-8)
     assert smoothed.sd["X"].to_numpy() == pytest.approx(np.sqrt(spread.diagonal()[40:]), rel=1e-3)
     assert ahead.mean.to_numpy() == pytest.approx(mean[-2:, None] + 1.5, abs=1e-3)
     paths = np.asarray(fit.paths(4000, times[-4:], seed=1)).reshape(4000, 4)
@@ -213,7 +213,7 @@ def test_a_diffuse_level_is_smoothed_and_predicted_as_by_kriging():
     )
     seen, line, y = np.flatnonzero(frame["y"].notna()), t[:, None] ** [0, 1], frame["y"].to_numpy()
     mean, spread = dense.kriged(cov, seen, y[seen], line)
-    assert fit.smooth().mean["Y"].to_numpy() == pytest.approx(mean[40:], abs=1e-3)
+    assert fit.smooth().mean["Y"].to_numpy() == pytest.approx(mean[40:], abs=1e-8)
     assert fit.smooth().sd["Y"].to_numpy() == pytest.approx(np.sqrt(spread.diagonal()[40:]), rel=1e-3)
     assert fit.filter().mean["Y"].isna().tolist() == [True] + [False] * 39
     for horizon in 4.0, np.inf:
@@ -221,8 +221,8 @@ def test_a_diffuse_level_is_smoothed_and_predicted_as_by_kriging():
         for row in 12, 39:
             known = seen[t[seen] <= t[row] - horizon] if horizon < np.inf else seen[:2]
             mean, spread = dense.kriged(cov, known, y[known], line)
-            assert found.mean["y"].iloc[row] == pytest.approx(mean[row], abs=1e-2)
-            assert found.sd["y"].iloc[row] == pytest.approx(np.sqrt(spread[row, row]), rel=1e-3)
+            assert found.mean["y"].iloc[row] == pytest.approx(mean[row], abs=1e-8)
+            assert found.sd["y"].iloc[row] == pytest.approx(np.sqrt(spread[row, row]), rel=1e-8)
 
 
 def test_averages_are_smoothed_and_forecast_over_their_own_windows():

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from symssm.families.linear.augmented.family import AUGMENTED
 from symssm.family import Family, Option, Values
 from symssm.spec import limits
-from symssm.spec.windows import needs_added_states
 from symssm.support.errors import ModelError
 
 if TYPE_CHECKING:
@@ -28,6 +27,8 @@ class LinearFamily(Family):
     }
 
     def serving(self, spec: Spec) -> Family:
+        from symssm.spec.windows import needs_added_states
+
         return AUGMENTED if needs_added_states(spec) else self
 
     def likelihood(

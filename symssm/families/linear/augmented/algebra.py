@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from symssm.families.linear.algebra import linear_system
+from symssm.families.linear.algebra import LinearSystem, linear_system
 from symssm.families.linear.law import starts
 from symssm.spec.description import Spec, Start, State
 from symssm.spec.grammar import parse
@@ -29,6 +29,10 @@ def rough_noises(spec: Spec) -> list[str]:
 def added_name(spec: Spec, kind: str, number: int) -> str:
     """One that no model has."""
     return f"{kind}{number + 1}_{spec.key[:8]}"
+
+
+def point_system(spec: Spec, fixed: Mapping[str, float]) -> LinearSystem:
+    return linear_system(at_points(spec), fixed)
 
 
 def integrands(spec: Spec) -> list[tuple[int, str, str]]:

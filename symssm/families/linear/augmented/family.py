@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from symssm.family import Family, Values
 from symssm.spec import limits
-from symssm.spec.windows import at_points
 from symssm.support.errors import ModelError
 
 if TYPE_CHECKING:
@@ -84,34 +83,30 @@ class AugmentedFamily(Family):
         return objects(spec)
 
     def identifiability(self, spec: Spec, fixed: Values) -> dict[str, Any]:
-        from symssm.families.linear.algebra import linear_system
         from symssm.families.linear.law import LinearLaw
         from symssm.symbolic.identifiability import analyse
 
-        return analyse(LinearLaw(linear_system(_algebra().stand_in(spec, fixed), fixed)))
+        return analyse(LinearLaw(_algebra().point_system(_algebra().stand_in(spec, fixed), fixed)))
 
     def starts(self, spec: Spec, fixed: Values) -> dict[str, str]:
-        from symssm.families.linear.algebra import linear_system
         from symssm.families.linear.law import starts
 
-        kinds = starts(linear_system(at_points(spec), fixed)).kinds
+        kinds = starts(_algebra().point_system(spec, fixed)).kinds
         return dict(zip((state.name for state in spec.states), kinds, strict=True))
 
     def conditions(self, spec: Spec, values: Values) -> Mapping[str, Callable[[], Any]]:
         """But for that of the steady-state filter, which is not used."""
-        from symssm.families.linear.algebra import linear_system
         from symssm.families.linear.checks import LinearConditions
 
-        tests = LinearConditions(linear_system(at_points(spec), values)).tests()
+        tests = LinearConditions(_algebra().point_system(spec, values)).tests()
         return {name: test for name, test in tests.items() if name != "hamiltonian"}
 
     def design_conditions(self, design: Any, verdict: Any, values: Values) -> dict[str, Any]:
         from symssm.design import informative
-        from symssm.families.linear.algebra import linear_system
         from symssm.families.linear.checks import resolution
 
         return {"information": informative(design)} | resolution(
-            design, linear_system(at_points(design.spec), values)
+            design, _algebra().point_system(design.spec, values)
         )
 
     def innovations(self, likelihood: Any, theta: Floats) -> Floats:

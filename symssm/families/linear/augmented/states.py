@@ -23,6 +23,7 @@ from symssm.families.linear.recording import Rows
 from symssm.support.arrays import Flags, Floats, Integers
 
 OPEN = 8  # windows of wanted times that overlap in one pass. More would cost the square of their number.
+SHORT = 500  # rows, on which a fine comb costs too little to notice
 LOOSE = (
     1e-6  # a state's weight on a direction that nothing pins, as a share of its weight on all diffuse ones
 )
@@ -120,7 +121,7 @@ class Course:
         schedule = replace(schedule, values=np.nan_to_num(rows.values), **changed)
         twins = system.integrates[summed & twinned].tolist()
         found, cuts = system.coefficients(theta, 0), likelihood.cuts(theta, schedule)
-        self.sweep = Sweep(model, system, theta, found, cuts, twins=tuple(twins))
+        self.sweep = Sweep(model, system, theta, found, cuts, twins=tuple(twins), fine=len(used) <= SHORT)
         self.sweep.diffuse(flat)
         self.own = np.arange(model.size)
         self.own[twins] = np.arange(self.sweep.layout.states - len(twins), self.sweep.layout.states)

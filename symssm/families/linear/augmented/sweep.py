@@ -18,7 +18,7 @@ from symssm.families.linear.forcing import Forcing
 from symssm.families.linear.system import Coefficients, System
 from symssm.support import threads
 from symssm.support.arrays import Flags, Floats, Integers, frozen
-from symssm.support.comb import Comb
+from symssm.support.comb import ACCURACY, Comb
 from symssm.support.errors import ModelError
 
 NUMBERS = 2**18  # in the laws of a piece, which should stay in the processor's cache
@@ -26,6 +26,7 @@ EDGES = (
     4.0  # a window's edges, and the dead time beside them, need rates this much faster than its width does
 )
 BEYOND = 1e4  # the most that a comb widens for time scales outside the data's, which the data hardly see
+FINE, MARGIN = 1e-10, 30.0  # the accuracy of a fine comb, and the factor by which its ends must then move out
 
 
 class NoLaw(ModelError):
@@ -42,6 +43,7 @@ class Sweep:
         cuts: Cuts,
         given: Flags | None = None,
         twins: tuple[int, ...] = (),
+        fine: bool = False,
     ) -> None:
         """`given` states need no stationary law. The `twins` get a copy that never restarts."""
         self.model, self.system, self.theta, self.found, self.cuts = model, system, theta, found, cuts
@@ -56,7 +58,7 @@ class Sweep:
         self.first_copy, states = len(own), len(self.origins)
         drive = states + module.WIDTH - system.size
         self.columns = np.r_[self.origins, system.size : module.WIDTH]
-        self.comb = self._comb() if model.module.NOISES else None
+        self.comb = self._comb(fine) if model.module.NOISES else None
         errors = drive + module.OUTPUTS
         size = errors + (len(self.comb.rates) * len(model.module.NOISES) if self.comb else 0)
         self.layout = Layout(states, drive if np.any(module.EVOLVES) else states, drive, errors, size)
@@ -246,7 +248,7 @@ class Sweep:
     def _integrands(self) -> Floats:
         return self.jets.of(self.found.drift[self.model.integrals][:, self.columns])
 
-    def _comb(self) -> Comb:
+    def _comb(self, fine: bool) -> Comb:
         """It covers the data's time scales, and those of the windows and of the states that it moves."""
         shortest, span = self.schedule.scales
         span, shortest = max(span, self.cuts.steps.max()), shortest / (EDGES if self.cuts.found else 1)
@@ -255,8 +257,10 @@ class Sweep:
         slowest = 1 / min(abs(roots[roots != 0]).min(initial=np.inf), 1 / span)
         if not self.system.stationary.any():
             slowest = span
-        return Comb.covering(shortest, span).widened(
-            max(quickest, shortest / BEYOND), min(slowest, span * BEYOND)
+        accuracy, margin = (FINE, MARGIN) if fine else (ACCURACY, 1.0)
+        quickest, slowest = max(quickest, shortest / BEYOND), min(slowest, span * BEYOND)
+        return Comb.covering(shortest, span, accuracy).widened(
+            min(quickest, shortest) / margin, slowest * margin
         )
 
     def _slopes(self, diffusion: Floats, loading: Floats, hurst: Floats) -> tuple[Floats, Floats, Floats]:
