@@ -39,7 +39,8 @@ def predictions(likelihood: FilterLikelihood, theta: Floats, origins: Integers) 
         means = likelihood.engine.averaged(likelihood.rows, theta, means)
     means, covs, errors = output_moments(plan, theta, likelihood.rows.inputs, means, covs)
     if "diffuse" in likelihood.engine.starts:  # until the readings that fix it, its law is only a stand-in
-        fixing = likelihood.rows.conditioned[:-1] // means.shape[1]
+        places = likelihood.rows.conditioned[:-1]
+        fixing = places[places % 1 == 0] // means.shape[1]  # the others follow lost increments
         means[fixing.searchsorted(np.arange(len(means)), "right") > fixing.searchsorted(origins + used)] = (
             np.nan
         )
