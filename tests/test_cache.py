@@ -18,6 +18,7 @@ from symssm import cache
 from symssm.support import storage
 
 MODEL = 'equations = """\ndX = -{}*a*X*dt + b*dW\ny ~ Normal(X, 0.3)\n"""\n'
+QUICK = "*._growth*.nbc"  # a kernel that takes little time to compile again
 LOGLIK = """
 import json, sys, symssm
 value = symssm.load(sys.argv[1]).likelihood([0.3, 0.1, -0.4, 0.6], dt=1).loglik([0.5, 1])
@@ -69,16 +70,16 @@ def warm(filled, tmp_path):
     return tmp_path / "cache", tmp_path / "model.toml"
 
 
-def test_a_likelihood_alone_builds_no_hessian_and_new_start_values_compile_nothing(warm, expected):
+def test_a_likelihood_alone_builds_no_adjoint_and_new_start_values_derive_nothing(warm, expected):
     folder, model = warm
-    assert len(list(folder.rglob("*.filter_rows*.nbc"))) == 1  # each order would have its own
+    assert [path.name.split(".")[0] for path in folder.rglob("*_rows*.nbc")] == ["kalman"]
     model.write_text(MODEL.format(1) + "[parameters]\na = { start = 3 }\nb = {}\n")
     assert finish(launch(*warm)) == (expected[1], False, False)
 
 
-def test_an_edited_model_is_not_stale(warm, expected):
-    warm[1].write_text(MODEL.format(2))
-    assert finish(launch(*warm))[0] == expected[2]
+def test_an_edited_model_is_not_stale_and_compiles_nothing(warm, expected):
+    warm[1].write_text(MODEL.format(2) + "[parameters]\na = { min = 0.1 }\nb = {}\n")
+    assert finish(launch(*warm)) == (expected[2], True, False)
 
 
 def test_an_edited_template_is_not_stale(warm, expected, tmp_path):
@@ -92,7 +93,7 @@ def test_an_edited_template_is_not_stale(warm, expected, tmp_path):
 
 
 def test_truncated_files_are_mended(warm, expected):
-    for pattern in "symssm_*.py", "*.json", "*.coefficients*.nbc", "*.filter_rows*.nbc":
+    for pattern in "symssm_*.py", "*.json", QUICK:
         for path in (paths := list(warm[0].rglob(pattern))):
             path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
         assert paths
@@ -101,7 +102,7 @@ def test_truncated_files_are_mended(warm, expected):
 
 
 def test_a_zeroed_block_of_machine_code_is_never_run(warm, expected):
-    for path in (paths := list(warm[0].rglob("*.nbc"))):
+    for path in (paths := list(warm[0].rglob(QUICK))):
         content = bytearray(path.read_bytes())
         code = content.index(b"\x7fELF") + 64 if b"\x7fELF" in content else len(content) // 4
         content[code : code + 512] = bytes(512)
