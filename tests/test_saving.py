@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from common import EXAMPLES, OU, SENSOR, example, held, ou_fit
+from common import EXAMPLES, OU, SENSOR, example, held, model, ou_fit
 
 import symssm
 from symssm.cli import main
@@ -123,3 +123,12 @@ def test_the_command_writes_every_file_and_labels_stay_text(tmp_path, monkeypatc
     page = Path("report.html").read_text(encoding="utf-8")
     assert "<h1>Fit of a&amp;amp;b</h1>" in page and "whiteness" in page
     assert 'src="data:image/png' in page and not re.search(r"<(script|link|b)\b", page)
+
+
+def test_fits_of_the_same_rates_compare_though_one_model_sums_them():
+    rates = 3 + np.random.default_rng(0).normal(size=200)
+    exact, rounded = (
+        model(f"dX = g*dt + q*dW{more}").fit(rates, dt=2, values="rate", fixed=fixed)
+        for more, fixed in (("", None), ("; y ~ Normal(X, s)", {"s": 0}))
+    )
+    np.testing.assert_allclose(symssm.compare(exact, rounded)["loglik"], exact.loglik)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from symssm import structure
-from symssm.results.record import Record
+from symssm.results.record import Record, hashed
 from symssm.spec.description import Spec
 from symssm.support.arrays import Flags, Floats, Integers
 from symssm.support.errors import DataError, ModelError, counted, listed
@@ -90,10 +90,16 @@ def _labelled(fits: tuple[Any, ...], named: dict[str, Any]) -> dict[Any, Record]
 def _require_comparable(fits: dict[Any, Record]) -> None:
     (first, one), *others = fits.items()
     for label, other in others:
-        if other.fingerprint != one.fingerprint:
+        if other.fingerprint != one.fingerprint and not _given_alike(one, other):
             raise DataError(f"{first} and {label} are fits of different data, so they cannot be compared.")
         if other.is_quasi != one.is_quasi:
             raise DataError(f"Only one of {first} and {label} is a quasi-likelihood. Fit both by one method.")
+
+
+def _given_alike(*records: Record) -> bool:
+    """One model may have summed the increments that the other took as they were, which keeps the density."""
+    given = [record.attached.given for record in records if record.attached is not None]
+    return len(given) == len(records) and len({hashed(data.values) for data in given}) == 1
 
 
 def _on_common_rows(fits: dict[Any, Record]) -> tuple[dict[Any, float], int, int]:

@@ -262,9 +262,7 @@ class Record:
     @property
     @remembered
     def fingerprint(self) -> str:
-        """A hash of the observed values, whatever the outputs' names and order."""
-        columns = (column[column == column] + 0.0 for column in self.likelihood.data.values.T)
-        return hashlib.sha256(b"".join(sorted(hashlib.sha256(x).digest() for x in columns))).hexdigest()[:32]
+        return hashed(self.likelihood.data.values)
 
     @property
     @remembered
@@ -275,6 +273,12 @@ class Record:
     @property
     def _index(self) -> pd.Index:
         return _labels(self.spec.names).view()
+
+
+def hashed(values: Floats) -> str:
+    """A hash of the observed values, whatever the outputs' names and order."""
+    columns = (column[column == column] + 0.0 for column in values.T)
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(x).digest() for x in columns))).hexdigest()[:32]
 
 
 @lru_cache(maxsize=64)
