@@ -44,6 +44,7 @@ CORRECTED = (
 UNCORRECTED = (
     f"{_APPROXIMATE}, and any bias from that is not removed. A study at these estimates shows its size."
 )
+HIDDEN = 1e-3  # a decrement whose gain a change of some series' rule may hide
 ARRIVED = 1.0  # a decrement from which one more step comes as near as the first rule can
 
 
@@ -103,6 +104,7 @@ class PopulationEstimator(PopulationLikelihood):
         found = self._quickly(start) if restarts and self.parameters else None
         found = found or maximise(self.rough(), start, restarts)
         final = optimise(self, found.theta, near=True)
+        final.converged |= bool(self.size) and final.decrement < HIDDEN
         return replace(final, doubt=found.doubt, rivals=found.rivals)
 
     def _quickly(self, start: Mapping[str, float]) -> Optimum | None:

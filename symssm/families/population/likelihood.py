@@ -28,7 +28,7 @@ SCAN, ROUGH_SCAN = 64, 16  # places at which the modes are first looked for
 NEAR = 0.01  # a relative change of the parameters, beyond which the last nodes are not even tried
 HELD = 0.05  # the most weight that may move among a series' nodes while they are kept
 RESOLUTION, ROUGH_RESOLUTION = 2e-6, 1e-2  # the rises that placing the nodes anew may hide
-JITTER = 2e-5  # for each series: how far kept nodes may leave its log-likelihood from that of new ones
+LEAST_JITTER = 1e-3  # beside the rules' error: how far kept nodes may leave a value from that of new ones
 TOGETHER = 1000  # series and vectors of parameters at a time
 SUBSAMPLE, GROWTH = 40, 15  # the series that a search begins on, if there are three times as many
 
@@ -76,7 +76,6 @@ class PopulationLikelihood(Likelihood):
         self.size = len(spec.effects)
         self.rules = ladder(self.size, LANES * model.in_lanes) if self.size else []
         self.resolution = RESOLUTION * bool(self.size)
-        self.jitter = JITTER * max(self.count, 100) * bool(self.size)
         for name, lower, upper in zip(own.names, own.lower, own.upper, strict=True):
             if name in model.laws.spec.names and name not in model.laws.parameters:  # a sign may be arbitrary
                 shared = self.places[:, model.laws.names.index(name)]
@@ -170,6 +169,7 @@ class PopulationLikelihood(Likelihood):
             highest,
             float(abs(errors).sum()),
         )
+        self.jitter = LEAST_JITTER + self.anchor.error
         return found
 
     def _modes(self, joint: Joint) -> Modes:

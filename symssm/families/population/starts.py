@@ -15,7 +15,7 @@ from symssm.estimated_start import EstimatedStart, with_free_start
 from symssm.families.population import states
 from symssm.families.population.likelihood import PopulationLikelihood
 from symssm.inference.formulas import formulas_of
-from symssm.inference.objective import Optimum
+from symssm.inference.objective import Evaluation, Optimum
 from symssm.likelihood import Likelihood
 from symssm.spec.description import Parameter, Spec
 from symssm.spec.grammar import parse
@@ -27,9 +27,10 @@ TESTED = 300  # the most series whose first residuals are looked at
 class PopulationStart(EstimatedStart):
     """The error of the quadrature, and the rules that profiles hold, are those of the joint likelihood."""
 
-    def __init__(self, plain: Likelihood, joint: Likelihood, held: bool = False) -> None:
-        super().__init__(plain, joint, held)
-        self.jitter = joint.jitter
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        found = super().evaluate(theta, order)
+        self.jitter = self.joint.jitter
+        return found
 
     def approximation(self, theta: Floats) -> float:
         return self.joint.approximation(self.with_start(theta)[1])
