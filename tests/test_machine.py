@@ -200,7 +200,7 @@ def test_every_library_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     wanted = project["dependencies"] + [
-        each for name in ("plot", "excel", "parquet", "dask") for each in extras[name]
+        each for name in ("plot", "excel", "parquet", "dask", "arviz") for each in extras[name]
     ]
     imported = set()
     for path in (ROOT / "symssm").rglob("*.py"):
