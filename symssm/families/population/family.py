@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from symssm.family import Family, Values, family_of
-from symssm.spec.validation import conditional
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,7 +23,10 @@ class PopulationFamily(Family):
     steady_design = 1e3
 
     def title(self, spec: Spec) -> str:
-        own = family_of(conditional(spec)).title(conditional(spec))
+        from symssm.spec.validation import conditional
+
+        one = conditional(spec)
+        own = family_of(one).title(one)
         return f"{own} with random effects" if spec.effects else own
 
     def likelihood(
