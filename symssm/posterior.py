@@ -252,7 +252,7 @@ def _mixture(parts: Iterable[States]) -> States:
         + (first.mean.index, list(first.mean.columns))
         for (means, covs), first in zip(sums, firsts, strict=True)
     )
-    return States(*inner, functools.partial(States, *outer))
+    return States(*inner, functools.partial(States, *outer, ranges=firsts[1].ranges))
 
 
 def sample(

@@ -196,3 +196,25 @@ def test_paths_are_labelled_and_seeded():
     assert fit.paths(2, [9, 0.5], series="b").loc[1, "b"].index.tolist() == [9, 0.5]
     with pytest.raises(symssm.DataError, match="count must be a whole number"):
         fit.paths(0)
+
+
+def test_bands_of_counts_and_positive_outputs_lie_in_their_range():
+    rng, n = np.random.default_rng(0), np.tile([3, 20], 20)
+    table = {"n": n, "y": rng.poisson(1.5, 40), "z": rng.binomial(2 * n, 0.95), "w": rng.lognormal(size=40)}
+    laws = model("y ~ Poisson(m); z ~ Binomial(2*n, p); w ~ LogNormal(0, s)", 'inputs = ["n"]')
+    fit = held(laws, {"m": 1.5, "p": 0.95, "s": 1}, table, dt=1)
+    for found in fit.forecast(2, inputs={"n": [3, 20]}).outputs, fit.predict(0):
+        ends = found.conf_int().iloc[:2].swaplevel(axis=1)
+        np.testing.assert_allclose(ends["y"], [stats.poisson.interval(0.95, 1.5)] * 2, atol=1)
+        np.testing.assert_allclose(ends["z"], np.transpose(stats.binom.interval(0.95, [6, 40], 0.95)), atol=1)
+        np.testing.assert_allclose(ends["w"], [stats.lognorm.interval(0.95, 1)] * 2)
+        assert (ends["y", "lower"] == 0).all() and ends["z", "upper"].tolist() == [6, 40]
+    np.testing.assert_allclose(fit.smooth().outputs.conf_int()["upper", "z"], 1.9 * n)
+
+
+def test_a_forecast_of_overlapping_windows_is_refused():
+    traps = model("dZ = -a*Z*dt + dW; y ~ Poisson(3*average(exp(Z), 3))")
+    fit = held(traps, {"a": 1}, np.random.default_rng(0).poisson(4, 20), dt=3)
+    assert np.isfinite(fit.forecast(2).outputs.sd["y"]).all()
+    with pytest.raises(symssm.DataError, match="ends at 58.0 overlaps"):
+        fit.forecast(4, dt=1)

@@ -296,3 +296,19 @@ def test_a_long_record_has_the_same_residuals_and_forecasts_without_a_whole_reco
     found = fit.forecast(3, inputs=inputs)
     assert_laws(found, ahead.mean, ahead.cov)
     assert_laws(found.outputs, ahead.outputs.mean, ahead.outputs.cov)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        pd.date_range("2024-02-05", periods=46, freq="B", tz="Europe/Paris"),
+        pd.date_range("2024-02-04 17:00", periods=46, freq=pd.offsets.CDay(weekmask="Sun Mon Tue Wed Thu")),
+        pd.date_range("2020-01-01", periods=46, freq="MS"),
+        pd.date_range("2020-01-01", periods=46, freq="QE"),
+        pd.date_range("2020-01-15", periods=46, freq=pd.DateOffset(months=1)),
+    ],
+    ids=["working days", "another week", "months", "quarters", "mid-month"],
+)
+def test_forecasts_keep_a_calendar_with_holidays(dates):
+    y = pd.Series(np.random.default_rng(0).normal(size=37), dates[:40].delete([7, 20, 38]), name="y")
+    assert held(example("noisy_ou"), OU, y, time_unit="D").forecast(6).mean.index.tolist() == list(dates[40:])

@@ -15,7 +15,6 @@ from symssm.results import labels, spectra, states
 from symssm.results.predictions import Predictions, as_rates, prediction_unit
 from symssm.results.record import Record
 from symssm.results.requests import Request, at_times, own_rows
-from symssm.spec.description import Output
 from symssm.support.arrays import Floats
 from symssm.support.errors import DataError
 
@@ -81,9 +80,9 @@ class Timeline:
             marks.trace(axes, x, values, label="data")
         else:
             self._data(output, axes, x, values)
-            self._law(axes, self.smoothed.outputs, own.name, own)
+            self._law(axes, self.smoothed.outputs, own.name)
         if self.ahead is not None:
-            self._law(axes, self.ahead.outputs, own.name, own, "forecast")
+            self._law(axes, self.ahead.outputs, own.name, "forecast")
         self._dress(axes, f"{own.name}: observed", marks.label(self.spec, own.name))
 
     def state(self, name: str, axes: Any) -> None:
@@ -117,7 +116,7 @@ class Timeline:
             marks.band(axes, x, -reach, reach, PREDICTED, AHEAD_BAND)
         else:
             self._data(output, axes, x, found.observed[own.name].to_numpy()[rows], bars=False)
-            self._law(axes, found, own.name, own, kind)
+            self._law(axes, found, own.name, kind)
         self._dress(axes, f"{own.name}: {kind}", labels.label(y, prediction_unit(self.record, own.name)))
 
     def input(self, name: str, axes: Any) -> None:
@@ -233,26 +232,15 @@ class Timeline:
             return self.data.inputs[self.rows, self.spec.inputs.index(text)]
         return self.spec.constants.get(text, pd.to_numeric(text, errors="coerce"))
 
-    def _law(
-        self,
-        axes: Any,
-        laws: States,
-        name: str,
-        output: Output | None = None,
-        kind: str = "smoothed",
-        banded: bool = True,
-    ) -> None:
-        rows = self._own(laws.mean.index)
-        x, mean, sd = (
-            marks.time_axis(axes, laws.mean.index[rows]),
-            laws.mean[name].to_numpy()[rows],
-            laws.sd[name].to_numpy()[rows],
-        )
+    def _law(self, axes: Any, laws: States, name: str, kind: str = "smoothed", banded: bool = True) -> None:
+        rows = np.arange(len(laws))[self._own(laws.mean.index)]
+        x = marks.time_axis(axes, laws.mean.index[rows])
         if kind == "smoothed":
             recent = x >= marks.time_axis(axes, self.index[:1])[0]
-            x, mean, sd = x[recent], mean[recent], sd[recent]
+            x, rows = x[recent], rows[recent]
         color, shade = (MODEL, BAND) if kind == "smoothed" else (AHEAD, AHEAD_BAND)
-        ends = _band(mean, sd, output)
+        mean, sd = laws.mean[name].to_numpy()[rows], laws.sd[name].to_numpy()[rows]
+        ends = np.where(np.isnan(mean), np.nan, laws.band(name)[:, rows])
         if len(x) == 1:
             axes.errorbar(
                 x, mean, abs(np.array(ends) - mean), fmt="o", color=color, ms=3, label=f"{kind}, 95%"
@@ -276,16 +264,3 @@ def _is_ramp(times: Floats, values: Floats, rows: slice) -> bool:
         return bool(
             abs(pd.Series(values[some]).corr(pd.Series(times[some]), min_periods=FINE // 10)) > STRAIGHT
         )
-
-
-def _band(mean: Floats, sd: Floats, output: Output | None) -> tuple[Floats, Floats]:
-    """The central 95% of a law with these moments: log-normal or gamma if it is positive, and else normal."""
-    if output is None or not (output.is_count or output.law == "LogNormal"):
-        return mean - Z * sd, mean + Z * sd
-    with np.errstate(all="ignore"):
-        spread, sides = (sd / mean) ** 2, np.array([[-Z], [Z]])
-        if output.is_count:  # by Wilson and Hilferty's cube
-            ends = mean * np.maximum(1 - spread / 9 + sides * np.sqrt(spread / 9), 0) ** 3
-        else:
-            ends = mean * np.exp(sides * np.sqrt(np.log1p(spread)) - np.log1p(spread) / 2)
-    return ends[0], np.minimum(ends[1], 1 if output.law == "Bernoulli" else np.inf)

@@ -11,10 +11,11 @@ import pandas as pd
 
 from symssm.data.clock import step_length
 from symssm.data.dataset import Dataset
-from symssm.data.states import States, quantile
+from symssm.data.states import Ranges, States
 from symssm.results.labels import rate_unit, row_times, unit
 from symssm.results.record import Record
 from symssm.results.requests import usual_step
+from symssm.results.states import ranges_of
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError
 
@@ -27,9 +28,16 @@ class Predictions(States):
     """The outputs' laws by row, beside the `observed` values. Rates and increments are predicted as such."""
 
     def __init__(
-        self, means: Floats, covs: Floats, index: pd.Index, names: Any, observed: Floats, horizon: float
+        self,
+        means: Floats,
+        covs: Floats,
+        index: pd.Index,
+        names: Any,
+        ranges: Ranges | None,
+        observed: Floats,
+        horizon: float,
     ) -> None:
-        super().__init__(means, covs, index, names)
+        super().__init__(means, covs, index, names, None, ranges)
         self.observed, self.horizon = pd.DataFrame(observed, index, list(names)), horizon
 
     @property
@@ -47,12 +55,14 @@ class Predictions(States):
         the share of the values that lie in their 95% bands."""
         errors = self.errors
         sd = self.sd.where(errors.notna().to_numpy())
+        ends, values = self.conf_int(), self.observed.to_numpy()
+        inside = (ends["lower"].to_numpy() <= values) & (values <= ends["upper"].to_numpy())
         columns = {
             "count": errors.count(),
             "bias": errors.mean(),
             "rmse": (errors**2).mean() ** 0.5,
             "expected": (sd**2).mean() ** 0.5,
-            "coverage": (errors.abs() <= quantile(0.95) * sd.to_numpy()).sum() / errors.count(),
+            "coverage": (errors.notna() & inside).sum() / errors.count(),
         }
         return pd.DataFrame(columns).rename_axis("output")
 
@@ -67,7 +77,10 @@ def predict(record: Record, horizon: Any) -> Predictions:
     if any(rates := as_rates(data)):
         units = np.where(rates & (data.steps[:, None] > 0), data.steps[:, None], 1.0)
         means, covs, observed = means / units, covs / (units[:, None] * units[..., None]), observed / units
-    return Predictions(means[rows], covs[rows], data.index()[rows], record.outputs, observed[rows], horizon)
+    ranges = ranges_of(record, data.inputs[rows], readings=True)
+    return Predictions(
+        means[rows], covs[rows], data.index()[rows], record.outputs, ranges, observed[rows], horizon
+    )
 
 
 def errors_by_horizon(record: Record, horizons: Any) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from symssm.results.labels import row_times
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, suggestion
 
+FILLED = 0.7  # the share of a calendar's dates that must have rows, for the rest to count as holidays
 MOST_FORECASTS = 2 * 10**7  # steps, over all series
 
 
@@ -142,13 +143,31 @@ def _following(data: Dataset, series: int, steps: int, step: float | None) -> Fl
     if step is None and data.clock is not None and len(stamps) > 2:
         dates = data.clock.dates(stamps, series)
         if isinstance(dates, pd.DatetimeIndex) and not data.step and (rule := _calendar(dates)):
-            return data.clock.times(pd.date_range(dates[-1], periods=steps + 1, freq=rule)[1:], series)
+            return data.clock.times(pd.date_range(dates[-1] + rule, periods=steps, freq=rule), series)
     return stamps[-1] + (step or usual_step(data, series)) * np.arange(1, steps + 1)
 
 
 def _calendar(dates: pd.DatetimeIndex) -> Any:
+    """The offset from one date to the next, if they keep to months or weekdays with few left out."""
+    dates = dates.unique()
     with warnings.catch_warnings(action="ignore"):  # pandas will change the rule's type, and either serves
-        return pd.infer_freq(dates)
+        if len(dates) > 2 and (rule := pd.infer_freq(dates)):
+            return pd.tseries.frequencies.to_offset(rule)
+    local = dates.tz_localize(None)
+    if (local - local.normalize()).nunique() > 1 or local[-1] - local[0] < pd.Timedelta(weeks=2):
+        return None
+    months = np.diff(12 * local.year + local.month)
+    if (apart := int(months.min())) and len(months) * apart >= FILLED * months.sum():
+        offsets = pd.offsets
+        for kind in offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd:
+            if all(map(kind().is_on_offset, local)):
+                return kind(apart)
+        return pd.DateOffset(months=apart) if local.day.nunique() == 1 and local.day[0] <= 28 else None
+    counts = np.bincount(local.day_of_week, minlength=7)
+    used = counts >= counts.max() / 2  # so a rare Saturday session does not count
+    days = np.count_nonzero(used[pd.date_range(local[0], local[-1]).day_of_week])
+    weekmask: Any = "".join(map(str, 1 * used))
+    return pd.offsets.CustomBusinessDay(weekmask=weekmask) if len(dates) >= FILLED * days else None
 
 
 def _future_inputs(

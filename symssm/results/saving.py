@@ -100,7 +100,11 @@ def read_json(
         stored = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path} is not a saved {kind}, or is damaged: {error}.") from None
-    if not isinstance(stored, dict) or stored.get("format") != form:
+    found = stored.get("format") if isinstance(stored, dict) else None
+    if found != form and found in ("symssm fit", "symssm posterior"):
+        other = found.removeprefix("symssm ")
+        raise DataError(f"{path} is not a saved {kind}, but a {other}. Read it with symssm.load_{other}.")
+    if found != form:
         raise DataError(f"{path} is not a saved {kind}. Make one with {makers}.")
     if stored.get("version") not in range(1, newest + 1):
         raise DataError(

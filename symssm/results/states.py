@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from symssm.data.states import States, seen
+from symssm.data.states import Ranges, States, seen
 from symssm.data.times import Laws, Times
 from symssm.design import generator, whole_number
 from symssm.results import requests
+from symssm.results.labels import names_in
 from symssm.results.record import Record
 from symssm.results.survey import Mixture
+from symssm.spec.dependence import Dependence, dependence
+from symssm.spec.grammar import parse
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, ModelError, suggestion
 
@@ -36,13 +39,13 @@ def estimated(record: Record, times: Any, inputs: Any, series: Any, smooth: bool
     if times is None and series is None:
         rows = data.own_rows
         found = record.family.laws(*record.likelihood.with_start(record.theta), None, smooth)
-        return _labelled(record, _taken(found, rows), data.index()[rows])
+        return _labelled(record, _taken(found, rows), data.index()[rows], data.inputs[rows])
     return requested(record, requests.at_times(data, times, series), inputs, smooth)
 
 
 def requested(record: Record, request: requests.Request, inputs: Any, smooth: bool) -> States:
-    laws = _laws_at(record, request, inputs, smooth)(record.theta)
-    return _labelled(record, laws, record.likelihood.data.index(*request))
+    laws_at, held = _laws_at(record, request, inputs, smooth)
+    return _labelled(record, laws_at(record.theta), record.likelihood.data.index(*request), held)
 
 
 def error_bars(record: Record, rows: slice) -> Floats:
@@ -59,7 +62,8 @@ def forecast(
     if not isinstance(uncertain, bool | np.bool_):
         raise DataError(f"parameter_uncertainty must be True or False, not {uncertain!r}.")
     request = requests.ahead(record.likelihood.data, steps, times, dt, series)
-    laws_at, index = _laws_at(record, request, inputs, smooth=False), record.likelihood.data.index(*request)
+    laws_at, held = _laws_at(record, request, inputs, smooth=False)
+    index, ranges = record.likelihood.data.index(*request), ranges_of(record, held, readings=True)
 
     def moments(theta: Floats) -> list[Moments]:
         laws = laws_at(theta)
@@ -68,7 +72,9 @@ def forecast(
 
     known = moments(record.theta)
     states, outputs = _with_uncertainty(record, moments, known) if uncertain else known
-    return States(*states, index, record.states, partial(States, *outputs, index, record.outputs))
+    return States(
+        *states, index, record.states, partial(States, *outputs, index, record.outputs, None, ranges)
+    )
 
 
 def paths(record: Record, count: Any, times: Any, seed: Any, inputs: Any, series: Any) -> pd.DataFrame:
@@ -104,6 +110,38 @@ def residuals(record: Record) -> pd.DataFrame:
     return pd.DataFrame(errors[rows], data.index()[rows], list(record.outputs), copy=False)
 
 
+def ranges_of(record: Record, inputs: Floats, readings: bool) -> Ranges | None:
+    """None if every output may take any value. `inputs` has a row for each time."""
+    outputs = record.spec.outputs
+    if not any(each.is_count or each.law == "LogNormal" for each in outputs):
+        return None
+    bounded = (each for each in outputs if each.law in ("Binomial", "Bernoulli"))
+    return Ranges(outputs, {x.name: _evaluated(record, x.shape or "1", inputs) for x in bounded}, readings)
+
+
+def _evaluated(record: Record, text: str, inputs: Floats) -> Floats:
+    """An expression of the inputs and the parameters, on each row."""
+    spec, names = record.spec, names_in(record.spec, [text])
+    used = [i for i, name in enumerate(spec.inputs) if name in names]
+    distinct, places = np.unique(
+        np.column_stack([np.zeros(len(inputs)), inputs[:, used]]), axis=0, return_inverse=True
+    )
+
+    def value(row: Floats) -> float | None:
+        given = {
+            **spec.constants,
+            **record.params,
+            **{spec.inputs[i]: x for i, x in zip(used, row[1:], strict=True)},
+        }
+        known = dict.fromkeys(names, Dependence()) | {k: Dependence(value=float(x)) for k, x in given.items()}
+        for name, definition in spec.definitions:
+            if name in names:
+                known[name] = dependence(parse(definition), known)
+        return dependence(parse(text), known).value
+
+    return np.array([*map(value, distinct)], dtype=float)[places.ravel()]
+
+
 def output_number(record: Record, output: str | None) -> int:
     """The first output by default."""
     if output is not None and output not in record.outputs:
@@ -113,10 +151,15 @@ def output_number(record: Record, output: str | None) -> int:
 
 def _laws_at(
     record: Record, request: requests.Request, inputs: Any, smooth: bool
-) -> Callable[[Floats], Laws]:
-    """The laws at the requested times, as a function of the parameters."""
+) -> tuple[Callable[[Floats], Laws], Floats]:
+    """The laws at the requested times, as a function of the parameters, and the inputs at those times."""
     (wanted, order), own = _placed(record, request, inputs), record.family
-    return lambda theta: _taken(own.laws(*record.likelihood.with_start(theta), wanted, smooth), order)
+    held = np.where(np.isnan(wanted.inputs), record.likelihood.data.inputs[wanted.after - 1], wanted.inputs)
+
+    def laws(theta: Floats) -> Laws:
+        return _taken(own.laws(*record.likelihood.with_start(theta), wanted, smooth), order)
+
+    return laws, held[order]
 
 
 def _placed(record: Record, request: requests.Request, inputs: Any) -> tuple[Times, Integers]:
@@ -138,13 +181,13 @@ def _seen_on(laws: Laws, rows: Any) -> Moments:
     return Moments(means[rows], covs[rows])
 
 
-def _labelled(record: Record, laws: Laws, index: pd.Index) -> States:
-    outputs = partial(_outputs, laws, index, record.outputs)
+def _labelled(record: Record, laws: Laws, index: pd.Index, inputs: Floats) -> States:
+    outputs = partial(_outputs, laws, index, record.outputs, ranges_of(record, inputs, readings=False))
     return States(laws.means, laws.covs, index, record.states, outputs)
 
 
-def _outputs(laws: Laws, index: pd.Index, names: Sequence[str]) -> States:
-    return States(*seen(laws), index, names)
+def _outputs(laws: Laws, index: pd.Index, names: Sequence[str], ranges: Ranges | None) -> States:
+    return States(*seen(laws), index, names, None, ranges)
 
 
 def _with_uncertainty(record: Record, forecaster: Forecaster, known: list[Moments]) -> list[Moments]:

@@ -118,6 +118,8 @@ def laws(likelihood: FilterLikelihood, theta: Floats, wanted: Times | None, smoo
     means, covs = _smoothed(recording, rows) if smooth else recording.after[:2]
     taken = shown - kept if kept else shown
     means, covs = likelihood.engine.averaged(rows, theta, means)[taken], covs[taken]
+    if wanted is not None and not smooth:
+        _require_room(likelihood, wanted, means)
     moments = functools.cache(
         lambda: output_moments(recording.plan, theta, rows.inputs[shown], means.copy(), covs.copy())
     )
@@ -125,6 +127,18 @@ def laws(likelihood: FilterLikelihood, theta: Floats, wanted: Times | None, smoo
     errors = np.zeros((1, outputs, outputs)) if wanted is None else moments()[2]
     unused = np.zeros((outputs, size)), (np.zeros(outputs), means[:, :0], np.zeros((outputs, 0)))
     return Laws(means[:, :size].copy(), covs[:, :size, :size].copy(), *unused, errors, lambda: moments()[:2])
+
+
+def _require_room(likelihood: FilterLikelihood, wanted: Times, means: Floats) -> None:
+    """Each average has one accumulator, so it has no value where its window would overlap another."""
+    data, averages = likelihood.data, means[:, len(likelihood.spec.states) :]
+    for i in np.flatnonzero(np.isnan(averages).any(axis=1) & wanted.beyond(data))[:1]:
+        time = data.index(wanted.times[[i]], wanted.series[[i]]).tolist()[0]
+        raise DataError(
+            f"The window of an average that ends at {time} overlaps that of the last row or of an earlier "
+            "time, and a nonlinear model's windows may not overlap. Forecast at times that are at least a "
+            "window apart. For the states alone, smooth(times=) takes any times."
+        )
 
 
 def paths(
