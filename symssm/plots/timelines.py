@@ -248,7 +248,7 @@ class Timeline:
             return
         marks.line(axes, x, mean, kind, color)
         if banded and sd.any():
-            marks.band(axes, x, *ends, "95% band" if kind == "smoothed" else PREDICTED, shade)
+            marks.band(axes, x, ends[0], ends[1], "95% band" if kind == "smoothed" else PREDICTED, shade)
 
     def _dress(self, axes: Any, title: str, y: str) -> None:
         if self.label is not None:
