@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from symssm.families.linear import blocks, kalman, passes, tiers
 from symssm.families.linear.exact import REVERSE
+from symssm.support import lifetime
 
 
 def record(rows, series=1, outputs=("y",), even=False):
@@ -107,6 +108,16 @@ def test_blocks_give_the_sums_of_the_whole_on_any_threads(noisy_ou, series, thet
     assert len(counts) == 3 * cut and min(counts, default=2) > 1
     monkeypatch.setenv("SYMSSM_THREADS", "3")
     assert_close(evaluations(likelihood, theta), alone, 0)
+
+
+def test_the_command_runs_blocks_on_the_shared_code(noisy_ou, monkeypatch):
+    likelihood, theta = noisy_ou.likelihood(record(40_000)[["t", "y"]]), np.array([0.6, 0.9, 0.4])
+    monkeypatch.setattr(blocks, "WORTH_A_BLOCK", 10**6)
+    monkeypatch.setattr(tiers.Tiers, "is_due", False)
+    monkeypatch.setattr(lifetime, "BRIEF", False)
+    specialised = evaluations(likelihood, theta)
+    monkeypatch.setattr(lifetime, "BRIEF", True)
+    assert_close(evaluations(likelihood, theta), specialised, 0)
 
 
 def test_blocks_that_disagree_are_not_used(noisy_ou, monkeypatch):

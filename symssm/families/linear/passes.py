@@ -117,6 +117,7 @@ class Passes:
         found += _chained(d_numbers, self.numbers, own)
         found[1:] += self._bends(d_numbers, own)
         found[0, 0] = sums[0].flat[0]
+        after, slope, late = (each[..., : 1 + _count(own)] for each in (after, slope, late))
         return Block((found, sums[1][:, :, 0]), after, (slope, late))
 
     def record(self, channels: Floats, output: tuple[Any, ...], law: Floats) -> None:
