@@ -121,7 +121,8 @@ def test_what_cannot_work_gets_a_true_message(term, words):
 
 def test_the_functions_on_arrays_agree_with_those_on_numbers():
     for name, function in symssm.spec.grammar.FUNCTIONS.items():
-        arguments = {"min": (0.3, 2), "max": (0.3, 2), "where": (0, 1, 2), "acosh": (2,)}.get(name, (0.3,))
+        pairs = dict.fromkeys(("min", "max", "average"), (0.3, 2))
+        arguments = {**pairs, "where": (0, 1, 2), "acosh": (2,)}.get(name, (0.3,))
         assert ufunc(name)(*arguments) == pytest.approx(function(*arguments))
     assert parse("gamma(0)").kind == "start"
 

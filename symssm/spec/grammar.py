@@ -68,6 +68,8 @@ def is_reserved(name: str) -> bool:
 
 def ufunc(function: str) -> Callable[..., Any]:
     """A function or a condition of the grammar, on arrays."""
+    if function == "average":  # at one point in time, where numpy's would reduce the array
+        return FUNCTIONS[function]
     if function in _SCIPY:
         return getattr(importlib.import_module("scipy.special"), _SCIPY[function])
     return CONDITIONS.get(function) or getattr(np, _NUMPY.get(function, function))

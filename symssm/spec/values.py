@@ -16,7 +16,7 @@ def _named_values(spec: Spec, values: Mapping[str, Any] | None, option: str) -> 
     if values is not None and not hasattr(values, "keys"):
         raise ModelError(f"{option} must map parameters' names to numbers.")
     declared = {parameter.name: parameter for parameter in (*spec.parameters, *spec.free)}
-    found = {}
+    found: dict[str, float] = {}
     for key, value in dict({} if values is None else values).items():
         name = str(key) if str(key) in declared else spec.spelling(str(key))
         if name not in declared:

@@ -30,7 +30,8 @@ def bar(label: str, total: int | None = None, **options: Any) -> Any:
     from tqdm import tqdm
 
     pace = {"mininterval": LOG_SECONDS, "miniters": 1}
-    return tqdm(file=_Log(), leave=False, position=0, ncols=0, **pace, **options)
+    line = "{desc}: {n}/{total}, {remaining} left" if total else "{desc}: {n} done"
+    return tqdm(file=_Log(), leave=False, position=0, ncols=0, bar_format=line, **pace, **options)
 
 
 class _Log:

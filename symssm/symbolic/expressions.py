@@ -33,7 +33,8 @@ class Scope:
         self.starts = [symbol(f"{state.name}(0)") for state in spec.states]
         self.effects = [symbol(effect.name) for effect in spec.effects]
         symbols = self.parameters + self.states + self.inputs + self.starts + self.effects
-        symbols += [symbol(each.name) for each in (*spec.outputs, *(p for p in spec.parameters if p.labels))]
+        symbols += [symbol(output.name) for output in spec.outputs]
+        symbols += [symbol(parameter.name) for parameter in spec.parameters if parameter.labels]
         self._meanings = {"pi": sympy.pi} | {each.name: each for each in symbols}
         self._meanings |= {name: exact(repr(float(value))) for name, value in values.items()}
         for name, text in spec.definitions:

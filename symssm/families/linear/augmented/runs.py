@@ -197,7 +197,7 @@ def _joined(
 def _inner(jets: Jets, left: Floats, right: Floats) -> Floats:
     """The sum of the products of all entries."""
     products = left.reshape(jets.size, -1) @ right.reshape(jets.size, -1).T
-    return 1.0 * np.bincount(jets.terms[:, 0], products[jets.terms[:, 1], jets.terms[:, 2]])
+    return np.bincount(jets.terms[:, 0], products[jets.terms[:, 1], jets.terms[:, 2]]).astype(float)
 
 
 def _applied(jets: Floats, matrix: Floats) -> Floats:
