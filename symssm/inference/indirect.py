@@ -23,6 +23,7 @@ ROUNDS, FINISHES = 12, 3  # the most moves on few replicates, and on many
 CLOSE = 0.7  # a miss that is left to the last move
 UNMATCHED = 2.5  # a miss that no move removes, beyond which the model cannot have produced the data
 SPREAD, WIDEST = 1.5, 4.0  # of a difference: the change of the miss that it aims at, and its longest move
+LOCAL = 0.5  # its longest move if replicates are smooth, since a long one misses a curved response's slope
 WEAK = 0.1  # a response below this, relative to that of an exact score, is mostly noise
 FURTHEST = 4.0  # from the maximum, in the logarithm of a bounded parameter
 SOUND = 7 / 8  # the least share of the replicates that must have a score
@@ -35,11 +36,19 @@ class _Failed(Exception):
 
 
 def matched(
-    objective: Objective, optimum: Optimum, plain: Estimate, replicate: Replicate, matters: float = MATTERS
+    objective: Objective,
+    optimum: Optimum,
+    plain: Estimate,
+    replicate: Replicate,
+    matters: float = MATTERS,
+    smooth: bool = False,
 ) -> Estimate | None:
-    """The plain estimate if no bias `matters`, and None if there may be one that cannot be removed."""
+    """The plain estimate if no bias `matters`, and None if there may be one that cannot be removed.
+
+    A replicate is `smooth` if, for one seed, it changes smoothly with the parameters, as counts do not.
+    """
     try:
-        replicates = _Replicates(objective, optimum, plain, replicate)
+        replicates = _Replicates(objective, optimum, plain, replicate, LOCAL if smooth else WIDEST)
         return _finished(replicates, *_approached(replicates)) if _is_biased(replicates, matters) else plain
     except (_Failed, np.linalg.LinAlgError):
         return None
@@ -51,9 +60,11 @@ class _Replicates:
     A replicate's miss is its Newton step from the data's maximum. Their mean should be 0.
     """
 
-    def __init__(self, objective: Objective, optimum: Optimum, plain: Estimate, replicate: Replicate) -> None:
+    def __init__(
+        self, objective: Objective, optimum: Optimum, plain: Estimate, replicate: Replicate, widest: float
+    ) -> None:
         self.optimum, self.replicate, self.moving = optimum, replicate, optimum.moving
-        self.bounds = objective.lower, objective.upper
+        self.bounds, self.widest = (objective.lower, objective.upper), widest
         self.root = np.linalg.cholesky(plain.covariance[np.ix_(self.moving, self.moving)])
         self.slopes, self.size = stretches(optimum.theta, *self.bounds)[0][self.moving], len(self.root)
         self.few = int(np.clip(WORK // max(objective.nobs, 1), *FEW))
@@ -80,7 +91,8 @@ class _Replicates:
     def response(self, offset: Floats, guess: Floats, pairs: int) -> Floats:
         """The mean miss's Jacobian, by a regression on central differences that are long where it is weak."""
         _, strengths, axes = np.linalg.svd(guess)
-        lengths = np.minimum(SPREAD / np.maximum(strengths, WEAK), WIDEST) / math.sqrt(max(self.size / 4, 1))
+        lengths = np.minimum(SPREAD / np.maximum(strengths, WEAK), self.widest)
+        lengths /= math.sqrt(max(self.size / 4, 1))
         signs = np.random.default_rng(0).choice([-1, 1], (max(pairs, 4 * self.size), self.size))
         moves = signs * lengths @ axes
         up, down = (

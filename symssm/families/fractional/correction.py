@@ -87,7 +87,8 @@ def _unbiased(likelihood: FractionalLikelihood, optimum: Optimum, plain: Estimat
         return plain
     if len(likelihood.steps) > 2 * _PILOT and _scaled_bias(likelihood, optimum) < _MATTERS:
         return plain
-    return matched(likelihood, optimum, plain, Replicates(likelihood, optimum.theta).score, _MATTERS)
+    replicate = Replicates(likelihood, optimum.theta).score
+    return matched(likelihood, optimum, plain, replicate, _MATTERS, smooth=True)
 
 
 def _scaled_bias(likelihood: FractionalLikelihood, optimum: Optimum) -> float:
