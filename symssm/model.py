@@ -230,7 +230,8 @@ class LinearModel(Model, family="linear"):
     """dX = (drift_offset - a X) dt + b dW1, seen as dY = (output_offset + c X) dt + sigma dW2.
 
     With observation="point", Y = output_offset + c X + sigma * a standard normal. The offsets may
-    hold the symbols in `inputs`.
+    hold the symbols in `inputs`. With `hurst`, the columns of b multiply fractional noises: it has an
+    entry for each, or one for all, which is a number, a parameter or "flicker". 0.5 is Wiener noise.
     """
 
     def __init__(
@@ -246,11 +247,12 @@ class LinearModel(Model, family="linear"):
         output_offset: Any = None,
         inputs: Any = (),
         hold: str = "step",
+        hurst: Any = 0.5,
     ) -> None:
         from symssm.symbolic.declare import linear_spec
 
         offsets = drift_offset, output_offset
-        self.spec = linear_spec(a, b, c, sigma, observation, parameters, *offsets, inputs, hold)
+        self.spec = linear_spec(a, b, c, sigma, observation, parameters, *offsets, inputs, hold, hurst)
 
     def limit_contrast(self, theta: Values, truth: Values) -> tuple[float, float]:
         """The paper's Y1 and Y2: the limits of H1 / n and H2 / (n h), less their values at the truth."""

@@ -96,3 +96,9 @@ def test_an_expression_keeps_its_value(drift):
 def test_a_refusal_names_its_cause(declare, words):
     with pytest.raises(symssm.ModelError, match=words):
         declare()
+
+
+def test_a_linear_model_takes_fractional_and_flicker_noise():
+    spec = symssm.LinearModel("a", [["p", "q", "r"]], 1, "s", "point", hurst=["H", 0.5, "flicker"]).spec
+    assert (spec.noises, spec.hurst, spec.flicker) == (("dB1", "dW2", "dB3"), (("dB1", "H"),), ("dB3",))
+    assert spec.names == ("a", "p", "q", "r", "s", "H") and spec.free[-1].max == 1

@@ -65,6 +65,7 @@ def linear_spec(
     output_offset: Any,
     inputs: Any,
     hold: str,
+    hurst: Any,
 ) -> Spec:
     """dX = (drift_offset - a X) dt + b dW1, seen through c X + output_offset with noise sigma."""
     if observation not in ("integrated", "point"):
@@ -82,7 +83,11 @@ def linear_spec(
     hidden, seen = _numbered("X", size), _numbered("Y", len(design))
     if clash := [name for name in hidden + seen if name in reader.spellings]:
         raise ModelError(f"A coefficient holds {clash[0]}, which is a state or an output. Rename it.")
-    noises = [f"dW{i + 1}" for i in range(len(loading[0]) + len(errors[0]))]
+    indices = [_index(node) for node in reader.vector("hurst", hurst, len(loading[0]))]
+    if "flicker" in indices:
+        del reader.spellings["flicker"]  # which is no parameter
+    indices += ["0.5"] * len(errors[0])
+    noises = [f"d{'W' if index == '0.5' else 'B'}{i + 1}" for i, index in enumerate(indices)]
     states = [
         State(name, _affine(constant, map(negative, row), hidden), _loadings(noises, noise))
         for name, constant, row, noise in zip(hidden, forcing, rates, loading, strict=True)
@@ -95,7 +100,16 @@ def linear_spec(
             outputs.append(Output(name, name))
         else:
             outputs.append(Output(name, mean, _loadings([f"e{i + 1}" for i in range(len(noise))], noise)))
-    return reader.finished(Spec("linear", tuple(states), tuple(outputs), ()), parameters, inputs, hold)
+    draft = Spec("linear", tuple(states), tuple(outputs), ())
+    rough = [
+        (n, index) for n, index in zip(noises, indices, strict=True) if index != "0.5" and n in draft.noises
+    ]
+    draft = replace(
+        draft,
+        hurst=tuple(pair for pair in rough if pair[1] != "flicker"),
+        flicker=tuple(name for name, index in rough if index == "flicker"),
+    )
+    return reader.finished(draft, parameters, inputs, hold)
 
 
 def fractional_spec(
