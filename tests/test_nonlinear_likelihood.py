@@ -238,6 +238,32 @@ def test_the_grids_derivatives_match_differences(name):
     assert_derivatives(fit.likelihood, fit.theta * 1.1, 2e-3)
 
 
+@pytest.mark.parametrize("first_wild", [0, 5])
+def test_a_random_walk_with_outliers_reaches_the_exact_maximum(first_wild):
+    rng = np.random.default_rng(2)
+    times = rng.exponential(1, 300).cumsum()
+    steps = np.diff(times, prepend=0)
+    values = np.cumsum(np.sqrt(steps) * rng.normal(size=300)) + 0.5 * rng.standard_t(3, 300)
+    values[first_wild::37] += 30
+    grid, spacing = np.linspace(-100, 100, 4096, retstep=True)
+    frequencies = 2 * np.pi * np.fft.rfftfreq(len(grid), spacing)
+
+    def exact(theta):
+        b, df, scale = theta
+        readings = stats.t.pdf(values[:, None], df, grid, scale)
+        masses = readings[0] * spacing
+        for step, reading in zip(steps[1:], readings[1:], strict=True):
+            masses = reading * np.fft.irfft(np.fft.rfft(masses) * np.exp(-step * (b * frequencies) ** 2 / 2))
+        return np.log(masses.sum())
+
+    fit = model_of("dX = b*dW; y ~ StudentT(nu, X, s)", "b nu s").fit({"t": times, "y": values})
+    assert fit.method == "grid"
+    assert fit.converged
+    assert abs(fit.loglik - exact(fit.theta)) < min(2 * fit.loglik_error, 0.005)
+    for nudge in np.diag([1e-3 * fit.stderr[name] for name in ("b", "nu", "s")]):
+        assert abs(exact(fit.theta + nudge) - exact(fit.theta - nudge)) / 2e-3 < 0.02
+
+
 def test_the_grid_follows_noise_that_depends_on_the_state():
     model = model_of("dN = r*N*(1 - N/K)*dt + b*N*dW; N(0) ~ Normal(50, 5); y ~ Poisson(N)", "r K b")
     (r, size, b), rng, times = (theta := [1.5, 60.0, 0.5]), np.random.default_rng(6), np.arange(40.0)

@@ -29,6 +29,7 @@ MOST_STEPS = 40  # of the optimiser on a grid
 LEAST_ERROR = 0.02  # of a log-likelihood on a grid with pieces: the solver's share
 RESOLVED = 0.1  # the error that the pieces may leave: in the log-likelihood, and in standard errors
 REMAINING = 0.5  # the error after a halving, over what that changed: 1/3 at order 2, and 1/7 at order 3
+COARSER = 2  # rungs. They double a spacing's square, and so at least double the error that it leaves.
 _UNCORRECTED = (
     "The states are far from normal, which may bias the estimates, and no correction could be "
     "found. Treat the intervals as too narrow, or write positive states as logarithms."
@@ -89,6 +90,9 @@ def refined(likelihood: FilterLikelihood, start: Optimum) -> tuple[FilterLikelih
         there = None
         if not optimum.decrement < RESOLVED**2:
             return None
+    if grid and grid.piece == math.inf and any(output.law == "StudentT" for output in own.spec.outputs):
+        coarser = own.gridded(grid._replace(coarser=COARSER))
+        own.grid_error = abs(coarser.evaluate(optimum.theta, 2).value - optimum.value)
     own.grid_error = (
         own.grid_error if math.isfinite(own.grid_error) else likelihood.approximation(optimum.theta)
     )

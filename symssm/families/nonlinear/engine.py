@@ -59,6 +59,7 @@ class Grid(NamedTuple):
     piece: float = math.inf  # the longest step
     settle: float = 0.0  # the time in which a stationary start loses its normal shape
     forgets: bool = False  # the drift has one basin, so the state forgets at the rate of its slope
+    coarser: int = 0  # rungs that are added to every spacing, to measure the error of the spacings
 
 
 class Failure(NamedTuple):

@@ -103,7 +103,7 @@ class NonlinearLikelihood(FilterLikelihood):
         return accuracy.on_grid(self) if self.method == "grid" else self
 
     def stored_start(self) -> dict[str, Any]:
-        grid = self.engine.grid and [*self.engine.grid._replace(piece=min(self.engine.grid.piece, 1e300))]
+        grid = self.engine.grid and [*self.engine.grid._replace(piece=min(self.engine.grid.piece, 1e300))[:3]]
         return {"kinds": list(self.engine.starts), "grid": grid, "error": self.grid_error}
 
     def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,9 +45,9 @@ class Setting(IntEnum):
     RUN_IN = 1  # the time in which states settle
     ALLOWANCE = 2  # solver steps for each row
     ASSESS = 3  # 1 to measure how far the states are from normal, or in a recording to take the residuals
-    PIECE, SETTLE, FORGETS = 4, 5, 6  # `engine.Grid`
-    KEPT = 7  # the first row that a recording keeps
-    SLACK = 8  # a value for each state follows
+    PIECE, SETTLE, FORGETS, COARSER = 4, 5, 6, 7  # `engine.Grid`
+    KEPT = 8  # the first row that a recording keeps
+    SLACK = 9  # a value for each state follows
 
 
 class Result(IntEnum):
@@ -78,6 +78,14 @@ class Plan:
         return 2 * self.dynamics.packing.size + 1 + 2 * len(self.dynamics.module.MEASUREMENTS)
 
 
+class Series(NamedTuple):
+    """What a filter needs to look ahead."""
+
+    stop: Real  # the row after its last
+    steps: Table
+    inputs: Table
+
+
 def run(
     plan: Plan,
     seeds: Table,
@@ -99,6 +107,7 @@ def run(
     for series in count(0, settings[Setting.SERIES]):
         first, prior = edges[series], priors.row(series, 2 * len(plan.starts))
         own.open(prior)
+        own.series = Series(edges[series + 1], steps, inputs)
         for row in count(first, edges[series + 1]):
             opening, marked = row == first, inputs.row(row, plan.dynamics.columns)
             now, before = marked[:columns], inputs.row(select(opening, row, row - 1), len(marked))[:columns]
@@ -115,6 +124,8 @@ def run(
 
 
 class Filter:
+    series: Series
+
     def __init__(self, plan: Plan, seeds: Table, settings: Table, conditioned: Table, results: Table) -> None:
         self.plan, self.settings, self.conditioned, self.results = plan, settings, conditioned, results
         self.module, self.packing, kind = plan.dynamics.module, plan.dynamics.packing, plan.kind

@@ -25,12 +25,15 @@ from symssm.compiled.staging import (
     cells,
     count,
     either,
+    is_zero,
+    loop,
     plain,
     select,
     unless,
     when,
 )
 from symssm.families.nonlinear.filter import Filter, Plan, Setting, Status, run
+from symssm.families.nonlinear.laws import StudentT
 from symssm.families.nonlinear.moments import Moments, Vector
 from symssm.families.nonlinear.prediction import Stretch
 from symssm.families.nonlinear.update import Context, Observer
@@ -40,6 +43,8 @@ SPACING = 0.75  # of the narrowest sd that matters: the error in a normal law's 
 FLOOR = 0.85  # of a spacing: a narrower law is widened to this, with an error of 1e-6
 REACH = 7.5  # sds, of one law of the mixture
 POSTERIOR = 12.0  # sds: the window, where the readings are far narrower than the prediction
+ROOM = 0.4 * NODES * SPACING  # widths: how far a grid reaches to each side before it must grow coarser
+WITNESSES = 5  # readings, whose median shows where a series begins even if two of them are wild
 ALLOWANCE, USUAL_STEPS = 200, 40  # solver steps for one node and piece: the most, and the most on average
 MOST_PIECES = 1024
 MEMORY = 1.5  # times the root of the pieces: the time constants that they cover at most
@@ -56,6 +61,17 @@ MATTERS, NEGLIGIBLE = 1e-3, 1e-13  # weights
 
 def run_on_grid(plan: Plan, *tables: Table) -> None:
     run(plan, *tables, maker=GridFilter)
+
+
+def _peak_width(observer: Observer) -> Real:
+    """The sd of a normal law that needs as fine a grid as a reading with Student's law, or else infinity.
+
+    That density has poles at scale √df from the real line, however large the posterior's sd is.
+    """
+    law, slope = observer.law.uncensored, observer.location.slopes[0]
+    if not isinstance(law, StudentT) or is_zero(slope):
+        return np.inf
+    return abs(law.scale / slope) * np.sqrt(law.df / (law.df + 2))
 
 
 class _Moves:
@@ -144,38 +160,108 @@ class GridFilter(Filter):
 
         pins = self.conditioned[self.next_conditioned.value] >= 0
         pins &= self.conditioned[self.next_conditioned.value] < (row + 1) * len(self.module.MEASUREMENTS)
-        alone = pins | unless(self.state[1] > 1e-24 * plain(self.state[0]) ** 2)
-        return either(alone, as_one, lambda: [self._weigh(row, inputs, table, tails)], PLAIN)[0]
+        observers = self._observers(self.readings(row, inputs, table)[2])
+        # One reading with Student's law leaves a diffuse state with its tails, which no normal law has.
+        heavy = all(
+            isinstance(each.law, StudentT)
+            and each.measurement.linear
+            and not is_zero(each.location.slopes[0])
+            for each in observers
+        )
+        known = unless(self.state[1] > 1e-24 * plain(self.state[0]) ** 2)
+        alone = known if heavy else known | pins
+        return either(
+            alone, as_one, lambda: [self._weigh(row, inputs, table, tails, pins if heavy else None)], PLAIN
+        )[0]
 
-    def _weigh(self, row: Real, inputs: Vector, table: Table, tails: Table) -> Real:
+    def _weigh(self, row: Real, inputs: Vector, table: Table, tails: Table, pins: Real | None) -> Real:
         """The Gaussian filter's update shows where the grid must lie, and how fine it must be."""
         values, given, context = self.readings(row, inputs, table)
         rough, measurements = context._replace(theta=[*map(plain, self.theta)]), self.module.MEASUREMENTS
         mean, variance, term = Variable(plain(self.state[0])), Variable(plain(self.state[1])), Variable()
+        peak, kind = Variable(np.inf), self.plan.kind
         for measurement, value, seen in zip(measurements, values, given, strict=True):
             with when(seen):
                 observer = Observer(
                     measurement, rough, Moments([mean.value], [[variance.value]], []), PLAIN, False
                 )
                 law = observer.update(*observer.law.reading(value)).law
+                peak.value = np.fmin(_peak_width(observer), peak.value)
                 with when(law.cov[0][0] > 0):
                     mean.value, variance.value = law.mean[0], law.cov[0][0]
         sd, noise = np.sqrt(variance.value), self._noise(rough.theta, mean.value)
         onward = select(noise * self._next > 0, np.sqrt(noise * self._next), np.inf)
         sharp = sd < np.sqrt(plain(self.state[1])) / 4
-        window = (select(sharp, mean.value + side * POSTERIOR * sd, side * np.inf) for side in (-1, 1))
-        self._spread(np.fmin(0.7 * sd, onward), *window)
+        width = np.fmin(np.fmin(0.7 * sd, peak.value), onward)
+        tail = select(peak.value < np.inf, ROOM * width, 0.0)
+        reach = Variable(select(sharp, np.fmax(POSTERIOR * sd, tail), np.inf))
+        if pins is not None:
+            with when(pins):
+                self._hold(self.state[0], self.state[1])
+                mean.value, moved = self._beginning(row, table)
+                reach.value = np.fmax(moved + 2 * POSTERIOR * peak.value, tail)
+        self._spread(width, mean.value - reach.value, mean.value + reach.value)
         for number, (measurement, value, seen) in enumerate(zip(measurements, values, given, strict=True)):
             with when(seen):
+                counts = unless(self.conditioned[self.next_conditioned.value] == row * len(values) + number)
                 if self.plan.records:
-                    self._mixed_tails(number, context, value, tails.after(2 * number), term.value == 0)
+                    with when(counts):
+                        self._mixed_tails(number, context, value, tails.after(2 * number), term.value == 0)
                 log = self._weighted(measurement, context, value)
+                if pins is not None:
+                    log -= self._condition(
+                        counts, Observer(measurement, context, self.law, kind, False), value
+                    )
                 self.require(np.isfinite(log), Status.MEASUREMENT, row, number)
                 self.add(log, [(1.0, log)])
                 term.value += plain(log)
         self._gather(row)
         self._summarise()
         return term.value
+
+    def _observers(self, context: Context) -> list[Observer]:
+        """Of a state that is 0, without derivatives."""
+        rough, law = context._replace(theta=[*map(plain, self.theta)]), Moments([0.0], [[0.0]], [])
+        return [Observer(each, rough, law, PLAIN, False) for each in self.module.MEASUREMENTS]
+
+    def _beginning(self, row: Real, table: Table) -> tuple[Real, Real]:
+        """The median of the states that the first readings imply, and how far the state may move among them.
+
+        A diffuse state's tails are too long for any grid, but the next readings leave only this part of them.
+        """
+        states, found, at = cells([np.inf] * WITNESSES), Variable(), Variable(row)
+        first, variance, shift = Variable(np.nan), Variable(), Variable()
+        (stop, steps, inputs), dynamics = self.series, self.plan.dynamics
+        with loop() as done:
+            now = inputs.row(at.value, dynamics.columns)[: len(dynamics.varying)]
+            values, _, context = self.readings(at.value, now, table)
+            for observer, value in zip(self._observers(context), values, strict=True):
+                state = (value - observer.location.mean) / observer.location.slopes[0]
+                with when(np.isfinite(state) & (found.value < WITNESSES)):
+                    first.value = select(found.value > 0, first.value, state)
+                    for i in range(WITNESSES):  # an insertion that keeps them sorted
+                        states[i], state = np.fmin(states[i], state), np.fmax(states[i], state)
+                    found.value += 1
+            at.value += 1
+            more = (found.value < WITNESSES) & (at.value < stop)
+            with when(more):
+                [drift], _, [[noise]] = self.module.dynamics(
+                    [*map(plain, self.theta)], now, [first.value], [[0.0]]
+                )
+                variance.value += np.fmax(noise, 0.0) * steps[at.value]
+                shift.value += np.fmax(abs(drift), 0.0) * steps[at.value]
+            done(unless(more))
+        lower, upper = (states[each((found.value - 1) / 2)] for each in (np.floor, np.ceil))
+        median = (lower + upper) / 2
+        jumps = np.inf if self.plan.impulses else shift.value
+        carried = np.fmin(jumps, abs(first.value - median))
+        return median, (upper - lower) / 2 + carried + REACH * np.sqrt(variance.value)
+
+    def _condition(self, counts: Real, observer: Observer, value: Real) -> Real:
+        """The log-likelihood of a reading that only pins the start, which the grid may cover in part."""
+        self.next_conditioned.value += select(counts, 0.0, 1.0)
+        ways = lambda: [0.0], lambda: [observer.update(*observer.law.reading(value)).log]
+        return either(counts, *ways, self.plan.kind)[0]
 
     def _weighted(self, measurement: Any, context: Context, value: Real) -> Real:
         """Weighs the masses by a reading's likelihood, and returns the log of the sum that divides them."""
@@ -322,7 +408,8 @@ class GridFilter(Filter):
         wanted, finest = (
             np.log(x) / RUNG for x in (SPACING * narrowest.value, span / (NODES - 2 * margin - 2))
         )
-        self.spacing.value = spacing = np.exp(RUNG * np.fmax(np.floor(wanted + 0.5), np.ceil(finest)))
+        rung = np.fmax(np.floor(wanted + 0.5), np.ceil(finest)) + self.settings[Setting.COARSER]
+        self.spacing.value = spacing = np.exp(RUNG * rung)
         extra = select(spacing * FLOOR > narrowest.value, margin, 0.0)
         self.lowest.value = np.ceil(np.fmax(low.value / spacing - extra, lower / spacing) - 0.5) + 0.5
         self.nodes.value = select(span > 0, np.fmin(np.ceil(span / spacing) + 2 * extra + 1, NODES), 0.0)
