@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from common import example
+from common import example, model
 from dense_nonlinear import DESIGNS, OU, grid_filter, heun, model_of
 from scipy import integrate, linalg, special, stats
 
@@ -283,3 +283,12 @@ def test_the_grid_follows_noise_that_depends_on_the_state():
     )
     assert fit.method == "grid"
     assert fit.loglik == pytest.approx(exact, abs=0.1)
+
+
+@pytest.mark.parametrize("df", [1e9, 1e20, 1e300])
+def test_students_law_tends_to_the_normal(df):
+    rng, walk = np.random.default_rng(0), "dX = b*dW; X(0) = 0; y ~ "
+    y, theta = rng.normal(size=100).cumsum() + rng.normal(size=100), {"b": 1, "s": 1}
+    normal = model(walk + "Normal(X, s)").likelihood(y, dt=1).loglik(theta)
+    student = model(walk + "StudentT(df, X, s)").likelihood(y, dt=1).loglik({**theta, "df": df})
+    assert student == pytest.approx(normal, abs=1e-4)

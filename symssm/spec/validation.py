@@ -71,7 +71,7 @@ def _population(spec: Spec, review: Review) -> Spec:
 
 
 def _single(draft: Spec, review: Review, choose_family: bool) -> Spec:
-    spec = _with_hurst(with_family(draft, review, choose_family))
+    spec = _with_positive_shapes(_with_hurst(with_family(draft, review, choose_family)))
     if spec.family != "fractional":
         if spec.epsilon != "1":
             raise ModelError("Only a model of the fractional family has an epsilon.")
@@ -158,6 +158,13 @@ def _check_labels(spec: Spec) -> None:
             raise ModelError(
                 f"The unit of {name} must be one line of {limits.NAME_LENGTH} characters or less."
             )
+
+
+def _with_positive_shapes(spec: Spec) -> Spec:
+    """A df or a shape may run off to infinity, and only its bound lets a profile find the way back."""
+    shapes = {output.shape for output in spec.outputs}
+    parameters = (narrowed(p, 0.0, math.inf) if p.name in shapes else p for p in spec.parameters)
+    return replace(spec, parameters=tuple(parameters))
 
 
 def _with_hurst(spec: Spec) -> Spec:

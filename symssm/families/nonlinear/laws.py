@@ -18,6 +18,7 @@ from symssm.families.nonlinear.quadrature import blurred_student, integrate
 from symssm.support.arrays import Floats
 
 NEGLIGIBLE = 1e-14  # a term's share of the sum of a tail
+MOST_DEGREES = 1e7  # beyond these Student's law is normal, and its mixture would lose its digits
 
 
 class Evidence(NamedTuple):
@@ -151,6 +152,9 @@ class StudentT(Law):
     df: Real
     mean: Real
     scale: Real
+
+    def __post_init__(self) -> None:
+        self.df = np.fmin(MOST_DEGREES, self.df)
 
     def evidence(self, value: Real, side: Real, spread: Real, kind: Kind) -> Evidence:
         error = value - self.mean
