@@ -94,7 +94,8 @@ def test_the_correction_owes_little_to_one_row_or_to_its_random_numbers(monkeypa
             lambda self, theta, rng, shift=shift: score(self, theta, rng.spawn(shift)[-1]),
         )
         others.append(WELLS.fit(path, dt=0.1))
-    assert abs((first.params - first.maximum) / first.stderr).max() > 0.8
+    plain = np.sqrt(np.linalg.inv(-first.likelihood.hessian(first.maximum)).diagonal())
+    assert abs((first.params - first.maximum) / plain).max() > 1.5  # so that all of the correction is made
     moves = [(each.params - first.params) / first.stderr for each in others]
     assert np.sqrt(np.mean(np.square(moves)) / 2) < 0.1
 
@@ -113,7 +114,7 @@ def test_a_bias_that_begins_to_matter_makes_no_jump(monkeypatch):
 
 def test_a_long_record_with_a_harmless_bias_needs_no_whole_replicate(monkeypatch):
     likelihood, calls = WELLS.likelihood(wells_path(0.5, 0.05, 20_000), dt=0.05), []
-    monkeypatch.setattr(correction, "matched", lambda *given: calls.append(given))
+    monkeypatch.setattr(correction, "matched", lambda *given, **_: calls.append(given))
     optimum = likelihood.maximum({})
     assert sum(correction._possible_biases(likelihood, optimum.theta)) > 0.5
     assert likelihood.estimate(optimum).warning is None and not calls
