@@ -129,7 +129,7 @@ def _cells(sheet: Any, results: Any, lacking: tuple[Any, ...]) -> pd.DataFrame:
 def read_inputs(path: str | os.PathLike[str], names: list[str]) -> dict[str, Floats]:
     """The columns of these names, none of which may have a blank. The time `t` may be called `time`."""
     table = read_table(path, names, Options())
-    if not table.named and len(table.columns.keys()) == len(names):
+    if not table.named and len(table.columns) == len(names):
         keys = list(table.columns)
     else:
         aliases = {"t": "time"} if table.find("t", names) is None and table.find("time") is not None else {}

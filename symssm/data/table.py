@@ -62,7 +62,7 @@ class Column(NamedTuple):
 
 @dataclass(slots=True)
 class Table:
-    columns: Any  # a mapping or a DataFrame; a column without a name of its own goes by its position
+    columns: Any  # a mapping; a column without a name of its own goes by its position
     rows: int
     named: bool = True
     source: Source = Source()
@@ -97,7 +97,9 @@ class Table:
     def column(self, key: Any, given: Any = None) -> Column:
         """A column, or the values given in its place, with masks as blanks and in native byte order."""
         cells = given = self.columns[key] if given is None else given
-        if pd.api.types.is_list_like(given) and not hasattr(given, "shape"):
+        if isinstance(given, pd.Series) and isinstance(given.dtype, np.dtype):
+            cells = given = given.to_numpy()  # many times quicker than np.asarray
+        if not hasattr(given, "shape") and pd.api.types.is_list_like(given):
             cells = pd.Series(given)
         if isinstance(getattr(cells, "dtype", None), np.dtype) or not hasattr(cells, "isna"):
             cells = np.asarray(cells)
@@ -147,14 +149,14 @@ def as_table(data: Any) -> Table:
 
 
 def frame_table(frame: pd.DataFrame, source: Source) -> Table:
-    index, names = frame.index, frame.columns
+    index, columns, repeated = frame.index, dict[Any, Any](), []
+    for number, (name, column) in enumerate(frame.items()):
+        repeated += [name] * (name in columns)
+        columns[number if name in columns else name] = column
     levels = [index.get_level_values(level) for level in range(index.nlevels)]
-    keys = {level.name: level for level in levels if level.name is not None and level.name not in names}
-    columns, again = frame, names.duplicated()
-    if keys or again.any() or names.nlevels > 1:
-        columns = {k if again[k] else name: column for k, (name, column) in enumerate(frame.items())} | keys
+    columns |= {each.name: each for each in levels if each.name is not None and each.name not in frame}
     dates = next((level for level in levels if isinstance(level, DATED)), None)
-    return Table(columns, len(frame), names.dtype.kind not in "iu", source, dates, tuple(names[again]))
+    return Table(columns, len(index), frame.columns.dtype.kind not in "iu", source, dates, tuple(repeated))
 
 
 def _mapping_table(data: Mapping[Any, Any]) -> Table:

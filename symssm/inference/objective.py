@@ -28,6 +28,7 @@ class Optimum:
     rise: float = math.inf  # that the next step promises
     misfit: float = 0.0
     ahead: Floats | None = None  # where the next step would lead
+    inside: Floats | None = None  # theta, with those that reached a bound about a standard error from it
     doubt: str | None = None  # why the search may have missed a higher maximum
     handicap: float = 0.0  # see Objective.handicap
     rivals: tuple[Floats, ...] = ()  # the other maxima that the search met
@@ -81,6 +82,7 @@ class Objective(ABC):
 
     costly_hessian = False  # compared with the score
     resolution = 0.0  # a rise that its numerical error may hide, below which steps are pointless
+    margin = math.inf  # if it stands in for another: how far below its best a maximum may be, and win there
     nobs = 0  # the values that an evaluation goes through
 
     def __init__(
@@ -132,6 +134,11 @@ class Objective(ABC):
     def affordable(self) -> Objective:
         """This likelihood, or if a search on it would be slow, that of a long unbroken part."""
         return self
+
+    @property
+    def hessian_cost(self) -> float:
+        """In scoring steps, or 0 if it is cheap."""
+        return self.costly_hessian * len(self.free) ** 2 / 16
 
     @property
     def confirmations(self) -> int:

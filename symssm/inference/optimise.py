@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from symssm.inference.objective import INVALID, Evaluation, Objective, Optimum
-from symssm.inference.quadratic import Proposal, propose
+from symssm.inference.quadratic import Proposal, proposal
 from symssm.inference.tuning import (
     CORRECTIONS,
     DRIFTING,
@@ -56,7 +56,7 @@ def optimise(
         if converged and not rough and (state.round_to_bounds() or state.take_last_step()):
             converged = ascend(state, abandon, steps)
         state.at.misfit = state.misfit()
-    state.at.converged = converged
+    state.at.converged, state.at.inside = converged, state.inside()
     return state.at
 
 
@@ -79,7 +79,7 @@ def _roughly(state: _Optimiser, abandon: Callable[[Optimum], bool], steps: int) 
 
 
 def _exactly(state: _Optimiser, abandon: Callable[[Optimum], bool], steps: int) -> bool:
-    cost = state.likelihood.costly_hessian * len(state.free) ** 2 / 16  # of a Hessian, in scoring steps
+    cost = state.likelihood.hessian_cost
     for count in range(steps):
         if abandon(state.at):
             break
@@ -119,6 +119,7 @@ class _Optimiser:
         self.evaluations, self.last_rise = 0, math.inf
         self.misses = np.zeros(len(theta), dtype=int)  # times that each parameter's bound proved wrong
         self.beside: dict[int, float] = {}  # a point close to each bound that was reached
+        self.apart: dict[int, float] = {}  # and one where the log-likelihood is about a half lower
         self.at = Optimum(theta, -math.inf, 0 * theta, np.zeros((len(theta),) * 2), free)
         self.misfit = INVALID.misfit
         self.projection = likelihood.projection(free)
@@ -126,7 +127,7 @@ class _Optimiser:
 
     def proposal(self, theta: Floats, found: Evaluation | Optimum, damping: float) -> Proposal:
         point = theta, self.lower, self.upper, self.units, self.free, found.score, found.curvature
-        return Proposal(*propose(*point, self.order == 2, damping, self.tolerance))
+        return proposal(*point, self.order == 2, damping, self.tolerance)
 
     def evaluate(self, theta: Floats) -> Evaluation:
         self.evaluations += 1
@@ -226,12 +227,22 @@ class _Optimiser:
         """Try the bounds themselves, which a logarithm never reaches."""
         step = self.next
         heading = (step.landing == step.landing) & (self.misses < MISSES)
+        before = self.at
         if heading.any() and self.attempt(np.where(heading, step.landing, step.theta), 1e-10):
             for i in heading.nonzero()[0].tolist():
-                self.beside[i] = step.landing[i] + 0.01 * (step.theta[i] - step.landing[i])
+                bound, offset = step.landing[i], before.theta[i] - step.landing[i]
+                self.beside[i] = bound + 0.01 * (step.theta[i] - bound)
+                room = (self.upper[i] - self.lower[i]) / 2
+                self.apart[i] = bound + np.clip(
+                    offset / (abs(offset * before.score[i]) + 1e-5) ** 0.5, -room, room
+                )
             return True
         self.misses += heading
         return False
+
+    def inside(self) -> Floats | None:
+        landed = {i: apart for i, apart in self.apart.items() if not self.at.moving[i]}
+        return np.array([landed.get(i, x) for i, x in enumerate(self.at.theta)]) if landed else None
 
     def probe_bounds(self) -> bool:
         """Without a Hessian, only the score just beside a bound shows if the log-likelihood rises inside."""

@@ -6,14 +6,14 @@ is slow to compile.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
 
 from symssm.compiled.deferred import deferred
 from symssm.compiled.kernel import helper
-from symssm.inference.tuning import DRIFTING, FLAT, LANDING, STRIDE
+from symssm.inference.tuning import DRIFTING, FLAT, LANDING, LONGEST, SHORTENINGS, STRIDE
 from symssm.support.arrays import Flags, Floats
 
 
@@ -29,8 +29,17 @@ class Proposal(NamedTuple):
     lands: bool
 
 
+def proposal(theta: Floats, *model: Any) -> Proposal:
+    """The arguments are those of `_propose`. Its arrays are made here, since numba is slow to return them."""
+    arrays = np.empty(len(theta)), np.empty(len(theta)), np.empty(len(theta), bool)
+    return Proposal(*arrays, *_propose(*arrays, theta, *model))
+
+
 @deferred
-def propose(
+def _propose(
+    target: Floats,
+    landing: Floats,
+    moving: Flags,
     theta: Floats,
     lower: Floats,
     upper: Floats,
@@ -41,7 +50,7 @@ def propose(
     exact: bool,
     damping: float,
     saddle: float,
-) -> tuple[Floats, Floats, Flags, float, float, float, float, bool, bool]:
+) -> tuple[float, float, float, float, bool, bool]:
     """The fields of a Proposal. The damping is a curvature added to each parameter's relative change.
 
     A parameter that is itself a logarithm has `units`, and is restrained like the logarithm of a bounded one.
@@ -49,7 +58,7 @@ def propose(
     """
     size, total = len(theta), 0.0
     slopes, pushes, weights, steps = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
-    matrix, moving, logs = np.zeros((size, size)), np.zeros(size, np.bool_), np.zeros(size, np.bool_)
+    matrix, logs = np.zeros((size, size)), np.zeros(size, np.bool_)
     for i in range(size):
         moving[i] = free[i] and lower[i] < theta[i] < upper[i]
         unbounded = upper[i] == math.inf and lower[i] == -math.inf
@@ -77,13 +86,8 @@ def propose(
     escapes = curves_up and decrement < saddle
     for i in range(size):
         upwards[i] = pushes[i] + escapes * upwards[i]
-    solve(matrix, damping, weights, upwards, steps)
-
-    longest, rise, length, lands = 0.0, 0.0, 0.0, False
-    for i in range(size):
-        if logs[i]:
-            longest = max(longest, abs(steps[i]))
-    excess, target, landing = max(1.0, longest / (1.5 * STRIDE)), np.zeros(size), np.zeros(size)
+    longest, rise, length, lands = _trusted(matrix, damping, weights, logs, upwards, steps), 0.0, 0.0, False
+    excess = max(1.0, longest / LONGEST)
     for i in range(size):
         step, target[i], landing[i] = steps[i] / excess, theta[i], np.nan
         if moving[i]:
@@ -97,7 +101,32 @@ def propose(
                 and abs(bound) < math.inf
             ):
                 landing[i], lands = bound, True
-    return target, landing, moving, decrement, rise, length, longest, escapes, lands
+    return decrement, rise, length, longest, escapes, lands
+
+
+@helper(compact=True, fastmath=False)
+def _trusted(
+    matrix: Floats, damping: float, weights: Floats, logs: Flags, pushes: Floats, steps: Floats
+) -> float:
+    """Solves for the steps, and returns the longest in a logarithm.
+
+    If that is too long, the damping rises as in Moré (1978). To shorten all steps alike would let one
+    parameter that hardly matters hold up the others.
+    """
+    size, longest = len(steps), 0.0
+    weighted, slopes = np.zeros(size), np.zeros(size)
+    for turn in range(SHORTENINGS + 1):
+        solve(matrix, damping, weights, pushes, steps)
+        longest, length, fall = 0.0, 0.0, 0.0
+        for i in range(size):
+            longest, weighted[i] = max(longest, abs(steps[i]) * logs[i]), weights[i] * steps[i]
+        if turn == SHORTENINGS or not longest > LONGEST:
+            break
+        solve(matrix, damping, weights, weighted, slopes)
+        for i in range(size):
+            length, fall = length + weighted[i] * steps[i], fall + weighted[i] * slopes[i]
+        damping += (longest / STRIDE - 1) * length / fall
+    return longest
 
 
 @helper(compact=True, fastmath=False)

@@ -15,12 +15,14 @@ from symssm.inference.tuning import (
     EFFORT,
     FEW,
     FEWEST_STARTS,
+    FIRM,
     HOPS,
     IN_SIGHT,
     LINKED,
     LONG,
     LOOSE,
     MISFIT,
+    PAIR,
     PLATEAU,
     RIVAL,
     SAME,
@@ -55,13 +57,12 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
     """The search moves to more data while its best maximum is loosely held, or the model misfits."""
     seeds, best, subsamples, met = given, None, likelihood.subsamples(), list[Floats]()
     for subsample in subsamples:
-        optima = (explored := _Exploration(subsample, seeds, last=False)).optima
-        met = [optimum.theta for optimum in optima]
-        seeds = met[:CARRIED]
+        optima = (explored := _Exploration(subsample, seeds)).optima
+        met, seeds = [optimum.theta for optimum in optima], [*map(_inside, optima[:CARRIED])]
         if optima and explored.looseness() < LOOSE and not explored.doubt():
             for larger in itertools.islice(subsamples, 1):
                 nearer = [_judged(larger, _refined(larger, seed)) for seed in seeds]
-                seeds = [_ahead(optimum) for optimum in _rivals(nearer, SUBSAMPLE_RIVAL)]
+                seeds = [*map(_inside, _rivals(nearer, SUBSAMPLE_RIVAL))]
             best = _finish(likelihood, seeds + given, near=len(seeds))
             if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
                 return replace(best, rivals=tuple(met) if len(met) > 1 else ())
@@ -69,9 +70,11 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
             seeds = [best.theta] if best else []
             break
     stage = likelihood.affordable()
-    explored = _Exploration(stage, seeds, last=True)
-    rivals = _rivals(explored.optima or explored.rejected, RIVAL if stage is likelihood else math.inf)
-    best = _finish(likelihood, [*map(_ahead, rivals)], best, near=len(rivals))
+    explored = _Exploration(stage, seeds, whole=likelihood)
+    rivals = _rivals(explored.optima or explored.rejected, RIVAL if stage is likelihood else stage.margin)
+    seeds = [explored.seed(rival) for rival in rivals if rival is not explored.polished[0]]
+    known = [each for each in (best, explored.polished[1]) if each]
+    best = _finish(likelihood, seeds, max(known, key=lambda each: each.merit, default=None), len(seeds))
     met = [optimum.theta for optimum in explored.optima]
     return best and replace(best, doubt=explored.doubt(), rivals=tuple(met) if len(met) > 1 else ())
 
@@ -91,6 +94,11 @@ def _refined(subsample: Objective, seed: Floats) -> Optimum:
 
 def _in_sight(point: Optimum) -> bool:
     return point.decrement < IN_SIGHT
+
+
+def _inside(optimum: Optimum) -> Floats:
+    """A start for more data, which may well free a parameter from its bound."""
+    return _ahead(optimum) if optimum.inside is None else optimum.inside
 
 
 def _ahead(optimum: Optimum) -> Floats:
@@ -130,13 +138,14 @@ def _finish(
 class _Exploration:
     """The distinct maxima that local optimisations have reached, the best first."""
 
-    def __init__(self, likelihood: Objective, seeds: list[Floats], last: bool) -> None:
+    def __init__(self, likelihood: Objective, seeds: list[Floats], whole: Objective | None = None) -> None:
         """Starts from the seeds, from guesses until enough agree, and among rivals from nearby.
 
-        Unless this is the `last` stage, it ends as soon as its data prove too few to settle the matter.
+        The last stage is given the `whole` likelihood. Any other ends as soon as its data prove too few.
         """
-        self.likelihood, self.last, size = likelihood, last, len(likelihood.parameters)
+        self.likelihood, self.whole, size = likelihood, whole, len(likelihood.parameters)
         self.judged: tuple[Optimum | None, float] = None, math.inf  # a maximum, and its looseness
+        self.polished: tuple[Optimum | None, Optimum | None] = None, None  # one, and the whole's from there
         self.optima: list[Optimum] = []
         self.rejected: list[Optimum] = []
         self.votes: list[float] = []  # of the guesses that reached the best maximum
@@ -164,25 +173,39 @@ class _Exploration:
         """Whether several starts fit a subsample well and alike, yet loosely, so that it cannot decide."""
         best = self.optima[0]
         alike = sum(end.merit > best.merit - RIVAL for end in self.ends)
-        return not self.last and alike >= FEW and best.misfit < MISFIT and self.looseness() > LOOSE
+        return not self.whole and alike >= FEW and best.misfit < MISFIT and self.looseness() > LOOSE
 
     def is_agreed(self) -> bool:
         """A maximum that holds every parameter firmly is no plateau, so each of its votes counts in full."""
-        if len(self.votes) < self.likelihood.confirmations:
+        needed = self.likelihood.confirmations
+        if len(self.votes) < min(needed, PAIR):
+            return False
+        if len(self.optima) == 1 and looseness(self.likelihood, self.optima[0]) < FIRM and not self.doubts():
+            return len(self.votes) >= needed - 1
+        if len(self.votes) < needed:
             return False
         votes = sum(self.votes) if self.looseness() > LOOSE else len(self.votes)
-        return votes >= self.likelihood.confirmations + self.doubts()
+        return votes >= needed + self.doubts()
 
     def looseness(self) -> float:
         """Of the best maximum. Where two rates meet, the information is singular but the Hessian is not."""
         if (best := self.optima[0]) is not self.judged[0]:
             loose = looseness(self.likelihood, best)
-            if self.last and loose > LOOSE / 2:
-                found = self.likelihood.evaluate(best.theta, 2)
-                if found.value > -math.inf:
-                    loose = min(loose, looseness(self.likelihood, replace(best, curvature=found.curvature)))
+            if self.whole and loose > LOOSE / 2 and (final := self.polish(self.whole, best)):
+                loose = min(loose, looseness(self.whole, final))
             self.judged = best, loose
         return self.judged[1]
+
+    def polish(self, whole: Objective, best: Optimum) -> Optimum | None:
+        """The exact maximum near the best, which the fit will need anyway. That of its twin will do."""
+        earlier, final = self.polished
+        if not (earlier and best.merit < earlier.merit + SAME / 2):
+            self.polished = best, (final := _finish(whole, [self.seed(best)], near=1))
+        return final if final and final.value > -math.inf else None
+
+    def seed(self, optimum: Optimum) -> Floats:
+        """For the whole likelihood."""
+        return _ahead(optimum) if self.likelihood is self.whole else _inside(optimum)
 
     def optimise(self, start: Floats) -> Optimum | None:
         """The maximum that is reached, if it is as good as any."""

@@ -6,6 +6,8 @@ standard errors. Lengths of steps are in the logarithms of bounded parameters.
 
 # A step
 STRIDE = 2.5  # about the longest: a quadratic model says little of a parameter ten times larger
+LONGEST = 1.5 * STRIDE  # beyond it, the damping rises
+SHORTENINGS = 4  # the most times that it does so for one step
 FLAT = 1e-14  # an eigenvalue of a matrix with a unit diagonal that rounding could explain
 DRIFTING = 0.25  # a step so long shows a parameter on its way to a bound, or off a plateau
 LANDING = 0.02  # the slope in its logarithm under which such a parameter is tried on the bound
@@ -33,6 +35,7 @@ IN_SIGHT = 15  # a decrement under which one more step nearly arrives
 HOPELESS = 20  # a point so far below a known maximum, beyond five decrements, will not pass it
 MISFIT = 6.0  # chance leaves less than this to gain, about 999 times in 1,000
 LOOSE = 1.0  # a standard error of a logarithm that leaves the order of magnitude open
+FIRM, PAIR = 0.25, 2  # one under which a maximum with no rival needs a start less, but at least so many
 PLATEAU = 1e3  # a standard error of so many times its start value shows a parameter that is stranded
 STRANDED = 0.34  # of a vote, for a start that ends so: a plateau is wide, and easy to reach
 FEW = 3  # if fewer starts than this reach the best maximum, the fit says so

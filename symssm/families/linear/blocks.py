@@ -41,14 +41,14 @@ class Cutter(NamedTuple):
     noise: Callable[[], Floats]  # each state's variance over a usual step
     tolerance: float  # in standard deviations
 
-    def filtered(self, run: Callable[[int, int, int, Floats], Block], law: Floats, count: int) -> list[Block]:
-        """`run` takes the first row, the stop, the stop of the late rows, and a law that it may change."""
+    def filtered(self, run: Callable[..., Block], law: Floats, count: int) -> list[Block]:
+        """`run` takes the first row, the stop, a law that it may change, and the number of late rows."""
         rows, overlap, usual = len(self.phases), 0, law
         if not self.phases[self._cuts(count)[1:-1]].all():
             overlap, usual = self._probed(law.copy())
             count = min(count, max(2, int(OVERLAP * rows / overlap)))
         blocks = overlap < rows and self._blocks(run, self._cuts(count), overlap, law, usual)
-        return blocks or [run(0, rows, rows, law)]
+        return blocks or [run(0, rows, law)]
 
     def _cuts(self, count: int) -> list[int]:
         """A power of two of blocks, which begin with a series if one is near. None begins diffuse."""
@@ -84,7 +84,7 @@ class Cutter(NamedTuple):
             before = (usual if first else law).copy()
             if first in joined:
                 self.advance(first - overlap, first, before)
-            return before, run(first, stop, stop + overlap * (stop in joined), before.copy())
+            return before, run(first, stop, before.copy(), overlap * (stop in joined))
 
         found = threads.each(block, [*pairwise(cuts)])
         for row, ((_, early), (before, late)) in zip(cuts[1:], pairwise(found), strict=False):

@@ -16,19 +16,24 @@ from symssm.families.linear.guesses import guesses, neighbours
 from symssm.families.linear.lanes import in_lanes
 from symssm.families.linear.opening import Opening
 from symssm.families.linear.plan import Plan, Run, Stretch
-from symssm.families.linear.rates import alias_handicap
+from symssm.families.linear.rates import alias_handicap, groups_of
 from symssm.families.linear.runs import InnovationFilter, MomentFilter, Runs
 from symssm.families.linear.steady_state import Recursion, steady_state
 from symssm.families.linear.subsamples import sample, subsamples
 from symssm.families.linear.system import System
 from symssm.families.linear.twins import twin_warnings
-from symssm.inference.objective import INVALID, Evaluation
+from symssm.families.linear.whittle import Bands, Whittle
+from symssm.inference.objective import INVALID, Evaluation, Objective
 from symssm.inference.restriction import Dynamics
 from symssm.inference.waves import has_waves
 from symssm.likelihood import Evaluations, Likelihood
-from symssm.support.arrays import Floats, Integers
+from symssm.support.arrays import Flags, Floats, Integers
 
 AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
+SPECTRAL = 2000, 30_000  # the fewest rows, and rows times hidden states squared, that repay a periodogram
+IN_A_RUN, IN_A_PERIODOGRAM = 40, 600  # rows that add as much to a search as one row in the general filter
+SIMPLE = 2  # hidden states, up to which a subsample usually settles the search
+COSTLY = 2 * 10**4  # rows times states and parameters squared, beyond which a Hessian costs several scores
 REVERSE = 16  # parameters, beyond which a score costs less in reverse
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
 
@@ -46,7 +51,7 @@ class ExactLikelihood(Likelihood):
         self.runs = Runs(system, [part for part in self.plan.parts if isinstance(part, Run)])
         self._general = sum(len(part.steps) for part in self.plan.parts if isinstance(part, Stretch))  # rows
         self._smallest: list[ExactLikelihood] = []  # of the subsamples, once made. Copies share it.
-        self.costly_hessian = self._general * system.size**2 * len(self.free) ** 2 > 10**5
+        self.costly_hessian = self._general * system.size**2 * len(self.free) ** 2 > COSTLY
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         if not (general := self._general_filter(theta, order)):
@@ -87,9 +92,9 @@ class ExactLikelihood(Likelihood):
         self._filtered(general)
         return general.state[:, :, 0, 0]
 
-    def recursion(self, theta: Floats) -> Recursion | None:
+    def recursion(self, theta: Floats, order: int = 0) -> Recursion | None:
         """The steady-state filter at the usual step, if there is one."""
-        general = self._general_filter(theta, 0)
+        general = self._general_filter(theta, order)
         return self._recursion(general) if general else None
 
     def _general_filter(self, theta: Floats, order: int) -> GeneralFilter | None:
@@ -109,8 +114,9 @@ class ExactLikelihood(Likelihood):
             if isinstance(part, Run):
                 if steady and steady.basis.margin * part.count > SLOWEST:
                     entries = state.reshape(-1, *jet)
-                    entries[system.law] = steady.across(part, entries.take(system.law, axis=0), totals)
-                    continue
+                    with contextlib.suppress(NoSteadyState):
+                        entries[system.law] = steady.across(part, entries.take(system.law, axis=0), totals)
+                        continue
                 part = plan.stretch(part.first, part.first + part.count)
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter
                 state[:, -1:], state[:, :-1] = general.start
@@ -125,10 +131,11 @@ class ExactLikelihood(Likelihood):
 
     def subsamples(self) -> Iterator["ExactLikelihood"]:
         """The smallest is kept, since the check of the start reads it again."""
-        cost = self._general + (len(self.data.values) - self._general) / 40
+        rows, hopeful = len(self.data.values), self.system.module.HIDDEN <= SIMPLE or not self._suits_whittle
+        cost = self._general + (rows - self._general) / IN_A_RUN if hopeful else rows / IN_A_PERIODOGRAM
         if not self._needs_every_row():
             kept = self._smallest.copy()
-            rest = islice(subsamples(self.system, self._modest, cost), len(kept), None)
+            rest = islice(subsamples(self.system, self._modest, cost, hopeful), len(kept), None)
             for part in chain(kept, map(self._part, rest)):
                 self._smallest[:] = self._smallest or [part]
                 yield part.restricted_as(self)
@@ -142,12 +149,42 @@ class ExactLikelihood(Likelihood):
         other.precision = 1e-2
         return other
 
-    def affordable(self) -> Likelihood:
+    def affordable(self) -> Objective:
+        if self._suits_whittle:
+            data, levels = self._modest, self.plan.levels
+            bands = Bands.of(data.values[1:] - levels * data.values[:-1] if levels.any() else data.values[1:])
+            return Whittle(self, self.on(sample(self.system, data, 1500)), bands)
         rows = len(self.data.values)
         share = AFFORDABLE / (self._general + (rows - self._general) / 10)
         if share > 0.5 or self._needs_every_row():
             return self
         return self.on(sample(self.system, self._modest, int(share * rows), unbroken=True))
+
+    @property
+    def locations(self) -> Flags:
+        """The parameters that only shift the mean."""
+        return np.array(self.system.module.ROLES, str) == "location"
+
+    @property
+    def _suits_whittle(self) -> bool:
+        """The taper hides the start, so only a random walk's may be other than stationary."""
+        data, system, rows = self.data, self.system, len(self.data.values)
+        long = rows >= SPECTRAL[0] and rows * system.module.HIDDEN**2 >= SPECTRAL[1]
+        even = bool(data.step) and data.complete and len(data.edges) == 2 and not system.module.ERRORS_VARY
+        if not (long and even and self._has_smooth_spectrum):
+            return False
+        walks = (system.kinds == "diffuse") & ~system.module.MOVES.diagonal()
+        return bool((system.stationary | walks).all())
+
+    @property
+    def _has_smooth_spectrum(self) -> bool:
+        """Bands of frequency would blur a peak, or the response to an input."""
+        smooth = not (self.system.module.CHANNELS or groups_of(self.system))
+        return smooth and bool((self.free & ~self.locations).any())
+
+    @property
+    def hessian_cost(self) -> float:
+        return self.costly_hessian * min(2 + len(self.free) / 4, 5)
 
     @property
     def confirmations(self) -> int:

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -12,18 +11,18 @@ import numpy as np
 from symssm.families.linear.blocks import Block, Cutter, worthwhile
 from symssm.families.linear.forcing import Forcing
 from symssm.families.linear.kalman import FADES
-from symssm.families.linear.passes import ByRow, Passes, Span, row_work
+from symssm.families.linear.passes import ByRow, Passes, Span
 from symssm.families.linear.plan import Plan, Stretch
 from symssm.families.linear.system import Coefficients
-from symssm.families.linear.tiers import DIRECTIONS, Code, Task, shape_of, tiers
+from symssm.families.linear.tiers import Code, row_work, shape_of, tiers
 from symssm.families.linear.transitions import Table
 from symssm.inference.objective import INVALID, Evaluation
-from symssm.support import lifetime
 from symssm.support.arrays import Floats, Integers
 
+HALF_LOG_TAU = math.log(math.tau) / 2
 AGREEMENT = 1e-9  # of two blocks at their cut, in standard deviations, unless the precision is coarser
-WORTH_A_COMMAND = 2 * 10**8  # multiplications in a pass, below which a fit on the shared code takes a second
 Totals = tuple[Floats, Floats, Floats]
+_ALIKE = ByRow(np.empty((0, 0)), np.empty((0, 0, 1, 1)), [])  # for a model whose rows have no inputs
 
 
 class GeneralFilter:
@@ -40,65 +39,50 @@ class GeneralFilter:
     def across(self, stretch: Stretch, sums: Any, precision: float, flat: Floats | None = None) -> None:
         """Adds a stretch to the sums. Given `flat`, as in System, it records its output in sums[2]."""
         if flat is not None:
-            with self._code(Task(0, 0, True, recording=True)) as code:
-                self._passes(code, stretch, 0.0, flat).record(sums[2][0], tuple(sums[2][1:]), self._law)
-        elif self.found.order == 2 and len(self.plan.parts) == 1:
+            passes = self._passes(self._code(0, recording=True), stretch, 0.0, flat)
+            passes.record(sums[2][0], tuple(sums[2][1:]), self._law)
+        elif self.jet[0] > 1 and len(self.plan.parts) == 1:
             self.reverse(stretch, sums, precision)
         else:
             self._forward(stretch, sums, precision)
 
     def reverse(self, stretch: Stretch, totals: Totals, precision: float) -> None:
         """The sums of a whole record, but for the information, by the filter and its adjoint."""
-        (total, _, correlations), (task, groups) = totals, self._task(self.found.order - 1, reverse=True)
-        with self._code(task) as code:
-            passes = self._passes(code, stretch, precision)
-            for own in groups:
-                law = np.zeros((*self._law.shape[:2], 1, self.jet[1] if task.order else 1))
-                parts = self._in_blocks(passes, groups, functools.partial(passes.reverse, own), law)
-                found = sum((block.sums[0] for block in parts[1:]), parts[0].sums[0])
-                correlations[:] = sum(block.sums[1] for block in parts)
-                total[0, 0, 0], total[0, 0, own] = found[0], found[1:]
+        (total, _, correlations), order = totals, self.found.order - 1
+        passes = self._passes(self._code(order, reverse=True), stretch, precision)
+        for own in passes.code.groups:
+            law = np.zeros((*self._law.shape[:2], 1, self.jet[1] if order else 1))
+            first, *rest = self._in_blocks(passes, functools.partial(passes.reverse, own), law)
+            found, correlations[:] = first.sums
+            for block in rest:
+                found += block.sums[0]
+                correlations += block.sums[1]
+            total[0, 0, 0], total[0, 0, own] = found[0], found[1:]
 
     def _forward(self, stretch: Stretch, totals: Totals, precision: float) -> None:
-        (total, information, correlations), (task, groups) = totals, self._task(self.found.order)
-
-        def run(first: int, stop: int, _: int, law: Floats) -> Block:
-            return passes.forward(groups, first, stop, law)
-
-        with self._code(task) as code:
-            passes = self._passes(code, stretch, precision)
-            for block in self._in_blocks(passes, groups, run, self._law):
-                total += block.sums[0]
-                if task.order == 1:
-                    information[0, 0, 1:, 1:] += block.sums[1]
-                correlations += block.sums[2]
+        (total, information, correlations), order = totals, self.found.order
+        passes = self._passes(self._code(order), stretch, precision)
+        for block in self._in_blocks(passes, passes.forward, self._law):
+            total += block.sums[0]
+            if order == 1:
+                information += block.sums[1]
+            correlations += block.sums[2]
         self._law[:] = block.law
 
-    def _in_blocks(
-        self, passes: Passes, groups: list[slice], run: Callable[..., Block], law: Floats
-    ) -> list[Block]:
+    def _in_blocks(self, passes: Passes, run: Callable[..., Block], law: Floats) -> list[Block]:
         """The quadrature of a function of time adapts as it goes, and so takes the rows in order."""
         phases, size = passes.rows[3], self.shape.size
-        work = row_work(self.shape, law[0, 0].size)
-        if not self.plan.long or self.shape.pushed or (count := worthwhile(len(phases) * work)) < 2:
-            return [run(0, len(phases), len(phases), law)]
+        work = self.plan.long and not self.shape.pushed and len(phases) * row_work(self.shape, law[0, 0].size)
+        if (count := worthwhile(work)) < 2:
+            return [run(0, len(phases), law)]
         noise = functools.cache(lambda: self.table.at(self.plan.usual)[1, :size, :size, 0, 0].diagonal())
-        advance, tolerance = functools.partial(passes.forward, groups), max(AGREEMENT, passes.precision / 10)
-        return Cutter(phases, advance, noise, tolerance).filtered(run, law, count)
+        tolerance = max(AGREEMENT, passes.precision / 10)
+        return Cutter(phases, passes.forward, noise, tolerance).filtered(run, law, count)
 
-    def _code(self, task: Task) -> AbstractContextManager[Code]:
-        """A long record is specialised at once, unless a brief process would not repay that."""
-        plan = self.plan
-        waits = lifetime.BRIEF and task.order < 2 and task.directions <= DIRECTIONS
-        waits = waits and len(plan.data.values) * row_work(self.shape, 1 + DIRECTIONS) < WORTH_A_COMMAND
-        return tiers(self.module, bool(plan.centring), task).code(plan.long and not waits)
-
-    def _task(self, order: int, reverse: bool = False) -> tuple[Task, list[slice]]:
-        """With the groups of parameters. On any code, a short record has those of the shared code."""
-        side = self.jet[1] if order else 1
-        count = side - 1 if self.plan.long else min(side - 1, DIRECTIONS)
-        groups = [slice(first, min(first + count, side)) for first in range(1, side, count or 1)]
-        return Task(count, order, self.plan.diffuse, False, reverse), groups or [slice(1, 1)]
+    def _code(self, order: int, recording: bool = False, reverse: bool = False) -> Code:
+        plan, count = self.plan, self.jet[1] - 1 if order else 0
+        task = count, order, plan.long, plan.diffuse or recording, recording, reverse
+        return tiers(self.module, bool(plan.centring), *task).code(len(plan.values))
 
     def _passes(self, code: Code, stretch: Stretch, precision: float, flat: Floats | None = None) -> Passes:
         plan, found, forcing = self.plan, self.found, None
@@ -106,28 +90,29 @@ class GeneralFilter:
         if self.shape.pushed:
             longest = max(plan.usual, float(stretch.steps.max()))
             forcing = Forcing(plan.system, self.theta, found, stretch.inputs, plan.usual, longest)
-        matrices = [found.design, found.errors, *self.start, directions]
+        matrices = found.design, found.errors, *self.start, directions
         by_row = functools.partial(self._by_row, stretch, forcing)
-        return Passes(code, self.shape, stretch, matrices, self.table, by_row, precision)
+        return Passes(code, stretch, matrices, self.table, by_row, precision)
 
     def _by_row(self, stretch: Stretch, forcing: Forcing | None, span: Span, depth: int) -> ByRow:
         """Its jets have `depth` rows."""
         shape, (first, stop), varied = self.shape, span, self.module.VARIED
+        if not (shape.inputs or varied):
+            return _ALIKE
         inputs, columns = stretch.inputs[first : stop + 1], len(varied) + shape.pushed * shape.size
         jets = np.zeros((len(inputs), columns, depth, self.jet[1]))
         found = ByRow(np.empty((len(inputs), shape.inputs)), jets, [])
-        if shape.inputs or varied:
-            channels: dict[tuple[int, int, int, int], Any] = {}  # which takes only the entries that are not 0
-            errors = channels.copy()
-            self.module.varying(self.theta, inputs, slice(None), self.found.order, channels, errors)
-            for channel in range(shape.inputs):
-                found.channels[:, channel] = channels[channel, 0, 0, 0]
-            entries = {(channel, -1, i, j): entry for (channel, _, i, j), entry in channels.items()} | errors
-            for (row, column, i, j), entry in entries.items():
-                if (row, column) in varied and i < depth:
-                    jets[:, varied.index((row, column)), i, j] = entry
-                elif (row, column) in varied:
-                    found.bends.append((varied.index((row, column)), i, j, entry))
+        channels: dict[tuple[int, int, int, int], Any] = {}  # which takes only the entries that are not 0
+        errors = channels.copy()
+        self.module.varying(self.theta, inputs, slice(None), self.found.order, channels, errors)
+        for channel in range(shape.inputs):
+            found.channels[:, channel] = channels[channel, 0, 0, 0]
+        entries = {(channel, -1, i, j): entry for (channel, _, i, j), entry in channels.items()} | errors
+        for (row, column, i, j), entry in entries.items():
+            if (row, column) in varied and i < depth:
+                jets[:, varied.index((row, column)), i, j] = entry
+            elif (row, column) in varied:
+                found.bends.append((varied.index((row, column)), i, j, entry))
         if forcing:
             pushes = np.zeros((len(inputs), shape.size, *self.jet))
             pushes[1:], theirs = (
@@ -153,9 +138,8 @@ def evaluation(
     jet = totals[0][0, 0]
     if not math.isfinite(value := jet.item(0)):
         return INVALID
-    score, lower = jet[0, 1:], -jet[1:, 1:] if order == 2 else totals[1][0, 0, 1:, 1:]
-    curvature = lower.take(_mirror(len(score)))
-    return Evaluation(value - nobs * math.log(2 * math.pi) / 2, score, curvature, misfit)
+    lower = -jet if order == 2 else totals[1]
+    return Evaluation(value - nobs * HALF_LOG_TAU, jet[0, 1:], lower.take(_mirror(jet.shape[1])), misfit)
 
 
 def misfit(correlations: Floats, rows: float) -> float:
@@ -175,7 +159,7 @@ def variance_information(relative: Floats) -> Floats:
 
 
 @functools.cache
-def _mirror(size: int) -> Integers:
-    """Where each entry of a symmetric matrix lies in its lower triangle."""
-    rows, columns = np.indices((size, size))
-    return np.maximum(rows, columns) * size + np.minimum(rows, columns)
+def _mirror(side: int) -> Integers:
+    """Where each entry of a Hessian lies in the lower triangle of its jet."""
+    rows, columns = np.indices((side, side))[:, 1:, 1:]
+    return np.maximum(rows, columns) * side + np.minimum(rows, columns)

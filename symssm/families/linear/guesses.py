@@ -32,6 +32,7 @@ SHAPES = 6  # draws of the shapes, of which a guess takes the best
 TRIALS = 60  # random parameters at which to see if the drift can oscillate
 REACH = 80.0  # the longest step in a logarithm, which is far from overflow
 FIRM = 300.0  # the weight of the eigenvalues against the sizes: a resonance must be hit within its width
+_SPREAD = np.arange(200)  # for as many rows of the inputs
 
 
 def guesses(likelihood: Likelihood, system: System, known: Mapping[str, float]) -> Iterator[Floats]:
@@ -67,6 +68,7 @@ class _Parameters(NamedTuple):
     first: Floats
     sizes: Sizes
     blocks: list[Block]
+    drawn: frozenset[str]  # those among which the shapes are found
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,10 +76,12 @@ def _parameters(system: System, known: frozenset[str], bounds: tuple[tuple[float
     names, roles = system.spec.names, np.array(system.module.ROLES, str)
     free = np.array([name not in known for name in names], bool)
     location = free & (roles == "location")
-    shape, level = drawn_by(system.spec, _named(system, free & ~location))
+    sizes = Sizes(system, location)
+    drawn = _named(system, free & ~location & ~sizes.above_floor)
+    shape, level = drawn_by(system.spec, drawn)
     number = free & ~shape & ((roles == "number") | level)
     scale = free & ~(location | shape | number)
-    (lower, upper), sizes = np.array(bounds), Sizes(system, location)
+    lower, upper = np.array(bounds)
     inside = lower + _margin(lower, upper - lower), upper - _margin(upper, upper - lower)
     negative = scale & ((upper <= 0) | ((lower < 0) & (sizes.signs < 0)))
     unsigned = scale & (lower < 0) & (upper > 0) & (sizes.signs == 0)
@@ -90,7 +94,7 @@ def _parameters(system: System, known: frozenset[str], bounds: tuple[tuple[float
         trials = np.where(number, random.normal(0, 2, count), trials)
         with np.errstate(all="ignore"):
             blocks = blocks_of(system, np.vstack([first, trials]))
-    return _Parameters(free, scale, number, location, shape, unsigned, *inside, first, sizes, blocks)
+    return _Parameters(free, scale, number, location, shape, unsigned, *inside, first, sizes, blocks, drawn)
 
 
 def _named(system: System, chosen: Flags) -> frozenset[str]:
@@ -111,16 +115,14 @@ class _Guesser:
         self.known = np.array([known.get(name, 0.0) for name in system.spec.names])
         few = sample(system, data, 1500) if len(data.values) > 3000 else data
         self.variogram = Variogram(few, system.integrated)
-        self.inputs = data.inputs[np.linspace(0, len(data.inputs) - 1, 200).astype(int)]
+        self.inputs = data.inputs[_SPREAD * (len(data.inputs) - 1) // _SPREAD[-1]]
         spans = self.variogram.shortest, self.variogram.longest
         self.rates = Rates(system, kinds.blocks, data, spans) if kinds.blocks else None
         self.theta, self.found = self._inside(kinds.first), False  # draws begin at the first good one
         self._in_roots = any(block.in_roots for block in kinds.blocks)  # which sizes alone would drive to 0
         if kinds.shape.any():
             columns = dict(zip(system.spec.inputs, self.inputs.T, strict=True))
-            self.arguments = Arguments(
-                likelihood, system.spec, _named(system, kinds.free & ~kinds.location), columns
-            )
+            self.arguments = Arguments(likelihood, system.spec, kinds.drawn, columns)
             self.tuner = Tuner(likelihood.waves(kinds.free), data)
 
     @functools.cached_property

@@ -15,7 +15,8 @@ class Opening:
         self.system, self.data, spec = system, data, system.spec
         self.known = np.zeros(len(spec.outputs), dtype=bool)
         self.fragile: list[int] = []
-        if not spec.starts:
+        sees = system.module.SEES[:, : system.size] != 0
+        if not (spec.starts and (declared := ~(sees & (system.kinds != "normal")).any(axis=1)).any()):
             return
         lower, upper = np.array([(each.min, each.max) for each in spec.free]).reshape(-1, 2).T
         free = np.array([name not in system.fixed for name in spec.names], dtype=bool)
@@ -26,8 +27,8 @@ class Opening:
         # At arbitrary parameters, a function of a large input may overflow.
         means, slopes = (np.nan_to_num(each, posinf=0, neginf=0) for each in (means, slopes))
         least = self._law(np.where(free, np.clip(1e-30 * anywhere, lower, upper), fixed))[2]
-        sees, firsts = system.module.SEES[:, : system.size] != 0, data.values[self.rows]
-        declared = ~(sees & (system.kinds != "normal")).any(axis=1) & ~np.isnan(firsts).all(axis=0)
+        firsts = data.values[self.rows]
+        declared &= ~np.isnan(firsts).all(axis=0)
         self.known, vanishing = declared & (variance[:, 0] == 0), declared & (least <= 1e-20 * variance)[:, 0]
         misses = np.zeros(firsts.shape)
         for output in np.flatnonzero(vanishing).tolist():

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symssm.families.linear.blocks import Block
-from symssm.families.linear.kalman import FADES, KEPT, SCRATCH, SKIP, SLOT, TOP, Shape
+from symssm.families.linear.kalman import FADES, KEPT, SCRATCH, SLOT, TOP
 from symssm.families.linear.plan import Stretch
-from symssm.families.linear.tiers import DIRECTIONS, Code
+from symssm.families.linear.tiers import DIRECTIONS, Code, row_work
 from symssm.families.linear.transitions import Table
 from symssm.support import threads
 from symssm.support.arrays import Floats
@@ -36,45 +36,54 @@ class Passes:
     def __init__(
         self,
         code: Code,
-        shape: Shape,
         stretch: Stretch,
-        matrices: list[Floats],
+        matrices: tuple[Floats, ...],
         table: Table,
         by_row: Callable[[Span, int], ByRow],
         precision: float,
     ) -> None:
         """The kernels unpack the `matrices` and then the table. `by_row` also takes a jet's rows."""
-        self.code, self.shape, self.by_row, self.precision = code, shape, by_row, precision
-        self.matrices, depth, self.side = [*matrices, table.entries], code.jet[0], matrices[0].shape[3]
-        self.numbers = np.concatenate([each[:, :, :depth] for each in self.matrices], axis=None)
-        self.numbers = self.numbers.reshape(-1, 1, depth, self.side)
-        self.table = table.unit, table.levels, len(table.entries) // (2 * shape.width) - table.levels
+        self.code, self.shape, self.by_row, self.precision = code, code.shape, by_row, precision
+        depth, self.side = table.entries.shape[2:]
+        self.numbers = np.concatenate((*matrices, table.entries), axis=None).reshape(-1, 1, depth, self.side)
+        self.table = table.unit, table.levels, len(table.entries) // (2 * self.shape.width) - table.levels
         self.rows = *stretch[:4], stretch.lagged
 
-    def forward(self, groups: list[slice], first: int, stop: int, law: Floats) -> Block:
+    def forward(self, first: int, stop: int, law: Floats, late: int = 0) -> Block:
         """Carries the law over some rows. Its sums are the log-likelihood, information and correlations."""
-        jet, counters, several = self.code.jet, self._counters(), len(groups) > 1
-        spans = self._spans(first, stop, 1 + several * 2 * self.shape.outputs * self.side)
-        slopes = np.empty((len(groups), several * self.shape.outputs * (spans[0][1] - first), 2, *jet))
+        if len(self.code.groups) > 1:
+            return self._in_groups(first, stop, law)
+        (own,), jet, counters, sums = self.code.groups, self.code.jet, self._counters(), self._sums()
+        numbers, narrow = _narrowed(self.numbers, own, jet), _narrowed(law, own, jet)
+        for span in self._spans(first, stop, 1):
+            given = self._given(numbers, span, self.by_row(span, jet[0]), own)
+            self.code.forward(*given, narrow, counters, (*sums, _NOTHING, _NOTHING), self.precision)
+        side = own.stop
+        law[:] = narrow[..., :side]
+        return Block((sums[0][..., :side], sums[2][:, :, :side, :side], sums[1][:, :, 0]), law)
+
+    def _in_groups(self, first: int, stop: int, law: Floats) -> Block:
+        """No pass has all directions, so each keeps the slopes whose products are the information."""
+        groups, jet, counters = self.code.groups, self.code.jet, self._counters()
+        spans = self._spans(first, stop, 1 + 2 * self.shape.outputs * self.side)
+        slopes = np.empty((len(groups), self.shape.outputs * (spans[0][1] - first), 2, *jet))
         each = [
             (own, _narrowed(self.numbers, own, jet), _narrowed(law, own, jet), self._sums()) for own in groups
         ]
-        information = np.zeros((self.side - 1,) * 2) if several else each[0][3][2][0, 0, groups[0], groups[0]]
+        total, information = np.zeros((1, 1, 1, self.side)), np.zeros((self.side, self.side))
         for span in spans:
-            by_row = self.by_row(span, jet[0])
+            by_row = self.by_row(span, 1)
             for (own, numbers, narrow, sums), kept in zip(each, slopes, strict=True):
                 counters[KEPT], given = 0, self._given(numbers, span, by_row, own)
                 self.code.forward(*given, narrow, counters, (*sums, kept, _NOTHING), self.precision)
-            if several:
-                information += _products(slopes[:, : counters[KEPT]], groups)
-        total = np.zeros((1, 1, *law.shape[2:]))
+            information[1:, 1:] += _products(slopes[:, : counters[KEPT]], groups)
         for own, _, narrow, sums in each:
             _widen(narrow, own, law)
             _widen(sums[0], own, total)
         return Block((total, information, sums[1][:, :, 0]), law)
 
-    def reverse(self, own: slice, first: int, stop: int, end: int, law: Floats) -> Block:
-        """Filters up to the `end` and goes back, with jets of one order less than it gives.
+    def reverse(self, own: slice, first: int, stop: int, law: Floats, late: int = 0) -> Block:
+        """Filters on for some `late` rows and goes back, with jets of one order less than it gives.
 
         Its sums, for the rows up to `stop`, are the rows of the log-likelihood's jet for the value and for
         the `own` directions, and the correlations. The tape holds one piece, so others are filtered twice.
@@ -86,7 +95,7 @@ class Passes:
             _narrowed(law, own, code.jet),
         )
         counted = self._spans(first, stop, kept)
-        spans, sums, laws = counted + self._spans(stop, end, kept), self._sums(), [law]
+        spans, sums, laws = counted + self._spans(stop, stop + late, kept), self._sums(), [law]
         tape = np.empty((most * max(b - a for a, b in spans), 1, *code.jet))
 
         def filtered(span: Span, law: Floats, sums: Any, tape: Floats) -> tuple[ByRow, Any]:
@@ -100,29 +109,30 @@ class Passes:
             into = sums if span[0] < stop else self._sums()
             by_row, given = filtered(span, laws[-1], into, tape if span is spans[-1] else _NOTHING)
         slope, d_numbers = np.zeros(law.shape), np.zeros(numbers.shape)
-        found, late, after = np.zeros((1 + _count(own), self.side)), slope.copy(), laws[len(counted)].copy()
+        found, last, after = np.zeros((1 + _count(own), self.side)), slope.copy(), laws[len(counted)].copy()
         for span, before in zip(spans[::-1], laws[-2::-1], strict=True):
             if span is not spans[-1]:
                 by_row, given = filtered(span, before, self._sums(), tape)
             d_varying = np.zeros(given[-1].shape)
             code.backward(*given, slope, tape[: counters[TOP]], d_numbers, d_varying, self.precision)
             if span[0] >= stop:
-                late[:], d_numbers[:] = slope, 0
+                last[:], d_numbers[:] = slope, 0
             elif d_varying.size:
                 found += _chained(d_varying, by_row.jets, own)
                 for columns, i, j, bend in by_row.bends:
                     if own.start <= i < own.stop:
                         weights = d_varying[:, columns, 0, 0]
                         found[1 + i - own.start, j] += np.where(weights == 0, 0, weights * bend).sum()
-        found += _chained(d_numbers, self.numbers, own)
-        found[1:] += self._bends(d_numbers, own)
+        found += _chained(d_numbers, self.numbers[:, :, 0], own)
+        found[1:] += _bends(d_numbers, self.numbers, own)
         found[0, 0] = sums[0].flat[0]
-        after, slope, late = (each[..., : 1 + _count(own)] for each in (after, slope, late))
-        return Block((found, sums[1][:, :, 0]), after, (slope, late))
+        used = ..., slice(len(found))
+        return Block((found, sums[1][:, :, 0]), after[used], (slope[used], last[used]))
 
     def record(self, channels: Floats, output: tuple[Any, ...], law: Floats) -> None:
         """Fills in a FilterOutput, of which the `channels` are the first field and `output` is the rest."""
         counters, own = self._counters(), slice(1, 1)
+        counters[SLOT] = -1
         for first, stop in self._spans(0, len(channels), 1):
             given = np.concatenate([channels[max(first - 1, 0)][None], channels[first:stop]])
             by_row = self.by_row((first, stop), 1)._replace(channels=given)
@@ -137,15 +147,7 @@ class Passes:
         """The arguments with which both kernels begin."""
         threads.stop_if_abandoned()
         varying = _narrowed(by_row.jets, own, self.code.jet) if by_row.jets.size else by_row.jets
-        return self.code.shape, numbers, self.table, self.rows, *span, by_row.channels, varying
-
-    def _bends(self, d_numbers: Floats, own: slice) -> Floats:
-        """The part of the Hessian that the numbers' second derivatives give."""
-        weights, first, total = d_numbers[:, 0, 0, 0].copy(), 0, np.zeros(_count(own) * self.side)
-        for matrix in self.matrices if len(total) else ():
-            lines = matrix[:, :, own].reshape(-1, len(total))
-            total += weights[first : (first := first + len(lines))] @ lines
-        return total.reshape(-1, self.side)
+        return self.code.known, numbers, self.table, self.rows, *span, by_row.channels, varying
 
     def _spans(self, first: int, stop: int, kept: int) -> list[Span]:
         """The pieces of some rows, each of which leaves so many numbers behind."""
@@ -160,7 +162,7 @@ class Passes:
         joint, pieces = size + outputs, 1 + levels if terms else 1
         piece, rest = 1 + width + size * (size + 1) // 2, 1 + joint * (joint + 3) // 2
         most = pieces * piece + rest + (pieces + 3) * size**2 + 2 * outputs * joint
-        if not terms and SKIP not in self.rows[1]:  # the covariance may rest, and then stays off the tape
+        if not terms and self.rows[1].all():  # with no gaps the covariance may rest, off the tape
             return max(width + joint + 2, (piece + rest) // 8), most
         return (pieces + 1) // 2 * piece + rest, most
 
@@ -170,14 +172,7 @@ class Passes:
         return np.zeros((1, 1, *jet)), correlations, np.zeros((1, 1, jet[1], jet[1]))
 
     def _counters(self) -> Any:
-        counters = np.zeros(SCRATCH + 2 * self.shape.size, dtype=np.int64)
-        counters[SLOT] = -1
-        return counters
-
-
-def row_work(shape: Shape, jet: int) -> int:
-    """About as many multiplications as take the time of a row, for jets of so many numbers."""
-    return 300 + (shape.size + shape.outputs) ** 2 * shape.width * jet
+        return np.zeros(SCRATCH + 2 * self.shape.size, np.int64)
 
 
 def _count(directions: slice) -> int:
@@ -190,9 +185,9 @@ def _narrowed(jets: Floats, own: slice, jet: tuple[int, int]) -> Floats:
         return jets
     narrow = np.zeros((*jets.shape[:2], *jet))
     if own.start == 1:
-        narrow[..., : own.stop] = jets[..., : own.stop]
+        narrow[..., : own.stop] = jets[:, :, :1, : own.stop]
     else:
-        narrow[..., 0], narrow[..., 1 : 1 + _count(own)] = jets[..., 0], jets[..., own]
+        narrow[..., 0], narrow[..., 1 : 1 + _count(own)] = jets[:, :, :1, 0], jets[:, :, :1, own]
     return narrow
 
 
@@ -207,6 +202,12 @@ def _products(slopes: Floats, groups: list[slice]) -> Any:
     lines = slopes.reshape(len(slopes), -1, slopes.shape[-1])
     whole = np.hstack([kept[:, 1 : 1 + _count(own)] for kept, own in zip(lines, groups, strict=True)])
     return whole.T @ whole
+
+
+def _bends(adjoints: Floats, jets: Floats, own: slice) -> Floats:
+    """The part of the Hessian that the second derivatives of `jets` give."""
+    rows = jets[:, 0, own]
+    return (adjoints[:, 0, 0, 0] @ rows.reshape(len(rows), -1)).reshape(rows.shape[1:])
 
 
 def _chained(adjoints: Floats, jets: Floats, own: slice) -> Floats:

@@ -89,9 +89,9 @@ class Plan:
         data, system, before = self.data, self.system, max(first - 1, 0)
         steps = np.full(stop - first, data.step) if data.step else data.steps[first:stop].copy()
         outputs = self.known, system.integrated, self.levels, system.declared
-        values, kinds, phases = _marked(
-            frozen(self.values), first, data.edges.astype(np.int64), *outputs, steps
-        )
+        values, phases = np.empty((len(steps), len(self.known))), np.zeros(len(steps), np.int8)
+        kinds, edges = np.empty(values.shape, np.int8), data.edges.astype(np.int64, copy=False)
+        _mark(frozen(self.values), first, edges, *outputs, steps, values, kinds, phases)
         if self.diffuse:
             rows, pinned = self.pins[(first <= self.pins[:, 0]) & (self.pins[:, 0] < stop)].T
             kinds[rows - first, pinned] = PIN
@@ -132,7 +132,7 @@ class Plan:
 
 
 @deferred
-def _marked(
+def _mark(
     given: Floats,
     first: int,
     edges: Integers,
@@ -141,10 +141,11 @@ def _marked(
     levels: Flags,
     declared: Flags,
     steps: Floats,
-) -> tuple[Floats, Integers, Integers]:
-    """A stretch's values, marks and phases. A series' first level counts only if its start is declared."""
-    values, phases = np.zeros((len(steps), len(known))), np.zeros(len(steps), np.int8)
-    kinds = np.zeros((len(steps), len(known)), np.int8)
+    values: Floats,
+    kinds: Integers,
+    phases: Integers,
+) -> None:
+    """Fills in the last three. A series' first level counts only if its start is declared."""
     for edge in edges:
         if first <= edge < first + len(steps):
             steps[edge - first], phases[edge - first] = 0.0, FIRST
@@ -162,7 +163,6 @@ def _marked(
                 last, opens = value, False
             elif integrated[output] and not levels[output] and value != value:
                 kinds[row, output] = RESTART
-    return values, kinds, phases
 
 
 def shortest_run(module: ModuleType) -> int:

@@ -20,7 +20,7 @@ from symssm.families.linear.runs import Runs
 from symssm.families.linear.steady_state import Recursion
 from symssm.families.linear.system import Coefficients, System
 from symssm.families.linear.transitions import tabulate
-from symssm.inference.objective import INVALID, Evaluation, Optimum
+from symssm.inference.objective import INVALID, Evaluation, Objective, Optimum
 from symssm.inference.restriction import Dynamics
 from symssm.inference.search import maximise
 from symssm.likelihood import Likelihood
@@ -67,16 +67,16 @@ class QuasiLikelihood(Likelihood):
 
     def evaluate(self, theta: Floats, order: int) -> Evaluation:
         found = self.system.coefficients(theta, order)
-        try:
-            steady = self.runs.filter(self._recursion(found), order == 1)
-        except NoSteadyState:
-            return INVALID
         totals, jet = self.dropped.totals(found), found.drift.shape[2:]
         first = np.zeros((len(self.m0), len(self.m0) + 1, *jet))
         first[:, -1:, 0, 0] = self.m0
-        for head, rest in self.pairs:
-            law = steady.across(head, first, blank_totals(self.system.module, jet)) if head else first
-            steady.across(rest, law, totals)
+        try:
+            steady = self.runs.filter(self._recursion(found), order == 1)
+            for head, rest in self.pairs:
+                law = steady.across(head, first, blank_totals(self.system.module, jet)) if head else first
+                steady.across(rest, law, totals)
+        except NoSteadyState:
+            return INVALID
         return evaluation(totals, self.nobs, order)  # with no misfit, since a wrong m0 would count as one
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
@@ -84,6 +84,10 @@ class QuasiLikelihood(Likelihood):
 
     def subsamples(self) -> Iterator[Likelihood]:
         return self._exact().subsamples()
+
+    def affordable(self) -> Objective:
+        exact = self._exact()
+        return self if (part := exact.affordable()) is exact else part
 
     @property
     def confirmations(self) -> int:

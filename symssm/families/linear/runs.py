@@ -47,7 +47,10 @@ class InnovationFilter:
         self.variances = recursion.variance[:, :, 0, 0].diagonal()[:, None]
 
     def across(self, run: Run, law: Floats, totals: Totals) -> Floats:
-        """Adds a run to the totals. Returns the state's covariance beside its mean, from the same before."""
+        """Adds a run to the totals. Returns the state's covariance beside its mean, from the same before.
+
+        Raises NoSteadyState, and adds nothing, if the result would have no digits.
+        """
         module, (total, information, correlations) = self.module, totals
         sloped = total.shape[3] > 1
         kernel = innovation_sums(module, COPIES if sloped else 1, 1, sloped)
@@ -57,7 +60,7 @@ class InnovationFilter:
             sums[-correlations.size - module.P**2 : -correlations.size],
         )
         products, rows = products.reshape(module.OUTPUTS, -1), run.rows(self.basis.memory)
-        loglik, law = _absorbed(law, run.centre, ends, products, rows, bundle=self.steady)
+        loglik, law = _sound(*_absorbed(law, run.centre, ends, products, rows, bundle=self.steady))
         total += loglik
         if sloped:
             slopes = slopes.reshape(module.P, module.P)
@@ -70,6 +73,12 @@ class InnovationFilter:
     def misfit(self) -> float:
         """Beyond what the totals' correlations show."""
         return 0.0
+
+
+def _sound(loglik: Floats, law: Floats, sound: Floats) -> tuple[Floats, Floats]:
+    if not sound.item():
+        raise NoSteadyState
+    return loglik, law
 
 
 @traced
@@ -133,9 +142,8 @@ class MomentFilter:
     def across(self, run: Run, law: Floats, totals: Totals) -> Floats:
         """As `InnovationFilter.across`, with no information."""
         sums, ends, *_ = self.moments.of(run)
-        loglik, law = _moments_absorbed(
-            law, run.centre, ends, sums, run.rows(self.basis.memory), bundle=self.steady
-        )
+        rows = run.rows(self.basis.memory)
+        loglik, law = _sound(*_moments_absorbed(law, run.centre, ends, sums, rows, bundle=self.steady))
         totals[0][:] += loglik
         self.runs.append(run)
         return law

@@ -127,6 +127,10 @@ class Sizes:
             abs(floors / jets[self.rows, 0] - 0.5) < 0.5 - 1e-9
         )
         self.has_floor &= ~jets[self.rows, 1:][:, np.array(module.ROLES, str) == "number"].any(axis=1)
+        # The parameters that only add to known error bars.
+        moves = jets[:, 1:] != 0
+        self.above_floor = moves[self.rows[self.has_floor]].sum(axis=0) == moves.sum(axis=0).clip(1)
+        self.above_floor &= np.array(module.ROLES, str) == "scale"
         drift, diffusion, design, errors = (
             each[:, :, 0, 1:] != 0 for each in module.coefficients(anywhere, 1)[:4]
         )

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dgeev
 
 from symssm.data.dataset import Dataset
 from symssm.families.linear.exact import ExactLikelihood
@@ -76,7 +77,7 @@ def _start_law(likelihood: ExactLikelihood, theta: Floats) -> tuple[Floats, Floa
     """The start's mean, as weights on 1 and the channels, its covariance, and the slowest stationary rate."""
     system = likelihood.system
     found = system.coefficients(theta, 0)
-    rates = -np.linalg.eigvals(found.drift[:, :, 0, 0][system.settled]).real
+    rates = -dgeev(drift, 0, 0)[0] if (drift := found.drift[:, :, 0, 0][system.settled]).size else np.empty(0)
     rate = min(rates[rates > 0].tolist(), default=1.0)
     start = system.sampled(found, 1 / rate)[1]
     assert start is not None  # the likelihood was finite there

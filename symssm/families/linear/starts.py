@@ -38,8 +38,9 @@ class LinearLikelihood(ExactLikelihood):
         """The system may have states beyond the model's, whose starts are not in question."""
         system, own = self.system, [state.name for state in self.spec.states]
         self.states = np.array([state.name for state in system.spec.states], dtype=object)
-        self.declared: Flags = np.isin(self.states, [start.state for start in self.spec.starts])
-        self.undeclared: Flags = np.isin(self.states, own) & ~self.declared
+        started = {start.state for start in self.spec.starts}
+        self.declared: Flags = np.array([name in started for name in self.states])
+        self.undeclared: Flags = np.array([name in own and name not in started for name in self.states])
         kinds = ["declared" if kind == "normal" else kind for kind in system.kinds.tolist()]
         self.starts = dict(zip(own, kinds, strict=False))
         self.assumed: Flags = system.stationary & self.undeclared

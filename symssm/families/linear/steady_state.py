@@ -11,8 +11,11 @@ from typing import NamedTuple
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import traced
 from symssm.families.linear.basis import expansion
-from symssm.families.linear.transitions import limit, repeated, riccati
+from symssm.families.linear.transitions import limit, radius, repeated, riccati
 from symssm.support.arrays import Floats
+
+MOST_LOST = 1e8  # the factor by which the terms of a sum of squares may exceed it
+WIDEST = 1e12  # the same, for the variance at a run's start and the steady state's
 
 
 class Recursion(NamedTuple):
@@ -128,6 +131,8 @@ class SteadyState(NamedTuple):
         endless for the filter. A start that is off by d moves e on row t by -design transition**t d, so the
         sum becomes squares - 2 d' evidence + d' seen d, with evidence = the sum of transition'**t pull e.
         Integrating over d, whose mean is `offset` and covariance `excess`, gives the rest.
+
+        The last result is 0 if rounding has swamped that sum, as under a vast start it may.
         """
         size, one, gramian, (count, endless) = len(law), law.identity(), self.gramian, (rows[0], rows[1])
         (rest, bias), (first, last) = self.level(centre), self.states(ends)
@@ -145,14 +150,12 @@ class SteadyState(NamedTuple):
         )
         offset, excess = law[:, size:] - rest - first, law[:, :size] - self.cov
         surprise = evidence - seen @ offset
-        excess, spread = (excess @ seen + one).solve(excess)
+        widening = excess @ seen
+        excess, spread = (widening + one).solve(excess)
         correction = excess @ surprise
-        squares = (
-            squares
-            + spread
-            + count * self.logdet
-            - offset.dot(evidence + surprise)
-            - surprise.dot(correction)
-        )
+        shifted, explained = offset.dot(evidence + surprise), surprise.dot(correction)
+        left = squares - shifted - explained
+        largest = squares.magnitude(1) + shifted.magnitude(1) + explained.magnitude(1)
         after = (self.cov + leap.T @ excess @ leap).beside(rest + last + leap.T @ (offset + correction))
-        return [-0.5 * squares, after]
+        sound = (largest - MOST_LOST * (left + 1)).below(0) * radius(widening).below(WIDEST)
+        return [-0.5 * (left + spread + count * self.logdet), after, sound.value]

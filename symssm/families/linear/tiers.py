@@ -4,10 +4,7 @@ Specialised code is about twice as fast, but takes seconds to compile. So a shor
 code until the time spent there would have paid for compiling. The two agree to the last bit.
 """
 
-import contextlib
 import functools
-import time
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -16,16 +13,19 @@ import numpy as np
 from symssm.compiled.kernel import is_stored
 from symssm.families.linear.adjoint import adjoint_filter
 from symssm.families.linear.kalman import GENERAL, Shape, kalman_filter
+from symssm.support import lifetime
 
 DIRECTIONS = 8  # of the shared code's jets. A model with more parameters takes several passes.
-WORTH_LOADING = 0.02  # seconds on the shared code, after which specialised code is looked for in the cache
-WORTH_COMPILING = 4.0  # the same, for compiling it
+WORTH_LOADING = 10**8  # multiplications on the shared code, after which the cache is asked for a better
+WORTH_COMPILING = 2 * 10**10  # the same, for compiling it: about four seconds
 DOUBLES_COMPILING = 40  # entries of the filter's largest matrix
+WORTH_A_COMMAND = 2 * 10**8  # multiplications in a pass, below which a fit on the shared code takes a second
 
 
 class Task(NamedTuple):
-    directions: int
-    order: int
+    parameters: int  # in which derivatives are wanted
+    order: int  # of the filter's jets
+    long: bool  # is the record?
     diffuse: bool
     recording: bool = False
     reverse: bool = False
@@ -34,57 +34,69 @@ class Task(NamedTuple):
 class Code(NamedTuple):
     forward: Any
     backward: Any
-    shape: Any  # the kernels' first argument
+    known: Any  # the kernels' first argument
     jet: tuple[int, int]
+    shape: Shape
+    groups: list[slice]  # of the parameters, each of which takes a pass
 
 
 class Tiers:
-    """The code for one task on one Shape."""
+    """The code for one task on one Shape. On any code, a short record has the groups of the shared code."""
 
     def __init__(self, shape: Shape, task: Task) -> None:
-        self.shape, self.task, self.spent, self.looked = shape, task, 0.0, False
+        self.shape, self.task, self.spent, self.looked = shape, task, 0, False
         self.patience = WORTH_COMPILING * (1 + shape.room / DOUBLES_COMPILING)
+        side = 1 + task.parameters
+        self.directions = count = side - 1 if task.long else min(side - 1, DIRECTIONS)
+        self.groups = [slice(first, min(first + count, side)) for first in range(1, side, count or 1)]
+        self.work = row_work(shape, 1 + DIRECTIONS) * max(1, len(self.groups)) * (1 + 2 * task.reverse)
 
     @property
     def is_due(self) -> bool:
-        """Whether the time spent on the shared code calls for the specialised."""
+        """Whether the work done on the shared code calls for the specialised."""
         if self.spent > WORTH_LOADING and not self.looked:
             self.looked = True
             if all(map(is_stored, filter(None, self._special[:2]))):
                 self.patience = 0.0
         return self.spent > self.patience
 
-    @contextlib.contextmanager
-    def code(self, long: bool) -> Iterator[Code]:
-        if long or self.is_due:
-            yield self._special
-            return
-        code, began = self._shared, time.thread_time()
-        ready = all(each.overloads for each in code[:2] if each)  # or the time is that of loading it
-        yield code
-        self.spent += ready * (time.thread_time() - began)
+    def code(self, rows: int) -> Code:
+        """A long record is specialised at once, unless a brief process would not repay that."""
+        waits = lifetime.BRIEF and self.task.order < 2 and self.directions <= DIRECTIONS
+        if (self.task.long and not (waits and rows * self.work < WORTH_A_COMMAND)) or self.is_due:
+            return self._special
+        self.spent += rows * self.work
+        return self._shared
 
     @functools.cached_property
     def _special(self) -> Code:
-        return _code(self.shape, self.task, None)
+        return self._code(self.shape, self.directions, self.task.order, self.task.diffuse)
 
     @functools.cached_property
     def _shared(self) -> Code:
         slopes = not self.task.recording
-        task = self.task._replace(directions=DIRECTIONS * slopes, order=1 * slopes, diffuse=True)
-        return _code(None, task, tuple(self.shape))
+        return self._code(None, DIRECTIONS * slopes, 1 * slopes, True)
+
+    def _code(self, known: Shape | None, count: int, order: int, diffuse: bool) -> Code:
+        return Code(
+            kalman_filter(known, count, order, diffuse, self.task.recording),
+            adjoint_filter(known, count, order, diffuse) if self.task.reverse else None,
+            None if known else tuple(self.shape),
+            (count + 1 if order == 2 else 1, count + 1),
+            self.shape,
+            self.groups or [slice(1, 1)],
+        )
 
 
-def _code(known: Shape | None, task: Task, argument: Any) -> Code:
-    count, order, diffuse, recording, reverse = task
-    forward = kalman_filter(known, count, order, diffuse, recording)
-    backward = adjoint_filter(known, count, order, diffuse) if reverse else None
-    return Code(forward, backward, argument, (count + 1 if order == 2 else 1, count + 1))
+def row_work(shape: Shape, jet: int) -> int:
+    """About as many multiplications as take the time of a row, for jets of so many numbers."""
+    return 300 + (shape.size + shape.outputs) ** 2 * shape.width * jet
 
 
 @functools.cache
-def tiers(module: ModuleType, centred: bool, task: Task) -> Tiers:
-    return Tiers(shape_of(module, centred), task)
+def tiers(module: ModuleType, centred: bool, *task: Any) -> Tiers:
+    """Takes the fields of a Task."""
+    return Tiers(shape_of(module, centred), Task(*task))
 
 
 @functools.cache
