@@ -28,6 +28,7 @@ from symssm.spec.description import Spec
 from symssm.spec.storage import from_json, to_json
 from symssm.support import progress
 from symssm.support.files import replacing
+from symssm.support.frames import on_roomy_stack
 from symssm.support.sources import digest, stamp
 from symssm.support.storage import Slot, Stored, folder
 
@@ -92,7 +93,7 @@ def remember(spec: Spec, label: str, compute: Callable[[], Any]) -> Any:
     slot = Slot(_entry(spec), digest(label.encode(), sources.encode()), ".json")
     if stored := slot.read():
         return json.loads(stored.content)
-    text = json.dumps(compute())
+    text = json.dumps(on_roomy_stack(compute))
     with contextlib.suppress(OSError):
         slot.write(text.encode())
     return json.loads(text)
@@ -141,7 +142,7 @@ def _generate(spec: Spec, slot: Slot) -> Stored:
         if stored := slot.read():  # made by the process that held the lock
             return stored
         progress.notice("deriving the model's code")
-        return slot.write(family_of(spec).source(spec).encode())
+        return slot.write(on_roomy_stack(family_of(spec).source, spec).encode())
 
 
 def _loaded(stored: Stored) -> ModuleType:

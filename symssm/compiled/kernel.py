@@ -26,6 +26,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from symssm.support import progress
+from symssm.support.frames import on_roomy_stack
 from symssm.support.sources import digest, stamp
 from symssm.support.storage import Slot, folder
 
@@ -43,6 +44,7 @@ _TOOLS = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 # For code that makes no arrays, and must round alike however it is specialised.
 BARE: dict[str, Any] = {"_nrt": False, "fastmath": False}
+_NEEDLESS = "inline_closure_likes", "reconstruct_ssa"  # passes that a bare helper does without
 _announced: set[bool] = set()
 
 
@@ -62,7 +64,7 @@ def kernel(function: Callable[..., Any] | None = None, *, name: str | None = Non
     def compile_once(signature: Any) -> Any:
         # In this order, or threads could deadlock.
         with _compiler(), _operators_remembered(), collector_paused(), cache.locks:
-            return compile_or_load(signature)
+            return on_roomy_stack(compile_or_load, signature)
 
     dispatcher.compile = compile_once
     return dispatcher
@@ -157,6 +159,13 @@ class _Compiler(Compiler):
         library.compact = self.compact
         library.enable_object_caching()
         return super().compile_extra(func)
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        if self.state.flags.no_rewrites:
+            pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _NEEDLESS]
+            pipeline.finalize()
+        return [pipeline]
 
 
 class _CompactCompiler(_Compiler):

@@ -62,7 +62,9 @@ def run(
     depth, vectors, width = results.shape[2], len(sources) // LANES, (results.shape[3] + LANES - 2) // LANES
     memory = np.empty((len(values), vectors, LANES))
     slopes, wide = memory.reshape(len(values), len(sources)), lanes(memory)
-    varies = np.zeros(len(values), np.uint32)  # otherwise a place's derivatives are 0, whatever lies there
+    varies = np.empty(len(values), np.uint32)  # otherwise a place's derivatives are 0, whatever lies there
+    for place in range(len(values)):
+        varies[place] = 0
     for lane in range(len(sources)):
         slopes[ZERO, lane] = 0.0
     values[ZERO], values[ONE], at, stored = 0.0, 1.0, 0, 0
