@@ -44,7 +44,6 @@ _TOOLS = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 # For code that makes no arrays, and must round alike however it is specialised.
 BARE: dict[str, Any] = {"_nrt": False, "fastmath": False}
-_NEEDLESS = "inline_closure_likes", "reconstruct_ssa"  # passes that a bare helper does without
 _announced: set[bool] = set()
 
 
@@ -126,10 +125,10 @@ class _Library(JITCodeLibrary):
         ll_module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        """numba's first round of passes only prepares the pruning of reference counts."""
+        """Compact code runs no faster for numba's first round of passes, or for a higher level."""
         if not self.compact:
             return super()._optimize_final_module()
-        passes, builder = self._codegen._module_pass_manager()
+        passes, builder = self._codegen._module_pass_manager(opt=1)
         passes.run(self._final_module, builder)
 
 
@@ -161,9 +160,11 @@ class _Compiler(Compiler):
         return super().compile_extra(func)
 
     def define_pipelines(self) -> list[Any]:
+        """Bare code has no closures or arrays to rewrite, and a bare helper keeps each variable's type."""
         (pipeline,) = super().define_pipelines()
-        if self.state.flags.no_rewrites:
-            pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _NEEDLESS]
+        if not (flags := self.state.flags).nrt:
+            needless = ["inline_closure_likes", "nopython_rewrites", "reconstruct_ssa" * flags.no_rewrites]
+            pipeline.passes = [each for each in pipeline.passes if each[0].name() not in needless]
             pipeline.finalize()
         return [pipeline]
 
