@@ -61,8 +61,7 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
         met, seeds = [optimum.theta for optimum in optima], [*map(_inside, optima[:CARRIED])]
         if optima and explored.looseness() < LOOSE and not explored.doubt():
             for larger in itertools.islice(subsamples, 1):
-                nearer = [_judged(larger, _refined(larger, seed)) for seed in seeds]
-                seeds = [*map(_inside, _rivals(nearer, SUBSAMPLE_RIVAL))]
+                seeds = [*map(_inside, _rivals(_refined(larger, seeds), SUBSAMPLE_RIVAL))]
             best = _finish(likelihood, seeds + given, near=len(seeds))
             if best and best.converged and best.misfit < MISFIT and looseness(likelihood, best) < LOOSE:
                 return replace(best, rivals=tuple(met) if len(met) > 1 else ())
@@ -84,12 +83,16 @@ def _rivals(optima: list[Optimum], margin: float) -> list[Optimum]:
     return [optimum for optimum in optima if optimum.merit >= optima[0].merit - margin]
 
 
-def _refined(subsample: Objective, seed: Floats) -> Optimum:
-    """A few steps on a larger subsample, or many if they may take a parameter off its bound."""
-    inside = ((subsample.lower < seed) & (seed < subsample.upper) | ~subsample.free).all()
-    if inside:
-        return optimise(subsample, seed, rough=True, abandon=_in_sight, steps=6)
-    return optimise(subsample, seed, rough=True, steps=30)
+def _refined(subsample: Objective, seeds: list[Floats]) -> list[Optimum]:
+    """On a larger subsample. A lone seed needs few steps, but rivals go on, since they may merge."""
+    inside = ((subsample.lower < seeds[0]) & (seeds[0] < subsample.upper) | ~subsample.free).all()
+    if len(seeds) == 1 and inside:
+        return [optimise(subsample, seeds[0], rough=True, abandon=_in_sight, steps=6)]
+    optima: list[Optimum] = []
+    for seed in seeds:
+        found = _judged(subsample, optimise(subsample, seed, rough=True, steps=30))
+        optima += [found] * (_twin(found, optima) is None)
+    return optima
 
 
 def _in_sight(point: Optimum) -> bool:
@@ -218,9 +221,7 @@ class _Exploration:
         if likelihood.objection(optimum.theta):
             self.rejected = [optimum]
             return None
-        twin = next(
-            (each for each in optima if each.handicap == optimum.handicap and _is_on(optimum, each)), None
-        )
+        twin = _twin(optimum, optima)
         if twin is None:
             if optima and optimum.merit > optima[0].merit + SAME:
                 self.votes = []
@@ -305,6 +306,10 @@ def _is_stranded(optimum: Optimum, start: Floats) -> bool:
     """Whether a parameter ran off, or never left its start, on a plateau where the likelihood ignores it."""
     errors = np.sqrt(covariance(optimum).diagonal())
     return bool((~(errors < PLATEAU * abs(start)) & optimum.moving & (start != 0)).any())
+
+
+def _twin(optimum: Optimum, known: list[Optimum]) -> Optimum | None:
+    return next((each for each in known if each.handicap == optimum.handicap and _is_on(optimum, each)), None)
 
 
 def _is_on(point: Optimum, optimum: Optimum) -> bool:

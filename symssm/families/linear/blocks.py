@@ -16,7 +16,7 @@ from symssm.support import threads
 from symssm.support.arrays import Floats, Integers
 
 WORTH_A_BLOCK = 10**7  # multiplications: about two milliseconds, beside which a thread costs little
-MOST_BLOCKS = 16
+MOST_BLOCKS = 256
 FIRST_PROBE = 64  # rows
 LONGEST_PROBE = 1 / 128  # of the stretch, which is all that a filter that never forgets will waste
 OVERLAP = 1 / 32  # the most that a block's early rows may add to it

@@ -20,6 +20,7 @@ from symssm.inference.objective import INVALID, Evaluation
 from symssm.support.arrays import Floats, Integers
 
 HALF_LOG_TAU = math.log(math.tau) / 2
+TAPED = 8  # times as many blocks in reverse, so that most fit on one tape
 AGREEMENT = 1e-9  # of two blocks at their cut, in standard deviations, unless the precision is coarser
 Totals = tuple[Floats, Floats, Floats]
 _ALIKE = ByRow(np.empty((0, 0)), np.empty((0, 0, 1, 1)), [])  # for a model whose rows have no inputs
@@ -52,7 +53,7 @@ class GeneralFilter:
         passes = self._passes(self._code(order, reverse=True), stretch, precision)
         for own in passes.code.groups:
             law = np.zeros((*self._law.shape[:2], 1, self.jet[1] if order else 1))
-            first, *rest = self._in_blocks(passes, functools.partial(passes.reverse, own), law)
+            first, *rest = self._in_blocks(passes, functools.partial(passes.reverse, own), law, TAPED)
             found, correlations[:] = first.sums
             for block in rest:
                 found += block.sums[0]
@@ -69,11 +70,13 @@ class GeneralFilter:
             correlations += block.sums[2]
         self._law[:] = block.law
 
-    def _in_blocks(self, passes: Passes, run: Callable[..., Block], law: Floats) -> list[Block]:
+    def _in_blocks(
+        self, passes: Passes, run: Callable[..., Block], law: Floats, cost: int = 1
+    ) -> list[Block]:
         """The quadrature of a function of time adapts as it goes, and so takes the rows in order."""
         phases, size = passes.rows[3], self.shape.size
         work = self.plan.long and not self.shape.pushed and len(phases) * row_work(self.shape, law[0, 0].size)
-        if (count := worthwhile(work)) < 2:
+        if (count := worthwhile(cost * work)) < 2:
             return [run(0, len(phases), law)]
         noise = functools.cache(lambda: self.table.at(self.plan.usual)[1, :size, :size, 0, 0].diagonal())
         tolerance = max(AGREEMENT, passes.precision / 10)

@@ -86,35 +86,33 @@ class Passes:
         """Filters on for some `late` rows and goes back, with jets of one order less than it gives.
 
         Its sums, for the rows up to `stop`, are the rows of the log-likelihood's jet for the value and for
-        the `own` directions, and the correlations. The tape holds one piece, so others are filtered twice.
+        the `own` directions, and the correlations. A tape holds one piece, so others are filtered twice.
         """
         code, (usual, most), counters = self.code, self._tape_lengths(), self._counters()
-        kept, numbers, law = (
-            usual * (1 + max(_count(own), DIRECTIONS)),
-            _narrowed(self.numbers, own, code.jet),
-            _narrowed(law, own, code.jet),
-        )
-        counted = self._spans(first, stop, kept)
-        spans, sums, laws = counted + self._spans(stop, stop + late, kept), self._sums(), [law]
-        tape = np.empty((most * max(b - a for a, b in spans), 1, *code.jet))
+        numbers, law = _narrowed(self.numbers, own, code.jet), _narrowed(law, own, code.jet)
+        counted = self._spans(first, stop, kept := usual * (1 + max(_count(own), DIRECTIONS)))
+        parts = [counted, self._spans(stop, stop + late, kept)][: 1 + bool(late)]
+        tapes = [np.empty((most * (spans[0][1] - spans[0][0]), 1, *code.jet)) for spans in parts]
 
-        def filtered(span: Span, law: Floats, sums: Any, tape: Floats) -> tuple[ByRow, Any]:
-            by_row, counters[TOP] = self.by_row(span, 1), 0
+        def filtered(span: Span, law: Floats, sums: Any, taping: bool) -> tuple[ByRow, Any, Floats]:
+            by_row, counters[TOP], tape = self.by_row(span, 1), 0, tapes[span[0] >= stop]
             given = self._given(numbers, span, by_row, own)
-            code.forward(*given, law, counters, (*sums, _NOTHING, tape), self.precision)
-            return by_row, given
+            code.forward(*given, law, counters, (*sums, _NOTHING, tape[: len(tape) * taping]), self.precision)
+            return by_row, given, tape[: counters[TOP]]
 
-        for span in spans:
-            laws.append(laws[-1].copy())
-            into = sums if span[0] < stop else self._sums()
-            by_row, given = filtered(span, laws[-1], into, tape if span is spans[-1] else _NOTHING)
+        sums, befores, held = self._sums(), {}, {}
+        for spans in parts:
+            for span in spans:
+                befores[span], is_last = law.copy(), span is spans[-1]
+                passed = filtered(span, law, sums if spans is counted else self._sums(), is_last)
+            held[span] = passed
         slope, d_numbers = np.zeros(law.shape), np.zeros(numbers.shape)
-        found, last, after = np.zeros((1 + _count(own), self.side)), slope.copy(), laws[len(counted)].copy()
-        for span, before in zip(spans[::-1], laws[-2::-1], strict=True):
-            if span is not spans[-1]:
-                by_row, given = filtered(span, before, self._sums(), tape)
+        found, last = np.zeros((1 + _count(own), self.side)), slope.copy()
+        after = befores[parts[1][0]].copy() if late else law
+        for span, before in reversed(befores.items()):
+            by_row, given, tape = held.get(span) or filtered(span, before, self._sums(), True)
             d_varying = np.zeros(given[-1].shape)
-            code.backward(*given, slope, tape[: counters[TOP]], d_numbers, d_varying, self.precision)
+            code.backward(*given, slope, tape, d_numbers, d_varying, self.precision)
             if span[0] >= stop:
                 last[:], d_numbers[:] = slope, 0
             elif d_varying.size:
