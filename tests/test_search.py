@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import model
-from scipy import linalg, signal
+from scipy import linalg, signal, stats
 
+from symssm.families.linear.exact import ExactLikelihood
 from symssm.inference import periodogram, search
 from symssm.inference.formulas import Arguments, evaluated, solved
 from symssm.inference.objective import Evaluation, Objective
+from symssm.inference.optimise import optimise
 from symssm.spec.grammar import parse
 
 
@@ -228,3 +230,64 @@ def test_a_sharp_maximum_without_information_is_not_taken_for_a_plateau():
     fold = Fold(lambda x: -50 * x**2, np.linspace(0.5, 2, 30))
     assert search.maximise(fold, {}).theta == pytest.approx(1, abs=1e-3)
     assert fold.starts <= 4
+
+
+CHAIN = bounded(
+    "du = -a*u*dt + b*dW1; dx = (u - c*x)*dt + d*dW2; dz = -e*z*dt + f*dW3; y ~ Normal(x + m, s); "
+    "v ~ Normal(z + u, r)",
+    "m",
+)
+INTEGRATED = bounded(
+    "dx = -a*x*dt + b*dW1; dz = -c*z*dt + d*dW2; dw = -e*w*dt + q*dW3; dY = (x + z + w)*dt + s*dW4",
+    rest='observed = ["Y"]',
+)
+
+
+def on_a_fine_grid(rows, rng):
+    """Records for both models, by Euler's method with ten steps to a row."""
+
+    def lag(push, rate):
+        return signal.lfilter([1], [1, rate / 10 - 1], push)
+
+    noises = rng.normal(0, 0.1**0.5, (4, 10 * rows))
+    u, z = lag(noises[0], 0.05), lag(0.7 * noises[1], 0.4)
+    x, errors = lag(u / 10 + 0.5 * noises[2], 0.8), rng.normal(0, 0.3, (2, rows))
+    level = np.cumsum((u + 3 * z + 0.2 * lag(noises[2], 0.003)) / 10 + 0.5 * noises[3])
+    return pd.DataFrame({"y": 1e6 + x[::10] + errors[0], "v": (z + u)[::10] + errors[1], "Y": level[::10]})
+
+
+@pytest.mark.parametrize("chosen", [CHAIN, INTEGRATED])
+def test_a_search_by_the_periodogram_ends_where_one_on_the_rows_does(chosen, monkeypatch):
+    data = on_a_fine_grid(4000, np.random.default_rng(1))
+    fit = chosen.fit(data, dt=1)
+    exact, spectral = fit.likelihood, fit.likelihood.surrogate()
+    assert fit.converged
+
+    near = fit.theta * np.where(fit.theta < 1e5, 1.2, 1)
+    steps = np.diag(1e-6 * near.clip(max=100))[near > 0]
+    rises = [spectral.evaluate(near + x, 1).value - spectral.evaluate(near - x, 1).value for x in steps]
+    assert 2 * steps @ spectral.evaluate(near, 1).score == pytest.approx(rises, rel=1e-4, abs=1e-9)
+    falls = [each.evaluate(fit.theta, 1).value - each.evaluate(near, 1).value for each in (exact, spectral)]
+    assert falls[1] == pytest.approx(falls[0], rel=0.1)
+
+    monkeypatch.setattr(ExactLikelihood, "surrogate", lambda self: None)
+    assert fit.loglik == pytest.approx(chosen.fit(data, dt=1).loglik, abs=1e-3)
+
+
+def test_a_noise_that_a_subsample_puts_at_zero_starts_inside_on_more_data(noisy_ou):
+    likelihood = noisy_ou.likelihood(signal.lfilter([1, 0.5], [1, -0.5], np.sin(np.arange(300.0) ** 2)), dt=1)
+    found = optimise(likelihood, np.array([1.0, 1.0, 0.3]), rough=True)
+    assert found.theta[2] == 0 < found.inside[2]
+    assert 0.05 < found.value - likelihood.loglik(found.inside) < 5
+
+
+def test_rounding_never_lifts_a_long_record_above_its_true_law():
+    """Slow rates in a chain make the stationary law vast, which costs the steady-state filter its digits."""
+    chain = bounded(
+        "du = -a*u*dt + dW1; dx = (u - b*x)*dt + dW2; dz = (x - c*z)*dt + dW3; dw = (z - d*w)*dt + e*dW4; "
+        "y ~ Normal(x, s); v ~ Normal(w, s)"
+    )
+    rng = np.random.default_rng(2)
+    likelihood = chain.likelihood(noise := rng.normal(size=(6000, 2)), dt=1)
+    truth = stats.norm.logpdf(noise).sum()
+    assert max(map(likelihood.loglik, 10 ** rng.uniform(-14, 0, (300, 6)))) < truth + 10

@@ -82,7 +82,6 @@ class Objective(ABC):
 
     costly_hessian = False  # compared with the score
     resolution = 0.0  # a rise that its numerical error may hide, below which steps are pointless
-    margin = math.inf  # if it stands in for another: how far below its best a maximum may be, and win there
     nobs = 0  # the values that an evaluation goes through
 
     def __init__(
@@ -122,6 +121,10 @@ class Objective(ABC):
     def finished(self, optimum: Optimum, restarts: bool) -> Optimum:
         """The maximum to report, given the best that the search found."""
         return optimum
+
+    def surrogate(self) -> Objective | None:
+        """A cheap likelihood of all the data, which is near this one wherever the model fits them."""
+        return None
 
     def subsamples(self) -> Iterator[Objective]:
         """Cheap likelihoods with nearly the same maxima, on which to search, the cheapest first."""

@@ -4,7 +4,7 @@ The coordinate, which is usually the time, need be neither even nor in order.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,11 @@ _MOST_BINS = 2**21
 _PADDING = 4  # frequencies for each one that the span resolves
 _SMOOTHING = (1, 4, 16, 64, 256)  # the widths of peak that are looked for, in resolved frequencies
 _RIVAL = 1.5  # a sinusoid is a candidate if the logarithm of its power is within this of the strongest
+GROWTH, WIDEST = (
+    1.2,
+    1 / 24,
+)  # a band ends at most so many times higher than it begins, and its greatest share
+TAPERED = 0.025  # of a record at each end, by Tukey's window
 
 
 class Resonance(NamedTuple):
@@ -108,3 +113,37 @@ def _floor(logs: Floats, width: int) -> Floats:
     return np.interp(
         np.log(np.arange(1, len(logs) + 1)), [math.log((a + b + 1) / 2) for a, b in bands], levels
     )
+
+
+class Bands(NamedTuple):
+    """The periodogram of evenly spaced rows, averaged in bands that are narrower at low frequencies."""
+
+    angles: Floats  # the frequency of each band, in radians a step
+    counts: Floats  # of its Fourier frequencies
+    powers: Any  # the mean periodogram, a complex matrix over the columns
+
+    @staticmethod
+    def of(values: Floats, lowest: int) -> "Bands":
+        """From so many cycles in the record. Lest a steep spectrum leak, each column is prewhitened by its
+        first autocorrelation, and its ends are tapered.
+        """
+        rows = values.T - values.mean(axis=0)[:, None]
+        lagged = np.array([(row[1:] @ row[:-1]) / (row @ row or 1.0) for row in rows])
+        rows, count = rows[:, 1:] - lagged[:, None] * rows[:, :-1], len(values) - 1
+        ramp = np.sin(np.linspace(0, np.pi / 2, int(TAPERED * count) + 2)[1:]) ** 2
+        rows[:, : len(ramp)] *= ramp
+        rows[:, -len(ramp) :] *= ramp[::-1]
+        # A length with small factors only, without the time that importing scipy.fft would take.
+        length = min(odd << (-(-count // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15, 25, 27, 45))
+        waves = np.fft.rfft(rows, length) / math.sqrt(count - 2 * (len(ramp) - ramp @ ramp))
+        edges, end = [lowest], waves.shape[1]
+        while edges[-1] < end:
+            edges.append(min(math.ceil(min(GROWTH * edges[-1], edges[-1] + WIDEST * end)), end))
+        powers = np.array(
+            [part @ part.conj().T / part.shape[1] for part in np.split(waves, edges[:-1], 1)[1:]]
+        )
+        angles = np.pi * (np.array(edges[:-1]) + edges[1:] - 1) / length
+        gains = 1 - np.outer(np.exp(-1j * angles), lagged)
+        return Bands(
+            angles, np.diff(edges) * count / length, powers / gains[:, :, None] / gains[:, None].conj()
+        )

@@ -28,6 +28,7 @@ from symssm.inference.tuning import (
     SAME,
     STRANDED,
     SUBSAMPLE_RIVAL,
+    SURROGATE_RIVAL,
 )
 from symssm.inference.uncertainty import covariance, looseness
 from symssm.support import progress
@@ -54,6 +55,16 @@ def maximise(likelihood: Objective, start: Mapping[str, float], restarts: bool =
 
 
 def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
+    """A surrogate settles the search if its maximum leaves no misfit. Otherwise the rows have their say."""
+    if not (surrogate := likelihood.surrogate()):
+        return _search_rows(likelihood, given)
+    first = _conclude(likelihood, surrogate, given, None, SURROGATE_RIVAL)
+    if first and first.converged and first.misfit < MISFIT:
+        return first
+    return _higher(_search_rows(likelihood, given), first)
+
+
+def _search_rows(likelihood: Objective, given: list[Floats]) -> Optimum | None:
     """The search moves to more data while its best maximum is loosely held, or the model misfits."""
     seeds, best, subsamples, met = given, None, likelihood.subsamples(), list[Floats]()
     for subsample in subsamples:
@@ -69,11 +80,17 @@ def _search(likelihood: Objective, given: list[Floats]) -> Optimum | None:
             seeds = [best.theta] if best else []
             break
     stage = likelihood.affordable()
+    return _conclude(likelihood, stage, seeds, best, RIVAL if stage is likelihood else math.inf)
+
+
+def _conclude(
+    likelihood: Objective, stage: Objective, seeds: list[Floats], best: Optimum | None, margin: float
+) -> Optimum | None:
+    """The highest of a `best` so far and those maxima of a last stage that are within a margin of its own."""
     explored = _Exploration(stage, seeds, whole=likelihood)
-    rivals = _rivals(explored.optima or explored.rejected, RIVAL if stage is likelihood else stage.margin)
+    rivals = _rivals(explored.optima or explored.rejected, margin)
     seeds = [explored.seed(rival) for rival in rivals if rival is not explored.polished[0]]
-    known = [each for each in (best, explored.polished[1]) if each]
-    best = _finish(likelihood, seeds, max(known, key=lambda each: each.merit, default=None), len(seeds))
+    best = _finish(likelihood, seeds, _higher(best, explored.polished[1]), near=len(seeds))
     met = [optimum.theta for optimum in explored.optima]
     return best and replace(best, doubt=explored.doubt(), rivals=tuple(met) if len(met) > 1 else ())
 
@@ -130,12 +147,16 @@ def _finish(
         )
         if best and likelihood.objection(optimum.theta):
             continue
-        _judged(likelihood, optimum)
-        if best is None or optimum.merit > best.merit + (
-            1e-6 if best.converged else -1e-6 * optimum.converged
-        ):
-            best = optimum
+        best = _higher(best, _judged(likelihood, optimum))
     return best
+
+
+def _higher(first: Optimum | None, second: Optimum | None) -> Optimum | None:
+    """In a tie, one that has converged, or else the first."""
+    if first and second:
+        slack = 1e-6 if first.converged else -1e-6 * second.converged
+        return second if second.merit > first.merit + slack else first
+    return first or second
 
 
 class _Exploration:

@@ -31,6 +31,7 @@ MISSES = 2  # times that a parameter's bound may prove wrong before it is no lon
 SAME = 0.1  # rough maxima this close count as one
 CARRIED = 4  # the most maxima that go on from one stage to the next
 RIVAL, SUBSAMPLE_RIVAL = 2, 30  # a maximum so far below the best may still win, once refined on all the data
+SURROGATE_RIVAL = 5  # the same, on a likelihood that is near the exact one
 IN_SIGHT = 15  # a decrement under which one more step nearly arrives
 HOPELESS = 20  # a point so far below a known maximum, beyond five decrements, will not pass it
 MISFIT = 6.0  # chance leaves less than this to gain, about 999 times in 1,000

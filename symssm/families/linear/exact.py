@@ -22,17 +22,15 @@ from symssm.families.linear.steady_state import Recursion, steady_state
 from symssm.families.linear.subsamples import sample, subsamples
 from symssm.families.linear.system import System
 from symssm.families.linear.twins import twin_warnings
-from symssm.families.linear.whittle import Bands, Whittle
+from symssm.families.linear.whittle import Whittle
 from symssm.inference.objective import INVALID, Evaluation, Objective
 from symssm.inference.restriction import Dynamics
 from symssm.inference.waves import has_waves
 from symssm.likelihood import Evaluations, Likelihood
-from symssm.support.arrays import Flags, Floats, Integers
+from symssm.support.arrays import Floats, Integers
 
 AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
-SPECTRAL = 2000, 30_000  # the fewest rows, and rows times hidden states squared, that repay a periodogram
-IN_A_RUN, IN_A_PERIODOGRAM = 40, 600  # rows that add as much to a search as one row in the general filter
-SIMPLE = 2  # hidden states, up to which a subsample usually settles the search
+SPECTRAL = 3, 2000  # the fewest hidden states and rows at which a periodogram shortens the search
 COSTLY = 2 * 10**4  # rows times states and parameters squared, beyond which a Hessian costs several scores
 REVERSE = 16  # parameters, beyond which a score costs less in reverse
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
@@ -131,11 +129,10 @@ class ExactLikelihood(Likelihood):
 
     def subsamples(self) -> Iterator["ExactLikelihood"]:
         """The smallest is kept, since the check of the start reads it again."""
-        rows, hopeful = len(self.data.values), self.system.module.HIDDEN <= SIMPLE or not self._suits_whittle
-        cost = self._general + (rows - self._general) / IN_A_RUN if hopeful else rows / IN_A_PERIODOGRAM
+        cost = self._general + (len(self.data.values) - self._general) / 40
         if not self._needs_every_row():
             kept = self._smallest.copy()
-            rest = islice(subsamples(self.system, self._modest, cost, hopeful), len(kept), None)
+            rest = islice(subsamples(self.system, self._modest, cost), len(kept), None)
             for part in chain(kept, map(self._part, rest)):
                 self._smallest[:] = self._smallest or [part]
                 yield part.restricted_as(self)
@@ -149,38 +146,23 @@ class ExactLikelihood(Likelihood):
         other.precision = 1e-2
         return other
 
-    def affordable(self) -> Objective:
-        if self._suits_whittle:
-            data, levels = self._modest, self.plan.levels
-            bands = Bands.of(data.values[1:] - levels * data.values[:-1] if levels.any() else data.values[1:])
-            return Whittle(self, self.on(sample(self.system, data, 1500)), bands)
+    def surrogate(self) -> Objective | None:
+        """Whittle's. Its bands would blur a peak or the response to an input, and its taper hides a start."""
+        data, system, module = self.data, self.system, self.system.module
+        if SPECTRAL[0] > module.HIDDEN or len(data.values) < SPECTRAL[1]:
+            return None
+        even = data.step and data.complete and len(data.edges) == 2 and module.STEADY
+        if not (even and system.stationary[system.hidden].all()) or module.CHANNELS or groups_of(system):
+            return None
+        values = self.plan.values[1:] - np.where(self.plan.levels, self.plan.values[:-1], 0)
+        return Whittle(self, self.on(sample(system, self._modest, 1500)), values)
+
+    def affordable(self) -> Likelihood:
         rows = len(self.data.values)
         share = AFFORDABLE / (self._general + (rows - self._general) / 10)
         if share > 0.5 or self._needs_every_row():
             return self
         return self.on(sample(self.system, self._modest, int(share * rows), unbroken=True))
-
-    @property
-    def locations(self) -> Flags:
-        """The parameters that only shift the mean."""
-        return np.array(self.system.module.ROLES, str) == "location"
-
-    @property
-    def _suits_whittle(self) -> bool:
-        """The taper hides the start, so only a random walk's may be other than stationary."""
-        data, system, rows = self.data, self.system, len(self.data.values)
-        long = rows >= SPECTRAL[0] and rows * system.module.HIDDEN**2 >= SPECTRAL[1]
-        even = bool(data.step) and data.complete and len(data.edges) == 2 and not system.module.ERRORS_VARY
-        if not (long and even and self._has_smooth_spectrum):
-            return False
-        walks = (system.kinds == "diffuse") & ~system.module.MOVES.diagonal()
-        return bool((system.stationary | walks).all())
-
-    @property
-    def _has_smooth_spectrum(self) -> bool:
-        """Bands of frequency would blur a peak, or the response to an input."""
-        smooth = not (self.system.module.CHANNELS or groups_of(self.system))
-        return smooth and bool((self.free & ~self.locations).any())
 
     @property
     def hessian_cost(self) -> float:

@@ -20,7 +20,7 @@ from symssm.families.linear.runs import Runs
 from symssm.families.linear.steady_state import Recursion
 from symssm.families.linear.system import Coefficients, System
 from symssm.families.linear.transitions import tabulate
-from symssm.inference.objective import INVALID, Evaluation, Objective, Optimum
+from symssm.inference.objective import INVALID, Evaluation, Optimum
 from symssm.inference.restriction import Dynamics
 from symssm.inference.search import maximise
 from symssm.likelihood import Likelihood
@@ -84,10 +84,6 @@ class QuasiLikelihood(Likelihood):
 
     def subsamples(self) -> Iterator[Likelihood]:
         return self._exact().subsamples()
-
-    def affordable(self) -> Objective:
-        exact = self._exact()
-        return self if (part := exact.affordable()) is exact else part
 
     @property
     def confirmations(self) -> int:

@@ -14,13 +14,10 @@ from symssm.families.linear.system import System
 from symssm.support.arrays import Flags, Integers
 
 
-def subsamples(system: System, data: Dataset, cost: float, hopeful: bool) -> Iterator[Dataset]:
-    """Ever larger ones, while they cost much less than `cost` rows of the general filter.
-
-    The smallest is tried on any long record, if one is `hopeful` that it will do.
-    """
+def subsamples(system: System, data: Dataset, cost: float) -> Iterator[Dataset]:
+    """Ever larger ones, while they cost much less than `cost` rows of the general filter."""
     size = 300 + 70 * len(system.spec.names)
-    while 3 * size < cost or (hopeful and size < 2000 and 8 * size < len(data.values)):
+    while 3 * size < cost or (size < 2000 and 8 * size < len(data.values)):
         yield sample(system, data, size)
         size *= 5
 

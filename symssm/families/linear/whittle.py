@@ -7,68 +7,44 @@ subsample can, and an evaluation costs a few dozen frequencies however many rows
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from symssm.families.linear.steady_state import Recursion
 from symssm.inference.objective import INVALID, Evaluation, Objective
+from symssm.inference.periodogram import Bands
 from symssm.support.arrays import Floats
 
-LOWEST = 2  # cycles in the record, below which removing the trend distorts too much
-GROWTH = 1.2  # from one band's edge to the next
-FEWEST = 24  # bands of equal width would cover all frequencies. None is wider
-TAPERED = 0.025  # of the record at each end, by Tukey's window
 
+class Whittle(Objective):
+    """In terms of the steady-state filter, whose transfer function takes the outputs to their innovations.
 
-class Bands(NamedTuple):
-    angles: Floats  # the frequency of each band, in radians a step
-    counts: Floats  # of its Fourier frequencies
-    powers: Any  # the outputs' mean periodogram
-
-    @staticmethod
-    def of(values: Floats) -> "Bands":
-        """Each output is prewhitened by its first autocorrelation, so that a steep spectrum does not leak."""
-        line = np.linspace(-1, 1, len(values))
-        rows = values.T - values.mean(axis=0)[:, None]
-        rows -= np.outer(rows @ line / (line @ line), line)
-        lagged = np.array([(row[1:] @ row[:-1]) / (row @ row or 1.0) for row in rows])
-        rows, count = rows[:, 1:] - lagged[:, None] * rows[:, :-1], len(values) - 1
-        ramp = np.sin(np.linspace(0, np.pi / 2, int(TAPERED * count) + 2)[1:]) ** 2
-        rows[:, : len(ramp)] *= ramp
-        rows[:, -len(ramp) :] *= ramp[::-1]
-        length = _smooth_length(count)
-        waves = np.fft.rfft(rows, length) / math.sqrt(count - 2 * (len(ramp) - ramp @ ramp))
-        edges, end = [LOWEST], waves.shape[1]
-        while edges[-1] < end:
-            edges.append(min(math.ceil(min(GROWTH * edges[-1], edges[-1] + end / FEWEST)), end))
-        parts = np.split(waves, edges[:-1], axis=1)[1:]
-        powers = np.array([part @ part.conj().T / part.shape[1] for part in parts])
-        angles = np.pi * (np.array(edges[:-1]) + edges[1:] - 1) / length
-        gains = 1 - np.outer(np.exp(-1j * angles), lagged)
-        return Bands(
-            angles, np.diff(edges) * count / length, powers / gains[:, :, None] / gains[:, None].conj()
-        )
-
-
-def _smooth_length(count: int) -> int:
-    """The next length with only small factors. Importing scipy.fft for it would take longer than a fit."""
-    return min(odd << (-(-count // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15, 25, 27, 45))
-
-
-class Spectral(Objective):
-    """The parameters that only shift the mean keep their start values, which a `small` likelihood gives.
-
-    The curvature is the information, at either order.
+    From afar, scoring takes half as many steps in this form as in the spectral density. The curvature is the
+    information, at either order.
     """
 
-    margin = 5.0
-
-    def __init__(self, exact: Any, small: Objective, bands: Bands) -> None:
+    def __init__(self, exact: Any, small: Objective, values: Floats) -> None:
+        """The `values` are those that the filter reads. Neighbours are settled on a `small` likelihood."""
         super().__init__(exact.names, exact.lower, exact.upper, exact.fixed)
-        self.exact, self.small, self.bands, self.nobs = exact, small, bands, exact.nobs
-        self.free = self.free & ~exact.locations
-        self.parameters = tuple(name for name, free in zip(self.names, self.free, strict=True) if free)
+        self.exact, self.small, self.nobs = exact, small, exact.nobs
+        (angles, counts, powers), outputs = Bands.of(values, 1), values.shape[1]
+        # Each frequency stands for its negative too. The first band is the mean, beside the constant 1.
+        self.counts, self.roots = (
+            np.append(1, 2 * counts),
+            np.zeros((1 + len(angles), outputs + 1, outputs), complex),
+        )
+        self.roots[0, :, 0] = math.sqrt(len(values)) * np.append(values.mean(axis=0), 1)
+        units = np.sqrt(powers.diagonal(0, 1, 2).real)[:, :, None] + 1e-150
+        levels, axes = np.linalg.eigh(powers / units / units.mT)
+        self.roots[1:, :-1] = units * axes * np.sqrt(self.counts[1:, None] * levels.clip(0))[:, None]
+        self.turns = np.exp(1j * np.append(0, angles))[:, None, None] * np.eye(exact.system.module.HIDDEN)
+
+    def evaluate(self, theta: Floats, order: int) -> Evaluation:
+        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
+            if recursion := self.exact.recursion(theta, 1):
+                return self._evaluated(recursion)
+        return INVALID
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         return self.small.guesses(known)
@@ -79,58 +55,35 @@ class Spectral(Objective):
     def log_units(self) -> Floats:
         return self.small.log_units()
 
-
-class Whittle(Spectral):
-    """As the squares of the steady-state filter's innovations, which take the outputs' periodogram to theirs.
-
-    Scoring in this form needs half as many steps from afar as it does in the spectral density.
-    """
-
-    def __init__(self, exact: Any, small: Objective, bands: Bands) -> None:
-        super().__init__(exact, small, bands)
-        self.rows = 2 * bands.counts.sum()  # a frequency stands for its negative too
-        units = np.sqrt(bands.powers.diagonal(0, 1, 2).real)[:, :, None] + 1e-150
-        levels, axes = np.linalg.eigh(bands.powers / units / units.mT)
-        self.roots = units * axes * np.sqrt(2 * bands.counts[:, None] * levels.clip(0))[:, None]
-        self.turns = np.exp(1j * bands.angles)[:, None, None] * np.eye(exact.system.module.HIDDEN)
-
-    def evaluate(self, theta: Floats, order: int) -> Evaluation:
-        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-            if recursion := self.exact.recursion(theta, 1):
-                return self._evaluated(recursion)
-        return INVALID
-
     def _evaluated(self, recursion: Recursion) -> Evaluation:
-        variance = recursion.variance[:, :, 0].transpose(2, 0, 1)
-        whiten = np.linalg.inv(np.linalg.cholesky(variance[0]))
-        errors, relative = self._innovations(recursion, whiten), whiten @ variance[1:] @ whiten.T
-        lines = errors.reshape(len(errors), -1).view(float)
-        products, squares = lines @ lines.T, errors[0] @ errors[0].conj().mT
-        value = self.rows * np.log(whiten.diagonal()).sum() - products[0, 0] / 2
-        relative, one = relative.reshape(len(relative), -1), np.eye(len(whiten))
-        score = relative @ (squares.sum(axis=0).real - self.rows * one).ravel() / 2 - products[0, 1:]
-        information = products[1:, 1:] + self.rows / 2 * relative @ relative.T
-        if not math.isfinite(value + information.sum()):
-            return INVALID
+        """With H for the transfer function in whitening units, a band adds log|det H| less half of |H y|²."""
+        variance, (bands, _, outputs) = recursion.variance[:, :, 0].transpose(2, 0, 1), self.roots.shape
+        whiten, side = np.linalg.inv(np.linalg.cholesky(variance[0])), len(variance)
+        transfer, relative = self._transfer(recursion, whiten), whiten @ variance[1:] @ whiten.T
+        errors = (transfer.reshape(bands, -1, outputs + 1) @ self.roots).reshape(bands, outputs, side, -1)
+        lines = errors.transpose(2, 1, 0, 3).copy().reshape(side, outputs, -1).view(float)
+        products = lines.reshape(side, -1) @ lines.reshape(side, -1).T
+        own, rows, relative = transfer[:, :, 0, :-1], self.counts.sum(), relative.reshape(side - 1, -1)
+        value = self.counts @ np.linalg.slogdet(own)[1] - products[0, 0] / 2
+        weights = self.counts[:, None, None] * np.linalg.inv(own)
+        score = np.einsum("fji,fipj->p", weights, transfer[:, :, 1:, :-1]).real - products[0, 1:]
+        score += relative @ (lines[0] @ lines[0].T - rows * np.eye(outputs)).ravel() / 2
+        information = products[1:, 1:] + rows / 2 * relative @ relative.T
+        return (
+            Evaluation(float(value), score, information)
+            if math.isfinite(value + information.sum())
+            else INVALID
+        )
 
-        def misfit() -> float:
-            """Half of what a chi-square statistic for the bands has beyond chance."""
-            counts = self.bands.counts[:, None, None]
-            excess = float(np.sum(abs(squares / 2 - counts * one) ** 2 / counts)) - squares.size
-            return max(0.0, excess - 3 * math.sqrt(2 * squares.size)) / 2
-
-        return Evaluation(float(value), score, information, misfit)
-
-    def _innovations(self, recursion: Recursion, whiten: Floats) -> Any:
-        """Their jets, for each band and each column of the root of its periodogram."""
-        (bands, outputs, _), size = self.roots.shape, len(recursion.transition)
-        transition, gain, design, direct = (each[:, :, 0] for each in recursion[:4])
-        onward = np.concatenate([transition, gain[:, :outputs]], axis=1).swapaxes(1, 2)
-        seen = np.concatenate([-design, direct[:, :outputs]], axis=1).swapaxes(1, 2)
-        resolvent = np.linalg.inv(self.turns - transition[..., 0])
-        signals = np.concatenate([resolvent @ (gain[:, :outputs, 0] @ self.roots), self.roots], axis=1)
-        onward[:, 0] = 0  # the signals have that part of the value
+    def _transfer(self, recursion: Recursion, whiten: Floats) -> Any:
+        """By band, innovation, entry of the jet, and regressor. `whiten` is taken as a constant."""
+        (bands, size, _), outputs = self.turns.shape, len(whiten)
+        transition, gain, design, direct = (each[:, :, 0].swapaxes(1, 2) for each in recursion[:4])
+        resolvent = np.linalg.inv(self.turns - transition[:, 0])
+        onward, seen = np.concatenate([transition, gain], axis=2), np.concatenate([-design, direct], axis=2)
+        onward[:, 0] = 0  # the states below have that part of the value
         weights = (whiten @ seen[:, 0, :size] @ resolvent).reshape(-1, size) @ onward.reshape(size, -1)
         weights = weights.reshape(bands, outputs, -1) + whiten @ seen.reshape(outputs, -1)
-        errors = weights.reshape(bands, -1, size + outputs) @ signals
-        return errors.reshape(bands, outputs, -1, outputs).transpose(2, 0, 1, 3).copy()
+        weights = weights.reshape(bands, -1, size + outputs + 1)
+        found = weights[..., :size] @ (resolvent @ gain[:, 0]) + weights[..., size:]
+        return found.reshape(bands, outputs, -1, outputs + 1)

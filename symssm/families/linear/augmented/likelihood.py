@@ -24,6 +24,7 @@ from symssm.families.linear.general import misfit
 from symssm.families.linear.guesses import guesses, neighbours
 from symssm.families.linear.kalman import FADES, SEEN
 from symssm.families.linear.plan import Plan, pins
+from symssm.families.linear.rates import groups_of
 from symssm.families.linear.starts import LinearLikelihood
 from symssm.families.linear.subsamples import sample
 from symssm.families.linear.system import System
@@ -104,7 +105,7 @@ class AugmentedLikelihood(ExactLikelihood):
             return self._evaluated(self.sweep(theta, 1))[:2]
         return INVALID[:2]
 
-    logliks, hessian_cost = Likelihood.logliks, Likelihood.hessian_cost
+    logliks, hessian_cost, surrogate = Likelihood.logliks, Likelihood.hessian_cost, Likelihood.surrogate
 
     def last_law(self, theta: Floats) -> None:
         """The carrier's states alone have no law that would serve."""
@@ -138,25 +139,22 @@ class AugmentedLikelihood(ExactLikelihood):
     def affordable(self) -> Any:
         if self._spectral:
             small = self.on(sample(self.system, self._modest, AFFORDABLE // 20))
-            return Whittle(self, small, self._spectral.periodogram, self._spectral.first)
+            return Whittle(self, small, self._spectral.first, self._spectral.periodogram)
         if len(self.data.values) < 2 * AFFORDABLE or self._needs_every_row():
             return self
         return self.on(sample(self.system, self._modest, AFFORDABLE))
 
     @property
     def locations(self) -> Flags:
-        return super().locations & ~self.model.own_parameters
+        """The parameters that only shift the mean."""
+        return (np.array(self.system.module.ROLES, str) == "location") & ~self.model.own_parameters
 
     @property
     def _spectral(self) -> Run | None:
-        """The longest run, if it is to be searched by its periodogram."""
+        """The longest run, if its periodogram in bands tells most of what it does: there is no peak."""
         run = max(self._runs, key=lambda each: each.stop - each.first, default=None)
-        return run if run and self._has_smooth_spectrum else None
-
-    @property
-    def _suits_whittle(self) -> bool:
-        """The carrier's spectrum is not the model's."""
-        return False
+        smooth = not (self.system.module.CHANNELS or groups_of(self.system))
+        return run if run and smooth and (self.free & ~self.locations).any() else None
 
     def dynamics(self, theta: Floats) -> Dynamics:
         return dynamics(self.system, self.data, self.free & ~self.model.own_parameters, theta)

@@ -19,9 +19,10 @@ import numpy as np
 from symssm.families.linear.augmented.jets import Jets
 from symssm.families.linear.augmented.schedule import Cuts
 from symssm.families.linear.augmented.sweep import Sweep
+from symssm.families.linear.augmented.whittle import bands
 from symssm.families.linear.kalman import PIN, SEEN
 from symssm.families.linear.system import System
-from symssm.families.linear.whittle import Bands
+from symssm.inference.periodogram import Bands
 from symssm.support import threads
 from symssm.support.arrays import Floats
 
@@ -101,7 +102,7 @@ class Run:
 
     @cached_property
     def periodogram(self) -> Bands:
-        return Bands.of(self.schedule.values[self.first : self.stop])
+        return bands(self.schedule.values[self.first : self.stop])
 
     def across(self, sweep: Sweep, table: Floats, total: Floats) -> int:
         """Moves the filter's table and adds to the log-likelihood's jet. Returns the next row to filter."""
