@@ -70,7 +70,7 @@ class Joint:
         value = found.values[:, 0] - np.vecdot(z, z) / 2 - size * HALF_LOG_2PI
         valid = np.isfinite(value + precision.sum(axis=(1, 2)))
         precision[~valid] = np.eye(size)
-        return np.where(valid, value, -np.inf), (found.scores @ jacobian)[:, 0] - z, precision
+        return np.where(valid, value, -np.inf), (found.scores @ jacobian)[:, 0] - z, _definite(precision)
 
     def _drawn(
         self, series: Integers, places: list[Jet], centred: Sequence[bool], order: int, moving: Sequence[int]
@@ -87,3 +87,14 @@ class Joint:
     def _effects(self) -> range:
         """Those that the conditional model holds, which are its last parameters."""
         return range(bisect.bisect_left(self.passed, len(self.theta)), len(self.passed))
+
+
+def _definite(precisions: Floats) -> Floats:
+    """At absurd parameters an information may lose entries to underflow. Only its diagonal is then kept."""
+    try:
+        np.linalg.cholesky(precisions)
+    except np.linalg.LinAlgError:
+        sizes = np.linalg.eigvalsh(precisions)
+        lost = sizes[:, 0] < 1e-12 * sizes[:, -1]
+        precisions[lost] = np.eye(sizes.shape[1]) * np.maximum(precisions[lost], 1)
+    return precisions
