@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from common import EXAMPLES, OU, example, ou_fit
-from scipy import optimize, stats
+from common import EXAMPLES, OU, example, model, ou_fit
+from scipy import optimize, signal, stats
 
 import symssm
 from symssm.cli.fit import fit as command
@@ -191,3 +191,30 @@ def test_the_command_forecasts(tmp_path):
         ahead, table = fit.forecast(3, parameter_uncertainty=not flags), pd.read_csv(target)
         np.testing.assert_allclose(table[["X_sd", "y_sd"]], ahead.sd.join(ahead.outputs.sd), rtol=1e-5)
     assert "needs --steps" in CliRunner().invoke(command, arguments).output
+
+
+def test_a_function_of_one_parameter_takes_that_one_s_trace():
+    which = model(
+        "dX = -a*X*dt + b*dW; y ~ Normal(X, 0.3); tau = 1/a; bowl = (a - 0.6)^2",
+        "[parameters]\na = { min = 0 }\nb = { min = 0 }",
+    )
+    fit = which.fit(which.simulate({"a": 0.5, "b": 1}, n=60, dt=0.5, seed=0))
+    found = fit.conf_int(names=["a", "tau"]).to_numpy()
+    assert fit.record.quantities["bowl"].argument is None
+    np.testing.assert_allclose(found[1], 1 / found[0, ::-1])
+    np.testing.assert_allclose(found[1], fit.conf_int(method="profile", names="tau").iloc[0], rtol=5e-3)
+
+
+def test_on_a_long_record_a_bound_costs_only_the_profiles_that_it_moves():
+    rng = np.random.default_rng(1)
+    steps = rng.standard_normal(20_000)
+    which = model(
+        "dX = -a*X*dt + b*dW; y ~ Normal(X, s); z ~ Normal(0, r)",
+        "[parameters]\n" + "".join(f"{name} = {{ min = 0 }}\n" for name in "absr"),
+    )
+    y = signal.lfilter([1, 0.02], [1, -0.6], steps)  # smoother than any noise would leave it
+    fit = which.fit({"y": y, "z": rng.standard_normal(len(y))}, dt=1)
+    assert fit.at_bound == ("s",)
+    assert [fit.record.survey.method(name) for name in "abr"] == ["profile", "profile", "wald"]
+    exact = fit.conf_int(method="profile")
+    assert (abs(fit.conf_int() - exact).max(axis=1) < 0.01 * (exact["upper"] - exact["lower"])).all()

@@ -16,7 +16,7 @@ from symssm.inference.profile import FunctionProfile, ParameterProfile, Profile,
 from symssm.inference.quadratic import moved, shifted, stretch
 from symssm.inference.restriction import Dynamics, Restriction
 from symssm.inference.trace import Trace
-from symssm.inference.uncertainty import covariance, error_of, looseness
+from symssm.inference.uncertainty import covariance, error_of, looseness, relative_errors
 from symssm.likelihood import Likelihood
 from symssm.support.arrays import Flags, Floats
 from symssm.support.errors import DataError
@@ -75,8 +75,33 @@ class Quantity:
         return min(low, value), max(high, value)
 
     @cached_property
+    def argument(self) -> int | None:
+        """The one parameter that it depends on, if it only rises or only falls with that."""
+        if self.uses.sum() != 1:
+            return None
+        index = int(self.uses.argmax())
+        changes = np.diff(self._jets[self._points[:, index].argsort(), 0])
+        return index if (changes >= 0).all() or (changes <= 0).all() else None
+
+    def image(self, ends: Ends) -> Ends:
+        """Of an interval of its `argument`."""
+        own, points = self.uses, self._points[:, self.argument]
+        rises = self._jets[points.argmax(), 0] > self._jets[points.argmin(), 0]
+        bounds = self.likelihood.lower[own][0], self.likelihood.upper[own][0]
+        limits = self.limits if rises else self.limits[::-1]
+        low, high = sorted(
+            limit if end == bound else float(self.jet(np.where(own, end, self.theta))[0])
+            for end, bound, limit in zip(ends, bounds, limits, strict=True)
+        )
+        return low, high
+
+    @cached_property
     def _jets(self) -> Floats:
-        """Jets at points all over the parameters' range, from near the estimate to its far corners."""
+        return np.array([self.jet(point) for point in self._points])
+
+    @cached_property
+    def _points(self) -> Floats:
+        """Points all over the parameters' range, from near the estimate to its far corners."""
         lower, upper, rng = self.likelihood.lower, self.likelihood.upper, np.random.default_rng(0)
         unbounded = np.isinf(lower) & np.isinf(upper)
         nudge = np.minimum(1.0, (upper - lower) / 2)
@@ -84,7 +109,7 @@ class Quantity:
         steps = rng.uniform(-1, 1, (512, len(centre))) * np.tile([1, 4, 16, 64], 128)[:, None]
         steps = np.where(unbounded, np.sinh(steps) * (abs(centre) + (centre == 0)), steps)
         points = (np.where(self.likelihood.free, moved(centre, lower, upper, s), self.theta) for s in steps)
-        return np.array([self.jet(point) for point in points])
+        return np.array([*points])
 
 
 class Mixture(NamedTuple):
@@ -139,11 +164,15 @@ class Survey:
         """How the default interval is found."""
         if not self.uses(name).any():
             return "wald"
+        if source := self._source(name):
+            return self.method(source)
         own = "wald" if self.regular(name) else "restricted profile" if self.trace(name).adjust else "profile"
         return own + " under either start" * bool(self._rival)
 
     def ends(self, name: str, z: float) -> Ends:
         """The default interval, for z standard errors of a normal one."""
+        if source := self._source(name):
+            return self.derived[name].image(self.ends(source, z))
         z *= math.sqrt(KINKED) if self._is_threshold(name) else 1
         found = self._ends(name, z, restricted=True)
         if not self._rival:
@@ -156,6 +185,8 @@ class Survey:
 
     def plain_ends(self, name: str, z: float) -> Ends:
         """The same with no restriction, and under the fit's own start alone."""
+        if source := self._source(name):
+            return self.derived[name].image(self.plain_ends(source, z))
         return self._ends(name, z, restricted=False)
 
     def uses(self, name: str) -> Flags:
@@ -206,6 +237,11 @@ class Survey:
         odd = [i for i, name in enumerate(self.names) if not means[i] and not self.regular(name)]
         odd.sort(key=lambda i: -self._lopsidedness(self.names[i]))
         return [self._mixture(i) for i in odd[:MIXED]]
+
+    def _source(self, name: str) -> str | None:
+        """The parameter whose traced profile is also this derived quantity's, on another scale."""
+        index = self.derived[name].argument if name in self.derived else None
+        return None if index is None or self.regular(self.names[index]) else self.names[index]
 
     def _ends(self, name: str, z: float, restricted: bool) -> Ends:
         def own(z: float) -> Floats:
@@ -272,7 +308,7 @@ class Survey:
 
     def _is_regular(self, name: str) -> bool:
         uses, jet = self.uses(name), self._jet(name, self.optimum.theta)
-        if self.on_bound[uses].any() or self._vague or (self.on_bound.any() and not self._rough):
+        if self.on_bound[uses].any() or self._is_dragged(name):
             return False
         if name in self.derived and not all(self.regular(self.names[i]) for i in np.flatnonzero(uses)):
             return False
@@ -287,6 +323,24 @@ class Survey:
             return True
         above = self._root(name, PROBE * ridge, jet[0], error)
         return abs(above - below) / 2 < SKEW and abs((above + below) / 2 - PROBE) < FLATTENING
+
+    def _is_dragged(self, name: str) -> bool:
+        """Whether a parameter that is on a bound, or vague, takes it along its own profile.
+
+        On a short record that is taken for granted, since its error may change though it does not move.
+        """
+        if self._rough or not (self._vague or self.on_bound.any()):
+            return False
+        loose, uses = (
+            self.on_bound | (relative_errors(self.likelihood, self.optimum) > VAGUE),
+            self.uses(name),
+        )
+        if len(self.likelihood.data.values) <= LONG or loose[uses].any():
+            return True
+        jet = self._jet(name, self.optimum.theta)
+        sides = (side for i in np.flatnonzero(loose) for side in self.trace(self.names[i]).sides)
+        moves = [self._jet(name, node.theta)[0] - jet[0] for side in sides for node in side.nodes]
+        return not np.max(np.abs(moves)) < SHIFT * error_of(jet[1:] * uses, self.covariance)
 
     def _is_threshold(self, name: str) -> bool:
         used = [self.names[i] for i in np.flatnonzero(self.uses(name))]
