@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,11 +13,13 @@ from symssm.data.states import Ranges, States, seen
 from symssm.data.times import Laws, Times
 from symssm.design import generator, whole_number
 from symssm.results import requests
-from symssm.results.labels import names_in
+from symssm.results.labels import inputs_in, names_in
 from symssm.results.record import Record
 from symssm.results.survey import Mixture
 from symssm.spec.dependence import Dependence, dependence
+from symssm.spec.description import Spec
 from symssm.spec.grammar import parse
+from symssm.spec.windows import windows
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, ModelError, suggestion
 
@@ -128,18 +130,37 @@ def _evaluated(record: Record, text: str, inputs: Floats) -> Floats:
     )
 
     def value(row: Floats) -> float | None:
-        given = {
-            **spec.constants,
-            **record.params,
-            **{spec.inputs[i]: x for i, x in zip(used, row[1:], strict=True)},
-        }
-        known = dict.fromkeys(names, Dependence()) | {k: Dependence(value=float(x)) for k, x in given.items()}
-        for name, definition in spec.definitions:
-            if name in names:
-                known[name] = dependence(parse(definition), known)
-        return dependence(parse(text), known).value
+        given = {**record.params, **{spec.inputs[i]: x for i, x in zip(used, row[1:], strict=True)}}
+        return _dependences(spec, [text], given)[0].value
 
     return np.array([*map(value, distinct)], dtype=float)[places.ravel()]
+
+
+def _dependences(
+    spec: Spec, texts: list[str], given: Mapping[str, float], input: str = ""
+) -> list[Dependence]:
+    """Of some expressions on one input, where some names have given values."""
+    names, values = names_in(spec, texts), {**spec.constants, **given}
+    known = dict.fromkeys(names, Dependence()) | {k: Dependence(value=float(x)) for k, x in values.items()}
+    known[input] = Dependence(input=input)
+    for name, definition in spec.definitions:
+        if name in names:
+            known[name] = dependence(parse(definition), known)
+    return [dependence(parse(text), known) for text in texts]
+
+
+def _switched_off(spec: Spec, fixed: Mapping[str, float]) -> list[str]:
+    """The inputs that act only through a gain that is fixed at 0."""
+    if 0 not in {**spec.constants, **fixed}.values():
+        return []
+    texts = [text for state in spec.states for text in state.texts]
+    texts += [text for output in spec.outputs for text in output.texts]
+    texts += [window.width for window in windows(spec)]
+    return [
+        name
+        for name in inputs_in(spec, texts)
+        if not any(each.input for each in _dependences(spec, texts, fixed, name))
+    ]
 
 
 def output_number(record: Record, output: str | None) -> int:
@@ -165,7 +186,11 @@ def _laws_at(
 def _placed(record: Record, request: requests.Request, inputs: Any) -> tuple[Times, Integers]:
     likelihood, theta = record.likelihood.with_start(record.theta)
     needed = dict(zip(likelihood.spec.inputs, record.family.needed_inputs(likelihood, theta), strict=True))
-    return requests.placed(likelihood.data, request, inputs, needed)
+    idle = _switched_off(record.spec, record.fixed)
+    wanted, places = requests.placed(likelihood.data, request, inputs, needed | dict.fromkeys(idle, False))
+    for column in map(likelihood.spec.inputs.index, idle):  # any number will do, but 0 times NaN is NaN
+        wanted.inputs[:, column] = likelihood.data.inputs[wanted.after - 1, column]
+    return wanted, places
 
 
 def _taken(laws: Laws, rows: Any) -> Laws:
