@@ -45,6 +45,7 @@ class Family(Protocol):
     rough_methods: tuple[str, ...] = ()  # those with an error that a fit neither measures nor removes
     options: Mapping[str, Option] = {}
     curves: tuple[str, ...] = ()  # the kinds of plot that end its overview
+    predicts_in_one_pass: bool = False  # whatever the horizon, and so without a walk from each origin
     steady_design: float = 5e3  # the most steps whose information is worked out, if no input varies
 
     @abstractmethod
@@ -166,6 +167,10 @@ class Family(Protocol):
         The values are those of `data.values`, blank or not, and a mean that is undetermined is NaN.
         """
         raise self._lacks("predictions")
+
+    def takes_a_row_for_each_series(self, likelihood: Any) -> bool:
+        """Whether `laws` and `predictions` also take a theta for each series, to spare a call for each."""
+        return False
 
     def paths(
         self, likelihood: Any, theta: Floats, wanted: Times | None, count: int, rng: np.random.Generator

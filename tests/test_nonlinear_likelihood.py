@@ -292,3 +292,14 @@ def test_students_law_tends_to_the_normal(df):
     normal = model(walk + "Normal(X, s)").likelihood(y, dt=1).loglik(theta)
     student = model(walk + "StudentT(df, X, s)").likelihood(y, dt=1).loglik({**theta, "df": df})
     assert student == pytest.approx(normal, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_the_last_hessian_assesses_the_filter_as_a_plain_pass_does(name, monkeypatch):
+    design = DESIGNS[name]
+    (data,), theta = design.data(1, 100), np.array([design.truth[x] for x in design.model.parameters])
+    plain, likelihood = design.model.likelihood(data).approximation(theta), design.model.likelihood(data)
+    for _ in range(2):
+        likelihood.evaluate(theta, 2)
+    monkeypatch.delattr(type(likelihood.engine), "run")
+    assert likelihood.approximation(theta) == pytest.approx(plain, rel=1e-6) and plain > 0

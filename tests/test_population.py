@@ -340,3 +340,33 @@ def test_the_command_simulates_a_panel_and_writes_its_effects(tmp_path):
     assert json.loads(done.stdout)["method"] == "quadrature"
     found, true = pd.read_csv(effects), pd.read_csv(data).groupby("series")["mu"].first().to_numpy()
     assert 0.5 < ((found["mu"] - true) / found["mu_sd"]).std() < 1.5
+
+
+@pytest.fixture(scope="module")
+def few_noisy():
+    model = model_of(
+        ["dX = -a*(X - mu)*dt + b*dW", "X(0) = 0", "y ~ Normal(X, r)"]
+        + ["a ~ LogNormal(log(rate), w_a)", "mu ~ Normal(level, w_mu)"],
+        'random = ["a", "mu"]',
+        **dict.fromkeys(["rate", "w_a", "w_mu", "b", "r"], POSITIVE),
+        level=FREE,
+    )
+    truth = {"rate": 0.6, "w_a": 0.4, "w_mu": 0.7, "b": 0.5, "r": 0.3, "level": 2.0}
+    return model.fit(model.simulate(truth, n=4, dt=0.5, series=5, seed=1), series="series", fixed=truth)
+
+
+def test_all_series_at_once_have_the_results_of_each_alone(few_noisy, monkeypatch):
+    def results():
+        found = few_noisy.smooth(), few_noisy.forecast(2, series=[3, 1]).outputs, few_noisy.predict(1)
+        return [each.to_frame() for each in found]
+
+    together, family = results(), few_noisy.likelihood.model.likelihood.family
+    monkeypatch.setattr(type(family), "takes_a_row_for_each_series", lambda *_: False)
+    for one, other in zip(together, results(), strict=True):
+        pd.testing.assert_frame_equal(one, other, rtol=1e-9)
+
+
+def test_wild_parameters_have_a_value_as_a_sampler_needs(few_noisy):
+    thetas = few_noisy.theta * np.ones((200, 1))
+    thetas[:, 0], thetas[:, 1] = 0.01, np.geomspace(100, 1e5, 200)  # rate and w_a
+    assert (few_noisy.likelihood.logliks(thetas).values < np.inf).all()

@@ -149,4 +149,4 @@ def distance(optimum: Optimum, score: Floats) -> float:
     matrix, used = covariance(optimum), optimum.moving
     with np.errstate(all="ignore"):
         moves = matrix[used][:, used] @ score[used] / np.sqrt(matrix.diagonal()[used])
-    return float(np.nan_to_num(abs(moves), posinf=0).max(initial=0))
+    return float(abs(moves[np.isfinite(moves)]).max(initial=0))

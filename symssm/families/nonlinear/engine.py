@@ -103,9 +103,9 @@ class Engine:
     def plan(self, kind: Kind = PLAIN, records: bool = False) -> Plan:
         return self._kernel(kind, records)[0]
 
-    def settings(self, rows: Rows, assess: bool = False, kept: int = 0) -> Floats:
+    def settings(self, rows: Rows, assess: bool = False, kept: int = 0, apart: int = 0) -> Floats:
         first = len(rows.edges) - 1, RUN_IN * self.span, self.allowance, assess
-        return np.array([*first, *(self.grid or Grid()), kept, *self.slack], float)
+        return np.array([*first, *(self.grid or Grid()), kept, apart, *self.slack], float)
 
     @property
     def split(self) -> list[int]:
@@ -139,9 +139,12 @@ class Engine:
         records: bool = False,
         kept: int = 0,
     ) -> Pass:
-        """`seeds` has a row for each parameter: its value, then its lanes. A recording begins at `kept`."""
+        """`seeds` has a row for each parameter: its value, then its lanes.
+
+        A recording begins at `kept`. Its seeds may instead be a row of values for each series.
+        """
         plan, kernel = self._kernel(kind, records)
-        settings = self.settings(rows, assess, kept)
+        settings = self.settings(rows, assess, kept, seeds.shape[-1] * (records and seeds.ndim == 2))
         results = np.empty(Result.LOGLIK + (1 + len(seeds)) * (1 + kind.order * kind.lanes))
         tape = np.full((int(rows.edges[-1]) - kept, plan.width), np.nan) if records else settings[:0]
         try:
@@ -169,14 +172,19 @@ class Engine:
         table = found.results[Result.LOGLIK :].reshape(size + 1, -1)
         return float(table[0, 0]), table[0, 1 : size + 1], table[1:, 1 : size + 1]
 
-    def hessian(self, rows: Rows, theta: Floats, units: Floats) -> tuple[float, Floats, Floats] | None:
-        """From second derivatives along each parameter and each pair of them, which `units` put on a par."""
+    def hessian(
+        self, rows: Rows, theta: Floats, units: Floats, assess: bool
+    ) -> tuple[float, Floats, Floats, Pass] | None:
+        """From second derivatives along each parameter and each pair of them, which `units` put on a par.
+
+        The last pass comes with it.
+        """
         size, (kind, directions, (first, second)) = len(theta), _directions(len(theta))
         seeds, taylor = np.zeros((size, 1 + 2 * kind.lanes)), []
         seeds[:, 0] = theta
         for block in directions:
             seeds[:, 1 : 1 + kind.lanes] = block * units[:, None]
-            if (found := self.run(rows, seeds, kind)).failure:
+            if (found := self.run(rows, seeds, kind, assess and block is directions[-1])).failure:
                 return None
             taylor.append(found.results[Result.LOGLIK + 1 :][: 2 * kind.lanes].reshape(2, -1))
         slopes, bends = np.hstack(taylor)
@@ -184,7 +192,8 @@ class Engine:
         hessian[first, second] = hessian[second, first] = (
             bends[size:][: len(first)] - bends[first] - bends[second]
         )
-        return float(found.results[Result.LOGLIK]), slopes[:size] / units, hessian / units / units[:, None]
+        value = float(found.results[Result.LOGLIK])
+        return value, slopes[:size] / units, hessian / units / units[:, None], found
 
 
 def dynamics_of(

@@ -89,6 +89,9 @@ class NonlinearFamily(Family):
 
         return predictions(likelihood, theta, origins)
 
+    def takes_a_row_for_each_series(self, likelihood: Any) -> bool:
+        return not (likelihood.engine.grid or likelihood.engine.module.WINDOWS)
+
     def paths(self, likelihood: Any, theta: Floats, *request: Any) -> Floats:
         return _states().paths(likelihood, theta, *request)[..., : len(likelihood.spec.states)]
 

@@ -47,7 +47,8 @@ class Setting(IntEnum):
     ASSESS = 3  # 1 to measure how far the states are from normal, or in a recording to take the residuals
     PIECE, SETTLE, FORGETS, COARSER = 4, 5, 6, 7  # `engine.Grid`
     KEPT = 8  # the first row that a recording keeps
-    SLACK = 9  # a value for each state follows
+    APART = 9  # in a recording: from one series' parameters to the next one's, or 0 if they are shared
+    SLACK = 10  # a value for each state follows
 
 
 class Result(IntEnum):
@@ -106,6 +107,8 @@ def run(
     packing, columns = plan.dynamics.packing, len(plan.dynamics.varying)
     for series in count(0, settings[Setting.SERIES]):
         first, prior = edges[series], priors.row(series, 2 * len(plan.starts))
+        if plan.records:
+            own.adopt(seeds.after(series * settings[Setting.APART]))
         own.open(prior)
         own.series = Series(edges[series + 1], steps, inputs)
         for row in count(first, edges[series + 1]):
@@ -138,11 +141,15 @@ class Filter:
         self.information = cells([0.0] * len(self.theta) * (kind.order == 1), kind)
         self.skews, self.memories = Cells(self.size), Cells(self.size)
         self.skewness, self.revealed = Variable(), Variable()
-        self.assesses = not (kind.order or plan.records)
+        self.assesses = not (kind.order == 1 or plan.records)
 
     @property
     def law(self) -> Moments:
         return self.packing.unpack(self.state)
+
+    def adopt(self, parameters: Table) -> None:
+        self.theta[:] = parameters.row(0, len(self.theta))  # in place, since the predictor holds them too
+        self.predictor.forget()
 
     def open(self, prior: Vector) -> None:
         cov = symmetric(self.size, lambda i, j: prior[2 * i + 1] ** 2 if i == j else 0.0)
@@ -170,7 +177,8 @@ class Filter:
             with when(
                 (self.settings[Setting.ASSESS] > 0) & (stretch.length > 0) & unless(stretch.running_in)
             ):
-                for i, each in enumerate(self.predictor.departures(self.law, stretch)):
+                law = self.packing.unpack(map(plain, self.state))
+                for i, each in enumerate(self.predictor.departures(law, stretch)):
                     kept = each.kept
                     self.skews[i], self.memories[i] = kept * np.sqrt(kept) * self.skews[i] + each.added, kept
         if self.plan.impulses:
@@ -279,11 +287,11 @@ class Filter:
         """
         largest, in_all, feature = 0.0, 0.0, observer.feature
         for i in (i for i in self.packing.places if i < self.size - len(self.module.WINDOWS)):
-            before, after = observer.prior.cov[i][i], update.law.cov[i][i]
+            before, after = plain(observer.prior.cov[i][i]), plain(update.law.cov[i][i])
             kept, skew = np.fmin(np.fmax(after / before, 0.0), 1.0), self.skews[i]
             if observer.measurement.positive and not self.plan.dynamics.linearised:
                 allowed = 3 * (feature.covs[i] / np.sqrt(before)) ** 3 / (feature.variance * feature.mean)
-                skew -= select(np.isfinite(allowed), allowed, 0.0)
+                skew -= select(np.isfinite(allowed), plain(allowed), 0.0)
             largest = np.fmax(skew * skew * (1 - kept) ** 3, largest)
             lasts = kept * self.memories[i]
             in_all = np.fmax(skew * skew * ((1 - kept) / (1 - lasts)) ** 3 * (1 - lasts**3), in_all)

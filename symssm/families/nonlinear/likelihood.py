@@ -14,7 +14,7 @@ from symssm import cache
 from symssm.data.dataset import Dataset
 from symssm.data.windows import WindowError
 from symssm.families.nonlinear import batches
-from symssm.families.nonlinear.engine import Engine, Failure, Grid, Rows
+from symssm.families.nonlinear.engine import Engine, Failure, Grid, Pass, Rows
 from symssm.families.nonlinear.filter import Result, Status
 from symssm.families.nonlinear.moments import downstream
 from symssm.families.nonlinear.readings import as_levels, require_possible
@@ -36,6 +36,7 @@ GRID_RESOLUTION = 1e-4  # what its changes of spacing may add up to
 LONG_RESOLUTION = 1e-5  # what the solver's changes of step may add up to on a long record
 SHORTEST = 1e-15  # of the span: stands for a width that is not known yet
 PAUSE = 1e-8  # of the time between two readings: the least between their windows, so that both ends can move
+ARRIVING = 0.1  # the square of a Newton step in standard errors, after which there is seldom another
 TINY = 1e-3  # of its typical size, below which a parameter's value no longer sets its unit
 
 
@@ -43,6 +44,7 @@ class FilterLikelihood(Likelihood):
     grid_error = 0.0
     reported: int | None = None  # the parameters that users see, if the rest are an estimated start's
     _assessed: tuple[bytes, int, list[float]] = b"", 0, [0.0, 0.0]
+    _last: tuple[Floats, Floats] | None = None  # the point of the last Hessian, and that Hessian
     _widths_are_estimated = False
 
     def __init__(self, spec: Spec, data: Dataset, method: str, fixed: Mapping[str, float]) -> None:
@@ -93,10 +95,7 @@ class FilterLikelihood(Likelihood):
         if order == 0 or not len(theta):
             value = self.engine.value(self.rows, theta)
             return Evaluation(value) if value > -np.inf else INVALID
-        if order == 1:
-            found = self.engine.score(self.rows, theta)
-        else:
-            found = self.engine.hessian(self.rows, theta, np.maximum(abs(theta), self._least_units))
+        found = self.engine.score(self.rows, theta) if order == 1 else self._hessian(theta)
         if (
             found is None
             or not np.isfinite(found[2][self.free][:, self.free] if self.fixed else found[2]).all()
@@ -156,11 +155,27 @@ class FilterLikelihood(Likelihood):
         return KURTOSIS * (divergence + math.sqrt(2 * divergence))
 
     def _divergences(self, theta: Floats) -> list[float]:
-        if not self.is_gaussian and self._assessed[:2] != (key := (theta.tobytes(), id(self.rows))):
-            found = self.engine.run(self.rows, np.array(theta), assess=True)
-            sums = np.zeros(2) if found.failure else found.results[[Result.SKEWNESS, Result.REVEALED]]
-            self._assessed = *key, (sums / 12).tolist()
+        if not self.is_gaussian and self._assessed[:2] != (theta.tobytes(), id(self.rows)):
+            self._remember(theta, self.engine.run(self.rows, np.array(theta), assess=True))
         return self._assessed[2]
+
+    def _hessian(self, theta: Floats) -> tuple[float, Floats, Floats] | None:
+        """One that may be Newton's last also assesses the filter, which spares a pass at the maximum."""
+        assess = False
+        if self._last and not (self.is_gaussian or self.engine.grid):
+            step = theta - self._last[0]
+            assess = bool(abs(step @ self._last[1] @ step) < ARRIVING)
+        found = self.engine.hessian(self.rows, theta, np.maximum(abs(theta), self._least_units), assess)
+        if found is None:
+            return None
+        self._last = theta, found[2]
+        if assess:
+            self._remember(theta, found[3])
+        return found[:3]
+
+    def _remember(self, theta: Floats, found: Pass) -> None:
+        sums = np.zeros(2) if found.failure else found.results[Result.SKEWNESS : Result.LOGLIK]
+        self._assessed = theta.tobytes(), id(self.rows), (sums / 12).tolist()
 
     def explained(self, failure: Failure, place: str = "") -> str:
         place = place or f"{self.data.place(failure.row)} (t = {self.data.times[failure.row]:g})"

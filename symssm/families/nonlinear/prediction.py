@@ -134,6 +134,11 @@ class Predictor:
             self._solver, self._peaks = Solver(kind, allowance), cells([0.0] * self.size)
             self.fastest = Variable()
 
+    def forget(self) -> None:
+        """What it has kept for other parameters."""
+        if self.dynamics.has_transition:
+            self._made_for[0] = np.nan
+
     def advance(self, state: Cells, stretch: Stretch) -> Real:
         """Moves the law over the stretch, and says whether it got there."""
         self._stretch = stretch

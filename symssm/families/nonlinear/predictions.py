@@ -11,9 +11,9 @@ from symssm.compiled.staging import PLAIN, Cells, Table, Variable, count, select
 from symssm.families.nonlinear import windows
 from symssm.families.nonlinear.engine import Rows
 from symssm.families.nonlinear.likelihood import FilterLikelihood
-from symssm.families.nonlinear.moments import replaced
+from symssm.families.nonlinear.moments import Vector, replaced
 from symssm.families.nonlinear.prediction import Dynamics, Predictor, Stretch
-from symssm.families.nonlinear.states import ALLOWANCE, Recording, output_moments
+from symssm.families.nonlinear.states import ALLOWANCE, Recording, by_row, output_moments
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import ModelError
 
@@ -30,14 +30,15 @@ def predictions(likelihood: FilterLikelihood, theta: Floats, origins: Integers) 
         means, covs = _on_grid(likelihood, theta, origins, *Recording(plan, starts).before[:2])
     else:
         fresh = np.append(True, (np.diff(origins) != 0) | (np.diff(used) != 0))
-        spans = np.append(len(origins), np.where(fresh, origins, -1.0))
+        edges = data.edges if theta.ndim == 2 else data.edges[[0, -1]]
+        blocks, spans = np.append(len(edges) - 1.0, edges), np.where(fresh, origins, -1.0)
         rows = likelihood.engine.marked(likelihood.rows, theta, blanks=True)
         if size:
             kernel = _kernel(plan.dynamics, plan.impulses, _differenced(likelihood))
-            kernel(np.array(theta), spans, rows.steps, rows.inputs, starts)
+            kernel(np.array(theta, order="C"), blocks, spans, rows.steps, rows.inputs, starts)
         means, covs, _ = Recording(plan, starts).before
         means = likelihood.engine.averaged(likelihood.rows, theta, means)
-    means, covs, errors = output_moments(plan, theta, likelihood.rows.inputs, means, covs)
+    means, covs, errors = output_moments(plan, by_row(theta, data), likelihood.rows.inputs, means, covs)
     if "diffuse" in likelihood.engine.starts:  # until the readings that fix it, its law is only a stand-in
         places = likelihood.rows.conditioned[:-1]
         fixing = places[places % 1 == 0] // means.shape[1]  # the others follow lost increments
@@ -57,14 +58,29 @@ def _differenced(likelihood: FilterLikelihood) -> tuple[int, ...]:
 
 @functools.lru_cache(maxsize=64)
 def _kernel(dynamics: Dynamics, impulses: tuple[int, ...], differenced: tuple[int, ...]) -> Native:
-    return Native(_carry, 5, replace(dynamics, settling=()), impulses, differenced)
+    return Native(_carry_blocks, 6, replace(dynamics, settling=()), impulses, differenced)
+
+
+def _carry_blocks(
+    dynamics: Dynamics,
+    impulses: tuple[int, ...],
+    differenced: tuple[int, ...],
+    thetas: Table,
+    blocks: Table,
+    *tables: Table,
+) -> None:
+    """Each block of rows has its own parameters. `blocks` has their number, and then their edges."""
+    for block in count(0, blocks[0]):
+        theta = thetas.row(block, len(dynamics.module.PARAMETERS))
+        _carry(dynamics, impulses, differenced, theta, blocks.after(block + 1), *tables)
 
 
 def _carry(
     dynamics: Dynamics,
     impulses: tuple[int, ...],
     differenced: tuple[int, ...],
-    theta: Table,
+    theta: Vector,
+    edges: Table,
     spans: Table,
     steps: Table,
     inputs: Table,
@@ -72,13 +88,13 @@ def _carry(
 ) -> None:
     """Moves each row's law from its origin to the row, by the moment equations. NaN if it cannot get there.
 
-    `spans` has the number of rows, and then each one's origin, or -1 to go on from the row before.
+    `spans` has each row's origin, or -1 to go on from the row before.
     """
     size, columns, allowance, alive = dynamics.packing.size, len(dynamics.varying), Variable(), Variable()
-    predictor = Predictor(dynamics, theta.row(0, len(dynamics.module.PARAMETERS)), PLAIN, allowance)
+    predictor = Predictor(dynamics, theta, PLAIN, allowance)
     state = Cells(size)
-    for row in count(0, spans[0]):
-        origin = spans[row + 1]
+    for row in count(edges[0], edges[1]):
+        origin = spans[row]
         with when(origin >= 0):
             state.fill(laws.row(row, size))
             alive.value = 1.0

@@ -126,8 +126,9 @@ def blurred_student(
             powers = tuple(sum(changes[i][k] for i in terms) for k in (1, 2, 3))
             size = math.prod(changes[i][0] for i in terms) / (2 if len(set(terms)) < order else 1)
             series[powers] = series.get(powers, 0.0) + size
-    orders = range(3 if kind.order else 4)
-    sums = {(n + m, *rest): Tally(BATCH) for n, *rest in series for m in orders}
+    orders, third = range(3), (3, 0, 0)  # which needs no derivatives
+    keys = [(n + m, *rest) for n, *rest in series for m in orders]
+    sums = {key: Tally(BATCH) for key in dict.fromkeys([*keys, third])}
 
     spacing, reach = 1 / np.sqrt(1.5 * h + 4.25), GAMMA_TAIL / h  # for an error of 1e-8 whatever h is
     precision = (2 * h + 1) / (2 * h + e * e / s)  # the likeliest, if the error is all Student's
@@ -149,7 +150,7 @@ def blurred_student(
         stop((ends & unless(u.at(BATCH - 1) > outlying)) | (turns.value > MOST_NODES))
     totals = {key: own.value.total() for key, own in sums.items()}
     mass, *raw = (sum(size * totals[(n + m, *rest)] for (n, *rest), size in series.items()) for m in orders)
-    return top + np.log(mass * spacing), [*(each / mass for each in raw), 0.0][:3]
+    return top + np.log(mass * spacing), [*(each / mass for each in raw), totals[third] / plain(mass)]
 
 
 def mode(log_likelihood: Callable[[Real], Real]) -> tuple[Real, Real, Real]:

@@ -131,7 +131,7 @@ def _log_size(values: Floats) -> float:
 
 def _half_life(centred: Floats) -> float:
     """The lag at which the autocovariance is half of that at lag 1, which white noise leaves alone."""
-    power = abs(np.fft.rfft(centred, 1 << (2 * len(centred)).bit_length())) ** 2
+    power = abs(np.fft.rfft(centred, 1 << (2 * len(centred) - 2).bit_length())) ** 2
     covariances = np.fft.irfft(power)[1 : len(centred)]
     return 1.0 + int(np.argmax(covariances < covariances[0] / 2))
 

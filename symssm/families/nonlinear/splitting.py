@@ -127,12 +127,13 @@ class SplitFilter(Filter):
         """The mixture's mean and covariance become the law. What it loses of its skewness is noted."""
         centre = [own[0] for own in self.laws[: self.size]]
         sums, cubes = cells([0.0] * self.packing.size, self.plan.kind), cells([0.0] * len(self.split))
+        assessed = self.split * (self.plan.kind.order != 1)
         for node in count(0, nodes):
             law, weight = self.packing.unpack(own[node] for own in self.laws), self.weights[node] * inverse
             x = [a - b for a, b in zip(law.mean, centre, strict=True)]
             raw = Moments(x, symmetric(self.size, lambda i, j: law.cov[i][j] + x[i] * x[j]), law.carried)  # noqa: B023
             sums.fill([a + weight * b for a, b in zip(sums, self.packing.pack(raw), strict=True)])
-            for k, j in enumerate(self.split * (not self.plan.kind.order)):
+            for k, j in enumerate(assessed):
                 cubes[k] += weight * x[j] * (x[j] * x[j] + 3 * law.cov[j][j])
         x, squares, carried = self.packing.unpack(sums)
         mean, cov = (
@@ -140,7 +141,7 @@ class SplitFilter(Filter):
             symmetric(self.size, lambda i, j: squares[i][j] - x[i] * x[j]),
         )
         self.state.fill(self.packing.pack(Moments(mean, cov, carried)))
-        for k, j in enumerate(self.split * (not self.plan.kind.order)):
+        for k, j in enumerate(assessed):
             sd = np.sqrt(cov[j][j])
             skew = (cubes[k] - x[j] * (x[j] * x[j] + 3 * cov[j][j])) / sd**3
             skew -= _shape(self.module, j).skewness * sd / mean[j]

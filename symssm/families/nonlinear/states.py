@@ -12,6 +12,7 @@ import numpy as np
 from symssm.compiled.elementary import HALF_LOG_2PI
 from symssm.compiled.native import Native
 from symssm.compiled.staging import Table, count
+from symssm.data.dataset import Dataset
 from symssm.data.states import SINGULAR, roots
 from symssm.data.times import Laws, Times
 from symssm.families.nonlinear.engine import Rows
@@ -43,7 +44,7 @@ class Recording(NamedTuple):
         kept: int = 0,
     ) -> Recording:
         engine, used = replace(likelihood.engine, allowance=ALLOWANCE), rows or likelihood.rows
-        found = engine.run(used, np.array(theta, dtype=float), assess=tails, records=True, kept=kept)
+        found = engine.run(used, np.array(theta, float, order="C"), assess=tails, records=True, kept=kept)
         if failure := found.failure:
             first = int(used.edges[np.searchsorted(used.edges, failure.row, side="right") - 1])
             later = f"{used.steps[first + 1 : failure.row + 1].sum():g} after the start of its series"
@@ -120,13 +121,19 @@ def laws(likelihood: FilterLikelihood, theta: Floats, wanted: Times | None, smoo
     means, covs = likelihood.engine.averaged(rows, theta, means)[taken], covs[taken]
     if wanted is not None and not smooth:
         _require_room(likelihood, wanted, means)
+    own = by_row(theta, likelihood.data if wanted is None else wanted)
     moments = functools.cache(
-        lambda: output_moments(recording.plan, theta, rows.inputs[shown], means.copy(), covs.copy())
+        lambda: output_moments(recording.plan, own, rows.inputs[shown], means.copy(), covs.copy())
     )
     outputs, size = len(likelihood.spec.outputs), len(likelihood.spec.states)  # without any accumulators
     errors = np.zeros((1, outputs, outputs)) if wanted is None else moments()[2]
     unused = np.zeros((outputs, size)), (np.zeros(outputs), means[:, :0], np.zeros((outputs, 0)))
     return Laws(means[:, :size].copy(), covs[:, :size, :size].copy(), *unused, errors, lambda: moments()[:2])
+
+
+def by_row(theta: Floats, rows: Dataset | Times) -> Floats:
+    """Parameters that are given by series, as a generated module takes them."""
+    return theta if theta.ndim == 1 else theta[rows.series].T
 
 
 def _require_room(likelihood: FilterLikelihood, wanted: Times, means: Floats) -> None:
@@ -323,11 +330,16 @@ def output_moments(
                     second + change * (mean - centre),
                     noise + weight * share * variance,
                 )
-                slopes[:, i] += np.reshape(change, (-1, 1)) * (one + other)
+                slopes[:, i] += np.asarray(change)[..., None] * (one + other)
             expected[i], variances[i], noises[i] = centre + first, second - first**2, noise
-    joint = slopes @ covs @ slopes.swapaxes(1, 2)
+        joint = slopes @ covs @ slopes.swapaxes(1, 2)
     np.einsum("tii->it", joint)[:] = variances
     return expected.T, joint, np.where(np.eye(len(outputs)), noises.T[:, None], 0.0)
+
+
+@functools.cache
+def _gauss_hermite() -> tuple[Floats, Floats]:
+    return np.polynomial.hermite_e.hermegauss(NODES)
 
 
 def _nodes(
@@ -338,7 +350,7 @@ def _nodes(
         return [(1.0, None, np.zeros(1))]
     slopes = np.column_stack([np.broadcast_to(each, len(covs)) for each in part.slopes])
     variance = np.maximum(np.einsum("ti,tij,tj->t", slopes, covs, slopes) + part.residual, 0)
-    places, weights = np.polynomial.hermite_e.hermegauss(NODES)
+    places, weights = _gauss_hermite()
     logs = np.nan_to_num(np.log1p(variance / part.mean**2))
     values = [
         part.mean * np.exp(x * np.sqrt(logs) - logs / 2) if positive else part.mean + x * np.sqrt(variance)

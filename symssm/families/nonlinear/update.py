@@ -218,8 +218,8 @@ class Observer:
             found = evidence(point(middle + unit * place), self.kind)
             x = np.expm1(unit * place) if positive else place
             located = [] if is_zero(found.bend) else [*found.raw()[:2], x * found.slope]
-            cubed = plain(x) ** 3 if not self.kind.order else 0.0
-            return found.log + terms[0] + place * (terms[1] + place * terms[2]), [x, x * x, cubed, *located]
+            log = found.log + terms[0] + place * (terms[1] + place * terms[2])
+            return log, [x, x * x, plain(x) ** 3, *located]
 
         log, (x, square, cube, *located) = integrate(node, top, self.kind)
         slope, second, cross = located or [0.0] * 3

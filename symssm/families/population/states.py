@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -95,18 +95,15 @@ def terms(likelihood: PopulationLikelihood, theta: Floats) -> Floats:
 
 def laws(likelihood: PopulationLikelihood, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
     """Averaged over the effects' law given all of a series' data."""
-    family, rule, edges = likelihood.model.likelihood.family, _rule(likelihood), likelihood.data.edges
-    thetas, tables = _nodes(likelihood, theta, posterior(likelihood, theta), rule), []
-    for i, part in _parts(likelihood, None if wanted is None else np.unique(wanted.series)):
-        own = None if wanted is None else _of_series(likelihood, wanted, i)
-        kept, weights = _valid(part, thetas[i], rule)
-        each = [family.laws(part, node, own, smooth) for node in kept]
-        rows = edges[i + 1] - edges[i] if own is None else len(own.times)
-        errors = sum(
-            w * np.broadcast_to(x.errors, (rows, *x.errors.shape[1:]))
-            for w, x in zip(weights, each, strict=True)
-        )
-        tables.append([*_mixed(weights, [x[:2] for x in each]), *_mixed(weights, [*map(seen, each)]), errors])
+    family, tables = likelihood.model.likelihood.family, []
+    thetas, weights = _nodes(likelihood, theta, posterior(likelihood, theta))
+    series = likelihood.data.series if wanted is None else wanted.series
+    for part, i, rows, first in _batches(likelihood, series):
+        own = wanted and _alone(likelihood, Times._make(each[rows] for each in wanted), first)
+        each = [family.laws(part, thetas[i, k], own, smooth) for k in range(thetas.shape[1])]
+        shares = weights[series[rows]].T
+        errors = sum(w[:, None, None] * x.errors for w, x in zip(shares, each, strict=True))
+        tables.append([*_mixed(shares, [x[:2] for x in each]), *_mixed(shares, [*map(seen, each)]), errors])
     means, covs, shown, spreads, errors = map(np.concatenate, zip(*tables, strict=True))
     outputs = shown.shape[1]
     unused = np.zeros((outputs, means.shape[1])), (np.zeros(outputs), means[:, :0], np.zeros((outputs, 0)))
@@ -115,7 +112,7 @@ def laws(likelihood: PopulationLikelihood, theta: Floats, wanted: Times | None, 
 
 def predictions(likelihood: PopulationLikelihood, theta: Floats, origins: Integers) -> tuple[Floats, Floats]:
     """Averaged over the effects' law given the data up to the origin, or in a long series a little before."""
-    data, family, rule = likelihood.data, likelihood.model.likelihood.family, _rule(likelihood)
+    data, family = likelihood.data, likelihood.model.likelihood.family
     firsts = data.edges[data.series]
     counts = np.where(origins < 0, 0, origins + 1 - firsts) * bool(
         likelihood.size
@@ -125,13 +122,13 @@ def predictions(likelihood: PopulationLikelihood, theta: Floats, origins: Intege
     means, covs = np.empty(data.values.shape), np.empty((*data.values.shape, data.values.shape[1]))
     for count in np.unique(counts):
         found = _given_first(likelihood, theta, np.arange(len(firsts)) - firsts < count)
-        thetas = _nodes(likelihood, theta, found, rule)
-        for i, part in _parts(likelihood, np.unique(data.series[counts == count])):
-            rows = np.arange(*data.edges[i : i + 2])
-            kept, weights = _valid(part, thetas[i], rule)
-            each = [family.predictions(part, node, np.maximum(origins[rows] - rows[0], -1)) for node in kept]
-            own = counts[rows] == count
-            means[rows[own]], covs[rows[own]] = (table[own] for table in _mixed(weights, each))
+        thetas, weights = _nodes(likelihood, theta, found)
+        for part, i, rows, first in _batches(likelihood, data.series):
+            if (own := counts[rows] == count).any():
+                known = np.maximum(origins[rows] - first, -1)
+                each = [family.predictions(part, thetas[i, k], known) for k in range(thetas.shape[1])]
+                mixed = _mixed(weights[data.series[rows][own]].T, [(x[own], y[own]) for x, y in each])
+                means[rows][own], covs[rows][own] = mixed
     return means, covs
 
 
@@ -150,7 +147,8 @@ def paths(
     )
     tables = []
     for i, part in _parts(likelihood, None if wanted is None else np.unique(wanted.series)):
-        own, series = None if wanted is None else _of_series(likelihood, wanted, i), np.array([i])
+        own = wanted and Times._make(each[slice(*wanted.series.searchsorted([i, i + 1]))] for each in wanted)
+        own, series = own and _alone(likelihood, own, likelihood.data.edges[i]), np.array([i])
         if not likelihood.size:
             tables.append(
                 family.paths(
@@ -210,12 +208,31 @@ def _parts(
     return ((i, likelihood.model.likelihood.alone(i)) for i in numbers)
 
 
-def _rule(likelihood: PopulationLikelihood) -> Rule:
-    return few(likelihood.size) if likelihood.size else Rule(np.empty((0, 1)), np.ones(1))
+def _batches(
+    likelihood: PopulationLikelihood, series: Integers
+) -> Iterator[tuple[Likelihood, Any, slice, int]]:
+    """The series of some sorted rows, in as few calls as their family allows.
+
+    Each batch has its likelihood, its series, its share of those rows, and its first row in the data.
+    """
+    whole = likelihood.model.likelihood
+    if whole.family.takes_a_row_for_each_series(whole):
+        yield whole, slice(None), slice(None), 0
+        return
+    for i, part in _parts(likelihood, np.unique(series)):
+        yield part, i, slice(*series.searchsorted([i, i + 1])), likelihood.data.edges[i]
 
 
-def _nodes(likelihood: PopulationLikelihood, theta: Floats, found: Posterior, rule: Rule) -> Floats:
-    return _thetas(likelihood, theta, found.centres[..., None] + found.roots @ rule.nodes)
+def _nodes(likelihood: PopulationLikelihood, theta: Floats, found: Posterior) -> tuple[Floats, Floats]:
+    """Parameters and weights, by series and node. One outside the model's range repeats one within it."""
+    rule = few(likelihood.size) if likelihood.size else Rule(np.empty((0, 1)), np.ones(1))
+    thetas = _thetas(likelihood, theta, found.centres[..., None] + found.roots @ rule.nodes)
+    if not likelihood.size:
+        return thetas, np.ones(thetas.shape[:2])
+    series = np.arange(len(thetas))
+    valid = likelihood.model.likelihood.logliks(thetas, series).values > -np.inf
+    thetas = np.where(valid[..., None], thetas, thetas[series, valid.argmax(axis=1), None])
+    return thetas, valid * rule.weights / (valid @ rule.weights)[:, None]
 
 
 def _thetas(likelihood: PopulationLikelihood, theta: Floats, places: Floats) -> Floats:
@@ -224,23 +241,17 @@ def _thetas(likelihood: PopulationLikelihood, theta: Floats, places: Floats) -> 
     return np.ascontiguousarray(joint.thetas(joint.drawn(series, places.swapaxes(0, 1)), places.shape[::2]))
 
 
-def _valid(part: Likelihood, thetas: Floats, rule: Rule) -> tuple[Floats, Floats]:
-    """The nodes that lie within the model's range, with their weights."""
-    kept = np.array([len(thetas) == 1 or part.evaluate(node, 0).value > -np.inf for node in thetas])
-    return thetas[kept], rule.weights[kept] / rule.weights[kept].sum()
-
-
 def _mixed(weights: Floats, moments: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
-    """The mean and the covariance of a mixture."""
+    """The mean and the covariance of a mixture on each row. The weights are by component and row."""
     means, covs = map(np.array, zip(*moments, strict=True))
-    mean = np.tensordot(weights, means, 1)
+    mean = np.einsum("kt,kti->ti", weights, means)
     offsets = np.nan_to_num(means - mean)
-    return mean, np.tensordot(weights, covs + offsets[..., None] * offsets[..., None, :], 1)
+    return mean, np.einsum("kt,ktij->tij", weights, covs + offsets[..., None] * offsets[..., None, :])
 
 
-def _of_series(likelihood: PopulationLikelihood, wanted: Times, series: int) -> Times:
-    """The wanted times of one series, as if it were alone."""
-    own, first = slice(*wanted.series.searchsorted([series, series + 1])), likelihood.data.edges[series]
-    times, numbers, after, rows, inputs = Times._make(each[own] for each in wanted)
+def _alone(likelihood: PopulationLikelihood, wanted: Times, first: int) -> Times:
+    """The wanted times as the conditional model takes them, in a part that begins at this row."""
+    times, series, after, rows, inputs = wanted
     columns = [*map(likelihood.spec.inputs.index, likelihood.model.spec.inputs)]
-    return Times(times, 0 * numbers, after - first, np.maximum(rows - first, -1), inputs[:, columns])
+    series = series - likelihood.data.series[first]
+    return Times(times, series, after - first, np.maximum(rows - first, -1), inputs[:, columns])
