@@ -10,7 +10,7 @@ import pytest
 from common import EXAMPLES, held, model
 
 import symssm
-from symssm.families.linear.augmented import runs
+from symssm.families.linear.augmented import runs, states
 from symssm.family import family_of
 
 HURST = 'hurst = "H"\n'
@@ -176,12 +176,15 @@ def test_long_runs_have_the_general_filter_s_likelihood(monkeypatch):
         (SUMMED, frame["y"].cumsum().to_numpy()),
     ):
         theta = np.array([*at(which).values()])
-        general = which.likelihood(data, dt=1).evaluate(theta, 2)
+        general, fit = which.likelihood(data, dt=1).evaluate(theta, 2), held(which, at(which), data, dt=1)
         with monkeypatch.context() as patch:
             patch.setattr(runs, "SHORTEST", 1000)
             patch.setattr(runs, "HEAD", 50)
-            likelihood = which.likelihood(data, dt=1)
+            likelihood, ahead = which.likelihood(data, dt=1), fit.forecast(3, inputs={"u": 1})
         assert len(likelihood._runs) == 2
+        pd.testing.assert_frame_equal(
+            ahead.to_frame(), fit.forecast(3, inputs={"u": 1}).to_frame(), rtol=1e-7
+        )
         for found, wanted in zip(likelihood.evaluate(theta, 2)[:3], general[:3], strict=True):
             assert found == pytest.approx(wanted, rel=1e-6, abs=1e-5)
 
@@ -204,7 +207,10 @@ def test_states_between_and_beyond_the_rows_are_the_dense_ones():
     assert (np.cov(paths.T) - spread[-4:, -4:]) / sd / sd[:, None] == pytest.approx(0, abs=0.08)
 
 
-def test_a_diffuse_level_is_smoothed_and_predicted_as_by_kriging():
+@pytest.mark.parametrize("branching", [False, True])
+def test_a_diffuse_level_is_smoothed_and_predicted_as_by_kriging(monkeypatch, branching):
+    for cost in ("ROW", "BRANCH") * branching:
+        monkeypatch.setattr(states, cost, 0)
     which, frame, _ = case("flicker", count=40)
     frame.loc[[0, 7], "y"] = np.nan
     fit, t = held(which, at(which), frame, time="t"), np.tile(frame["t"], 2)

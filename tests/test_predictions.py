@@ -218,3 +218,32 @@ def test_a_forecast_of_overlapping_windows_is_refused():
     assert np.isfinite(fit.forecast(2).outputs.sd["y"]).all()
     with pytest.raises(symssm.DataError, match="ends at 58.0 overlaps"):
         fit.forecast(4, dt=1)
+
+
+@pytest.mark.parametrize(
+    "which",
+    [
+        model("dX = -a*X*dt + b*dW; y ~ Poisson(exp(X + s))"),
+        model("dX = -a*X*dt + b*dB; y ~ Normal(X, s)", "hurst = 0.7"),
+        model("dX = -a*(X - s)*dt + b*dB", "hurst = 0.7"),
+    ],
+)
+def test_long_default_horizons_share_their_origins_and_keep_their_errors(which):
+    fit = held(which, OU, which.simulate(OU, n=1200, dt=0.01, x0=0, seed=1))
+    loose = fit.prediction_errors()
+    exact = fit.prediction_errors(loose.index.unique("horizon"))
+    np.testing.assert_allclose(
+        loose[["count", "rmse", "expected"]], exact[["count", "rmse", "expected"]], 0.02
+    )
+    assert loose.iloc[:4].equals(exact.iloc[:4]) and not loose.equals(exact)
+
+
+@pytest.mark.parametrize("law", ["Normal(X, s)", "LogNormal(X, s)"])
+def test_a_forecast_needs_no_input_whose_gain_is_fixed_at_zero(law):
+    t, y = gappy(0)
+    data, lines = {"t": t, "y": np.exp(y), "u": np.sin(t)}, f"*dt + b*dW; X(0) ~ Normal(0, 1); y ~ {law}"
+    driven = model(f"push = g*u; dX = (push - a*X){lines}", 'inputs = ["u"]\nstart_time = "first"')
+    plain = held(model(f"dX = -a*X{lines}", 'start_time = "first"'), OU, data).forecast(3)
+    pd.testing.assert_frame_equal(held(driven, OU | {"g": 0}, data).forecast(3).to_frame(), plain.to_frame())
+    with pytest.raises(symssm.DataError, match="'u' has no value"):
+        held(driven, OU | {"g": 1}, data).forecast(3)

@@ -135,7 +135,8 @@ class Picture:
         table, lines = self.errors, self._timelines()
         horizons = table.index.unique("horizon")
         usual = math.inf if self._driven or not self._is_noisy else horizons[(len(horizons) - 1) // 3]
-        found = predictions.predict(self.record, usual if self.horizon is None else self.horizon)
+        loosely = self.horizon is None
+        found = predictions.predict(self.record, usual if loosely else self.horizon, loosely)
         rows = self._predicted(lines, found) + self._rows(lines, [], [], self._inputs()[:FEW])
         kinds = [curves.errors, curves.coverage] if len(self.outputs) <= FEW else []
         small = [partial(kind, self.record, table, name) for kind in kinds for name in self.outputs]

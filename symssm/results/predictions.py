@@ -22,6 +22,8 @@ from symssm.support.errors import DataError
 ROUNDING = 1e-9  # of a step: a row that is later than the horizon allows by less than this is still used
 NEARLY_EVEN = 0.85  # of the median step: so February is one step, like any other month
 HORIZONS = 7  # finite ones by default
+AFFORDABLE = 10**5  # steps from all origins to their rows
+SHARED = 10  # origins within one horizon, if rows share them. Each row's horizon is then right to 5%.
 
 
 class Predictions(States):
@@ -67,10 +69,16 @@ class Predictions(States):
         return pd.DataFrame(columns).rename_axis("output")
 
 
-def predict(record: Record, horizon: Any) -> Predictions:
+def predict(record: Record, horizon: Any, loosely: bool = False) -> Predictions:
+    """`loosely` lets neighbouring rows share an origin, where one for each would be costly."""
     likelihood, theta = record.likelihood.with_start(record.theta)
     data, horizon = likelihood.data, _horizon(likelihood.data, horizon)
-    origins = _conditioned(record) if horizon == math.inf else _origins(data, horizon)
+    if horizon == math.inf:
+        origins = _conditioned(record)
+    else:
+        origins = _origins(data, horizon)
+        if loosely and not record.family.predicts_in_one_pass and _is_costly(data, origins):
+            origins = _latest(data, np.round((data.times / horizon - 1) * SHARED) * (horizon / SHARED))
     origins = np.where(origins < data.edges[data.series], -1, origins)
     means, covs = record.family.predictions(likelihood, theta, origins)
     observed, rows = data.values, data.own_rows
@@ -84,12 +92,12 @@ def predict(record: Record, horizon: Any) -> Predictions:
 
 
 def errors_by_horizon(record: Record, horizons: Any) -> pd.DataFrame:
-    if horizons is None:
+    if loosely := horizons is None:
         horizons = _usual_horizons(record.likelihood.data)
     chosen = list(horizons) if pd.api.types.is_list_like(horizons) else [horizons]
     if not chosen:
         raise DataError("horizons must hold one or more horizons.")
-    tables = {each.horizon: each.accuracy() for each in (predict(record, horizon) for horizon in chosen)}
+    tables = {each.horizon: each.accuracy() for each in (predict(record, x, loosely) for x in chosen)}
     return pd.concat(tables, names=["horizon"]).swaplevel().loc[list(record.outputs)]
 
 
@@ -121,10 +129,20 @@ def _origins(data: Dataset, horizon: float) -> Integers:
     rows = np.arange(len(data.values))
     if data.step:
         return rows - max(math.ceil(min(horizon / data.step, len(rows)) - ROUNDING), 1)
+    return _latest(data, data.times - horizon)
+
+
+def _latest(data: Dataset, limits: Floats) -> Integers:
+    """For each row, the last earlier one up to its limit."""
     # Complex numbers sort by their real parts first.
     keys, slack = data.series + 1j * data.times, ROUNDING * usual_step(data, 0) + 1e-15 * abs(data.times)
-    reached = keys.searchsorted(keys - 1j * (horizon - slack), "right")
+    reached = keys.searchsorted(data.series + 1j * (limits + slack), "right")
     return np.minimum(reached, keys.searchsorted(keys)) - 1
+
+
+def _is_costly(data: Dataset, origins: Integers) -> bool:
+    steps = np.arange(len(origins)) - np.maximum(origins, data.edges[data.series])
+    return bool(steps.sum() > max(AFFORDABLE, 2 * SHARED * len(steps)))
 
 
 def _conditioned(record: Record) -> Integers:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class LinearFamily(Family):
     name, methods, curves = "linear", ("exact", "quasi"), ("spectrum", "allan")
-    quasi_methods, steady_design = ("quasi",), 1e12
+    quasi_methods, steady_design, predicts_in_one_pass = ("quasi",), 1e12, True
     options = {
         "m0": Option("quasi", "LIST", "Where the filter starts."),
         "drop": Option("quasi", "N|auto", "How many of the first terms to leave out."),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from symssm.data.times import Laws, Times
 from symssm.data.windows import openings
 from symssm.families.linear.augmented.filter import Piece
 from symssm.families.linear.augmented.likelihood import AugmentedLikelihood
+from symssm.families.linear.augmented.runs import runs
 from symssm.families.linear.augmented.schedule import Schedule
 from symssm.families.linear.augmented.simulation import after_start, draws
 from symssm.families.linear.augmented.smoother import CANCELLED, forget, smooth_back
@@ -23,6 +25,7 @@ from symssm.families.linear.recording import Rows
 from symssm.support.arrays import Flags, Floats, Integers
 
 OPEN = 8  # windows of wanted times that overlap in one pass. More would cost the square of their number.
+ROW, BRANCH = 40, 10_000  # the costs of filtering a blank row and of a call, in rows that are forgotten
 SHORT = 500  # rows, on which a fine comb costs too little to notice
 LOOSE = (
     1e-6  # a state's weight on a direction that nothing pins, as a share of its weight on all diffuse ones
@@ -38,21 +41,16 @@ def errors(likelihood: AugmentedLikelihood, theta: Floats) -> tuple[Floats, Floa
 
 
 def laws(likelihood: AugmentedLikelihood, theta: Floats, wanted: Times | None, smooth: bool) -> Laws:
+    shown: Any
     model, system, course = likelihood.model, likelihood.system, Course(likelihood, theta, wanted)
-    means, covs = course.laws(smooth)
     own, shown, found = course.own, course.rows.shown, course.sweep.found
+    first = 0 if wanted is None else int(np.min(shown))  # so a forecast keeps none of the past
+    means, covs = (each[shown - first if first else shown] for each in course.laws(smooth, first))
     design, size = found.design[:, :, 0, 0], system.size
     noise = found.errors[None, :, :, 0, 0] if wanted is None else system.errors(theta, wanted.inputs)
     offsets = design[:, size], course.rows.channels[shown], design[:, size + 1 :]
     averages = cache(lambda: _averages(likelihood, theta, wanted, smooth)) if model.averaged else None
-    return Laws(
-        means[shown][:, own],
-        covs[shown][:, own][:, :, own],
-        design[:, : model.size],
-        offsets,
-        noise,
-        averages,
-    )
+    return Laws(means[:, own], covs[:, own][:, :, own], design[:, : model.size], offsets, noise, averages)
 
 
 def predictions(likelihood: AugmentedLikelihood, theta: Floats, origins: Integers) -> tuple[Floats, Floats]:
@@ -60,13 +58,17 @@ def predictions(likelihood: AugmentedLikelihood, theta: Floats, origins: Integer
     course, lengths = Course(likelihood, theta, None, rows, twinned=False), np.diff(edges)
     origins = np.maximum(origins, np.repeat(edges[:-1] - 1, lengths))
     latest = np.repeat(origins[edges[1:] - 1], lengths)  # later rows need not be read, and then forgotten
-    sweep, states = course.sweep, course.sweep.layout.states
-    piece = sweep.piece(slice(0, len(rows)))
-    piece = piece._replace(marks=np.where((rows > latest)[:, None], SKIP, piece.marks).astype(np.int8))
-    recorded = sweep.run(piece, sweep.table(), columns=states)
-    means, covs = course.outputs(*_filtered(recorded.tops, states))
     reach = np.where(origins == latest, rows, origins).astype(np.int64)
-    forget(tuple(sweep.layout), arrays(piece), tuple(recorded), reach, means, covs)
+    lasts = np.flatnonzero(np.diff(origins, append=len(rows)))  # of the rows that share an origin
+    sweep, states = course.sweep, course.sweep.layout.states
+    if (ROW * (lasts - origins[lasts]) + BRANCH).sum() < (rows - reach).sum():
+        means, covs = course.outputs(*course.branches(origins[lasts], lasts + 1))
+    else:
+        piece = sweep.piece(slice(0, len(rows)))
+        piece = piece._replace(marks=np.where((rows > latest)[:, None], SKIP, piece.marks).astype(np.int8))
+        recorded = sweep.run(piece, sweep.table(), columns=states)
+        means, covs = course.outputs(*_filtered(recorded.tops, states))
+        forget(tuple(sweep.layout), arrays(piece), tuple(recorded), reach, means, covs)
     return means, covs + likelihood.system.errors(theta, likelihood.data.inputs)
 
 
@@ -126,15 +128,39 @@ class Course:
         self.own = np.arange(model.size)
         self.own[twins] = np.arange(self.sweep.layout.states - len(twins), self.sweep.layout.states)
 
-    def laws(self, smooth: bool) -> tuple[Floats, Floats]:
-        """Of all of the filter's states but the comb's, on every row."""
+    def laws(self, smooth: bool, first: int = 0) -> tuple[Floats, Floats]:
+        """Of all of the filter's states but the comb's, on every row from the first."""
         sweep, states = self.sweep, self.sweep.layout.states
         if smooth:
             means, covs = self.smoothed(sweep.schedule.values[:, :, None])
-            return means[:, 0], covs
-        table = sweep.table()
-        tops = [sweep.run(sweep.piece(span), table, columns=states).tops for span in sweep.spans()]
+            return means[first:, 0], covs[first:]
+        table, row = sweep.table(), 0
+        for run in runs(sweep.cuts, sweep.system) if first else ():
+            if run.stop <= first:
+                self._advance(table, row, run.first)
+                row = run.across(sweep, table, np.zeros(1))
+        self._advance(table, row, before := max(first - 1, row))  # which shows what a pin has cancelled
+        tops = [sweep.run(sweep.piece(span), table, columns=states).tops for span in sweep.spans(before)]
+        means, covs = _filtered(np.concatenate(tops), states)
+        return means[first - before :], covs[first - before :]
+
+    def branches(self, origins: Integers, stops: Integers) -> tuple[Floats, Floats]:
+        """The same, each given the rows up to an origin, which serves from the last one's stop to its own."""
+        sweep, states, tops, read, done = self.sweep, self.sweep.layout.states, [], 0, 0
+        table, branch = sweep.table(), sweep.table()
+        for origin, stop in zip(origins.tolist(), stops.tolist(), strict=True):
+            self._advance(table, read, read := origin + 1)
+            branch[:] = table
+            for span in sweep.spans(read, stop):
+                piece = sweep.piece(span)
+                blank = piece._replace(marks=np.full_like(piece.marks, SKIP))
+                tops.append(sweep.run(blank, branch, columns=states).tops[max(done - span.start, 0) :].copy())
+            done = stop
         return _filtered(np.concatenate(tops), states)
+
+    def _advance(self, table: Floats, first: int, stop: int) -> None:
+        for span in self.sweep.spans(first, stop):
+            self.sweep.run(self.sweep.piece(span), table, kept=0)
 
     def outputs(self, means: Floats, covs: Floats) -> tuple[Floats, Floats]:
         """Without their errors, from the states' laws. An average that has no window is NaN."""

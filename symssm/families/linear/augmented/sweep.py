@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -275,11 +275,9 @@ class Sweep:
             assert self.comb is not None
             if not (flicker or 0 <= hurst[0, k] <= 1):
                 raise NoLaw("A Hurst index must lie between 0 and 1.")
-            white, variances = self.comb.flicker() if flicker else self.comb.fractional(hurst[0, k])
+            values = _weights(self.comb, None if flicker else float(hurst[0, k]))
             own, count = loading[:, self.origins, k, None], len(self.comb.rates)
-            weights = jets.through(
-                hurst[:, k, None].repeat(count + 1, 1), np.column_stack([white, variances])
-            )
+            weights = jets.through(hurst[:, k, None].repeat(count + 1, 1), values)
             scaled, teeth = (
                 jets.matmul(own, weights[:, None]),
                 slice(errors + k * count, errors + (k + 1) * count),
@@ -338,6 +336,12 @@ class Sweep:
 def arrays(piece: Any) -> tuple[Floats, ...]:
     """A piece as kernels take it."""
     return tuple(map(frozen, piece))
+
+
+@lru_cache(maxsize=64)
+def _weights(comb: Comb, hurst: float | None) -> Floats:
+    """The white part's beside the comb's, for flicker noise if there is no index. Never write to them."""
+    return np.column_stack(comb.flicker() if hurst is None else comb.fractional(hurst))
 
 
 def _stationary(jets: Jets, drift: Floats, source: Floats, rates: Floats, own: Integers) -> Floats:
