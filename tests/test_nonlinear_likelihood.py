@@ -1,7 +1,9 @@
 """The nonlinear family's likelihoods, against dense answers, other solvers and differences."""
 
+import copy
 import functools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -91,6 +93,12 @@ LAWS = {
     "Censored(StudentT(4, 2 + X, s), upper=3)": _censored(lambda x: stats.t(4, 2 + x, 0.6), -9, 3),
     "Censored(Poisson(exp(X + s)), lower=1, upper=4)": _censored(
         lambda x: stats.poisson(np.exp(x + 0.6)), 1, 4
+    ),
+    "Censored(NegativeBinomial(exp(X), s), lower=1, upper=4)": _censored(
+        lambda x: stats.nbinom(0.6, 0.6 / (0.6 + np.exp(x))), 1, 4
+    ),
+    "Censored(Binomial(9, logistic(X - s)), lower=2, upper=5)": _censored(
+        lambda x: stats.binom(9, 1 / (1 + np.exp(0.6 - x))), 2, 5
     ),
 }
 
@@ -230,6 +238,19 @@ def test_the_grid_gives_the_exact_states(name):
     assert fit.filter().mean["X"].to_numpy() == pytest.approx(
         densities @ grid * (grid[1] - grid[0]), abs=0.01
     )
+
+
+def test_the_grid_gives_the_exact_residual_under_a_skewed_prediction():
+    """With its distribution function for a density, a reading adds the log of that to the log-likelihood."""
+    design, below = DESIGNS["logistic"], copy.copy(DESIGNS["logistic"])
+    data = design.data(1, 300)[0][:249]
+    last, law = data["y"].iloc[-1], design.law
+    below.law = lambda *at: SimpleNamespace(
+        pdf=lambda y: np.where(y == last, law(*at).cdf(y), law(*at).pdf(y))
+    )
+    exact = stats.norm.ppf(np.exp(below.loglik(design.truth, data) - design.loglik(design.truth, data[:-1])))
+    found = design.model.fit(data, "grid", fixed=design.truth).residuals()["y"].iloc[-1]
+    assert found == pytest.approx(exact, abs=2e-3) and exact > 2.5
 
 
 @pytest.mark.parametrize("name", ["poisson", "coarse well"])

@@ -206,7 +206,8 @@ class GridFilter(Filter):
                 counts = unless(self.conditioned[self.next_conditioned.value] == row * len(values) + number)
                 if self.plan.records:
                     with when(counts):
-                        self._mixed_tails(number, context, value, tails.after(2 * number), term.value == 0)
+                        partial = (term.value == 0) & (reach.value < np.inf)
+                        self._mixed_tails(number, context, value, tails.after(2 * number), partial)
                 log = self._weighted(measurement, context, value)
                 if pins is not None:
                     log -= self._condition(
@@ -281,16 +282,16 @@ class GridFilter(Filter):
             self.masses[j], self.carried[j] = self.masses[j] * inverse, self.carried[j] * plain(inverse)
         return top.value + np.log(total.value)
 
-    def _mixed_tails(self, number: int, context: Context, value: Real, tails: Table, first: Real) -> None:
-        """For a row's first reading from the mixture, since the grid may cover only the posterior."""
+    def _mixed_tails(self, number: int, context: Context, value: Real, tails: Table, partial: Real) -> None:
+        """From the nodes, or from the mixture at a row's first reading if they cover a `partial` law."""
         with when(self.settings[Setting.ASSESS] > 0):
             sums, total = [Variable(), Variable()], Variable()
-            for i in count(0, select(first, self.laws.value, self.nodes.value)):
+            for i in count(0, select(partial, self.laws.value, self.nodes.value)):
                 weight, mean = (
-                    select(first, self.weights[i], self.masses[i]),
-                    select(first, self.means[i], self._node(i)),
+                    select(partial, self.weights[i], self.masses[i]),
+                    select(partial, self.means[i], self._node(i)),
                 )
-                law = Moments([mean], [[select(first, self.variances[i], 0.0)]], [])
+                law = Moments([mean], [[select(partial, self.variances[i], 0.0)]], [])
                 observer = Observer(self.module.MEASUREMENTS[number], context, law, PLAIN, False)
                 self.take_tails(observer, value, tails)
                 with when(np.isfinite(tails[0]) | np.isfinite(tails[1])):

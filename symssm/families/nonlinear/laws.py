@@ -219,6 +219,10 @@ class Count(Law):
     def log_mass(self, count: Real) -> Real:
         """NaN or -inf outside the law's range."""
 
+    @abstractmethod
+    def ratio(self, count: Real) -> Real:
+        """The mass at the next count, over that at this one."""
+
     def evidence(self, value: Real, side: Real, spread: Real, kind: Kind) -> Evidence:
         (log,) = either(
             side == 0, lambda: [self.log_mass(value)], lambda: [self._tail(value, side, kind)], kind
@@ -232,11 +236,12 @@ class Count(Law):
         own = side * (edge - plain(self.moments()[0])) > 0
         direction = select(own, side, -side)
         count, total = Variable(select(own, edge, edge - side)), Variable(0.0, kind)
-        top = np.fmax(plain(self.log_mass(count.value)), -1e300)
+        top = np.fmax(plain(first := self.log_mass(count.value)), -1e300)
+        term = Variable(np.exp(first - top), kind)
         with loop() as stop:
-            term = np.exp(self.log_mass(count.value) - top)
-            stop(unless(term > NEGLIGIBLE * total.value) | (count.value < 0))
-            total.value += term
+            stop(unless(term.value > NEGLIGIBLE * total.value) | (count.value < 0))
+            total.value += term.value
+            term.value *= select(direction > 0, self.ratio(count.value), 1 / self.ratio(count.value - 1))
             count.value += direction
         return select(own, top + np.log(total.value), np.log1p(-np.exp(top) * total.value))
 
@@ -256,6 +261,9 @@ class Poisson(Count):
 
     def log_mass(self, count: Real) -> Real:
         return _times_log(count, self.mean) - self.mean - _log_factorial(count)
+
+    def ratio(self, count: Real) -> Real:
+        return self.mean / (count + 1)
 
     def moments(self) -> tuple[Real, Real]:
         return self.mean, self.mean
@@ -279,6 +287,9 @@ class NegativeBinomial(Count):
             _times_log(count, self.mean) - both * np.log1p(self.mean / shape) + rising - _log_factorial(count)
         )
 
+    def ratio(self, count: Real) -> Real:
+        return self.mean * (1 + count / self.shape) / ((count + 1) * (1 + self.mean / self.shape))
+
     def moments(self) -> tuple[Real, Real]:
         return self.mean, self.mean + self.mean * self.mean / self.shape
 
@@ -299,6 +310,9 @@ class Binomial(Count):
         rest = self.trials - count
         ways = _log_factorial(self.trials) - _log_factorial(count) - _log_factorial(rest)
         return select(rest >= 0, ways + _times_log(count, self.p) + _times_log(rest, 1 - self.p), -np.inf)
+
+    def ratio(self, count: Real) -> Real:
+        return (self.trials - count) * self.p / ((count + 1) * (1 - self.p))
 
     def moments(self) -> tuple[Real, Real]:
         return self.mean, self.mean * (1 - self.p)
