@@ -226,6 +226,8 @@ class Penalised(Likelihood):
 
     def bias(self, optimum: Optimum) -> tuple[Correction | None, str | None]:
         """What the family would do to the nearest plain maximum, as a correction, and its warning."""
+        if type(self.inner).estimate is Likelihood.estimate:  # which is the maximum as it stands
+            return None, None
         held = self._held(optimum)
         likeliest = optimise(held, optimum.theta)
         if likeliest.value == -math.inf:
