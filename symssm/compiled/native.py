@@ -52,8 +52,16 @@ class Native:
         self._function = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * tables)(address)
 
     def __call__(self, *tables: Floats) -> int:
-        assert all(table.dtype == float and table.flags.c_contiguous for table in tables)
-        return int(self._function(*[table.ctypes.data for table in tables]))
+        return int(self._function(*map(_address, tables)))
+
+
+def _address(table: Floats) -> int:
+    """Through the buffer where that is allowed, which takes a third of the time."""
+    flags = table.flags
+    assert table.dtype.char == "d" and flags.c_contiguous
+    if flags.writeable and table.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(table))  # type: ignore[arg-type]
+    return table.ctypes.data
 
 
 @functools.cache

@@ -155,7 +155,7 @@ class NonlinearLikelihood(FilterLikelihood):
         """
         module, declared = self.engine.module, {start.state for start in self.spec.starts}
         vague = [name for name in self._hidden("diffuse") if name not in declared]
-        if is_panel(self.data):
+        if not vague or is_panel(self.data):
             return vague
         noisy, firsts = downstream(module, module.NOISY), self.rows.values[self.data.edges[:-1]]
         shown = [
