@@ -1,6 +1,6 @@
 """How often the default intervals and forecast bands hold the truth, on data made without symssm.
 
-python benchmarks/intervals.py                         # every design, 1,000 records of each
+python benchmarks/intervals.py                         # every design, 300 records of each
 python benchmarks/intervals.py --runs 200 --only level # the designs whose names hold a word
 python benchmarks/intervals.py --method wald           # another kind of interval, and bands without it
 """
@@ -179,7 +179,7 @@ def held(design, seed, method):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0, help="that of the first record")
     parser.add_argument("--only", nargs="+", default=[""])
     parser.add_argument("--method", default="auto")

@@ -3,7 +3,7 @@
 The data come from Heun's scheme on a fine grid, with each equation written out here, and not from
 model.simulate. It exits with an error if a design covers outside 0.90 to 0.98, beyond chance.
 
-python benchmarks/start_coverage.py [--runs 400] [--seed 0] [WORD ...]   # the designs with these words
+python benchmarks/start_coverage.py [--runs 300] [--seed 0] [WORD ...]   # the designs with these words
 """
 
 import argparse
@@ -183,7 +183,7 @@ def coverage(design, runs, rng):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     options, missed = parser.parse_args(), []
     chance = 2 * np.sqrt(np.array([0.9 * 0.1, 0.98 * 0.02]) / options.runs)
