@@ -300,7 +300,7 @@ def test_flicker_has_a_flat_allan_deviation():
     exact = np.sqrt(3 * 0.09 / tau**2 + 0.25 / tau + 0.64 * 2 * np.log(2) / np.pi)
     assert table["model"].to_numpy() == pytest.approx(exact, rel=1e-3)
     assert table["data"].to_numpy()[:8] == pytest.approx(exact[:8], rel=0.15)
-    assert (fit.spectrum().eval("data / model")[-8:]).to_numpy() == pytest.approx(1, abs=0.3)
+    assert (fit.spectrum().eval("data / model").iloc[-8:]).to_numpy() == pytest.approx(1, abs=0.3)
 
 
 def test_a_default_fit_finds_the_index_and_the_exposure():

@@ -105,4 +105,4 @@ def test_rates_with_a_gap_agree_with_the_linear_family():
     assert fit.nobs == exact.nobs
     assert fit.loglik == pytest.approx(exact.loglik, abs=1e-6)
     assert fit.smooth([3.0, 5.0]).mean["X"].to_numpy() == pytest.approx(exact.smooth([3.0, 5.0]).mean["X"])
-    assert fit.predict(1.0).sd[5:].to_numpy() == pytest.approx(exact.predict(1.0).sd[5:].to_numpy())
+    assert fit.predict(1.0).sd.iloc[5:].to_numpy() == pytest.approx(exact.predict(1.0).sd.iloc[5:].to_numpy())

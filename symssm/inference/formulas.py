@@ -86,7 +86,7 @@ def evaluated(node: Node, values: Values) -> Any:
         case "number":
             return np.float64(node.text)
         case "name" | "start":
-            return np.float64(values.get(str(node), np.nan))
+            return np.asarray(values.get(str(node), np.nan), dtype=float)[()]
         case "sum":
             return sum(parts)
         case "product":

@@ -118,7 +118,7 @@ class ResidualPanels:
         )
         bar = axes.figure.colorbar(mesh, cax=axes.inset_axes([1.01, 0, 0.025, 1]), format="%g")
         bar.ax.tick_params(labelsize=7, length=2)
-        rejected = int((table < edges[2]).sum(axis=None))
+        rejected = np.count_nonzero(table < edges[2])
         dress(axes, f"p-values: {rejected} of {int(table.count().sum())} tests reject", "test", "output")
         axes.set_xticks(
             range(table.shape[1]),

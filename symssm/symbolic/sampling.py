@@ -80,7 +80,7 @@ def eigenvalues(stack: Floats) -> Any:
 
 def _floats(expression: sympy.Expr, points: Points) -> Any:
     if expression.is_Symbol:
-        return np.float64(points[expression])
+        return np.asarray(points[expression], dtype=float)[()]
     if expression.is_Atom:
         return np.float64(expression) if expression.is_real else np.float64("nan")
     parts = [_floats(part, points) for part in expression.args]
