@@ -109,7 +109,8 @@ class Estimator(FractionalLikelihood):
     def subsamples(self) -> Iterator[Likelihood]:
         # A faint wave stands out from the peaks of chance only in all of the data.
         if len(self.steps) > 3 * _EXCERPT * _EXCERPTS and "wave" not in fittable_module(self.spec).ROWS:
-            yield self.on(self.steps.excerpts(_EXCERPT, max(_EXCERPTS, len(self.steps) // (16 * _EXCERPT))))
+            most = max(_EXCERPTS, len(self.steps) // (16 * _EXCERPT))
+            yield self.on(self.steps.excerpts(_EXCERPT, most, extremes=True))
 
     @property
     def confirmations(self) -> int:

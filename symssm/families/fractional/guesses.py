@@ -33,10 +33,11 @@ _PHASES = [math.pi * quarters / 4 for quarters in (-3, -1, 1, 3)]
 def guesses(likelihood: FractionalLikelihood, known: Mapping[str, float]) -> Iterator[Floats]:
     """The most promising first."""
     draws, steps = Draws(likelihood, likelihood.all_steps, known), likelihood.steps
-    sample = likelihood.on(steps.excerpts(_LONGEST // 8, 8)) if len(steps) > 1.5 * _LONGEST else likelihood
+    is_long = len(steps) > 1.5 * _LONGEST
+    sample = likelihood.on(steps.excerpts(_LONGEST // 8, 6, extremes=True)) if is_long else likelihood
     with np.errstate(all="ignore"):
         search, whole = _Search(sample, draws), _Search(likelihood, draws)
-        waves, powers = waves_of(whole.settler), list(search.settler.powers)
+        waves, powers = whole.waves, list(search.settler.powers)
         tuned = {i for wave in waves for i in (wave.frequency, wave.phase)}
         others = [i for i in search.settler.unsettled if i not in tuned]
         search.scatter(others)
@@ -63,6 +64,10 @@ class _Search:
         self.likelihood, self.draws, self.settler = likelihood, draws, Settler(likelihood, draws.given)
         self._found: list[_Draw] = []
 
+    @cached_property
+    def waves(self) -> list[Wave]:
+        return waves_of(self.settler)
+
     def add(self, theta: Floats) -> float:
         """A draw takes the noise of the best so far, and has its own worked out only if it does better."""
         best = max(self._found, key=lambda each: each[0], default=(-math.inf, theta))
@@ -83,6 +88,7 @@ class _Search:
     def _leaders(self) -> tuple[list[_Draw], list[_Draw]]:
         """The draws from the best down, and apart from them those likely to share a better one's basin."""
         searched, last = self.settler.unsettled, math.inf
+        frequencies = [wave.frequency for wave in self.waves]  # two peaks may be as high, and are not one
         leaders: list[_Draw] = []
         followers: list[_Draw] = []
         for value, theta in sorted(self._found, key=lambda each: -each[0]):
@@ -90,6 +96,7 @@ class _Search:
                 alike = any(
                     value > height - 1 or (abs(theta - other) < 0.4 * abs(other))[searched].all()
                     for height, other in leaders
+                    if np.allclose(theta[frequencies], other[frequencies], rtol=0.05, atol=0)
                 )
                 (followers if alike else leaders).append((value, theta))
                 last = value

@@ -103,17 +103,24 @@ class Steps:
         gaps = None if self.gaps is None else factor * self.gaps
         return replace(self, lengths=factor * self.lengths, blocks=blocks, gaps=gaps)
 
-    def excerpts(self, n: int, most: int) -> Steps:
-        """Runs of n steps or fewer as separate series, spread over the data: about `most` * n steps."""
+    def excerpts(self, n: int, most: int, extremes: bool = False) -> Steps:
+        """Runs of n steps or fewer as separate series, spread over the data: about `most` * n steps.
+
+        The runs that hold the states' and inputs' `extremes` may be added, since those decide which
+        parameters have all of the data in their domain.
+        """
         counts = self.counts
         lengths = np.concatenate([np.full(len(block.counts), block.step) for block in self.blocks])
-        runs = -(-counts // n)  # to cover each series
-        wanted = min(runs.sum(), math.ceil(most * n * runs.sum() / (runs @ np.minimum(counts, n))))
+        runs, sizes = -(-counts // n), np.minimum(counts, n)  # to cover each series
+        series, place = np.arange(len(runs)).repeat(runs), ranges(np.zeros_like(runs), runs)
+        offsets = (counts - sizes)[series] * place // np.maximum(runs - 1, 1)[series]
+        starts = (counts.cumsum() - counts)[series] + offsets
+        wanted = min(runs.sum(), math.ceil(most * n * runs.sum() / (runs @ sizes)))
         kept = np.linspace(0, runs.sum() - 1, wanted).astype(int)
-        series = np.searchsorted(runs.cumsum(), kept, side="right")
-        place, sizes = kept - (runs.cumsum() - runs)[series], np.minimum(counts[series], n)
-        offsets = (counts[series] - sizes) * place // np.maximum(runs[series] - 1, 1)
-        return self.grouped((counts.cumsum() - counts)[series] + offsets, sizes, lengths[series])
+        if extremes:
+            steps = np.r_[self.after.argmin(axis=0), self.after.argmax(axis=0)]
+            kept = np.union1d(kept, starts.searchsorted(steps, "right") - 1)
+        return self.grouped(starts[kept], sizes[series[kept]], lengths[series[kept]])
 
     def grouped(self, starts: Integers, counts: Integers, lengths: Floats) -> Steps:
         """Runs of steps as series, with those that share a covariance side by side."""
