@@ -2,8 +2,8 @@
 
     python benchmarks/fractional_speed.py [scaling] [noise]
 
-`noise` needs the package `stochastic` 0.7. It asks for an older numpy than it needs, so install it
-with `pip install --no-deps stochastic==0.7.0`.
+`noise` needs the package `stochastic` 0.7. It asks for an older Python and numpy than it needs, so
+install it with `pip install --no-deps --ignore-requires-python stochastic==0.7.0`.
 """
 
 import os
@@ -61,6 +61,6 @@ def noise():
 if __name__ == "__main__":
     tables = {table.__name__: table for table in (scaling, noise)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
+    parser.add_argument("tables", nargs="*", default=["scaling"], help=", ".join(tables))
     for name in parser.parse_args().tables:
         print(tables[name].__doc__, tables[name]().round(3).to_string(), "", sep="\n", flush=True)

@@ -218,3 +218,18 @@ def test_on_a_long_record_a_bound_costs_only_the_profiles_that_it_moves():
     assert [fit.record.survey.method(name) for name in "abr"] == ["profile", "profile", "wald"]
     exact = fit.conf_int(method="profile")
     assert (abs(fit.conf_int() - exact).max(axis=1) < 0.01 * (exact["upper"] - exact["lower"])).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["auto", "wald", "profile"])
+def test_an_infinite_estimate_has_an_interval(method):
+    which = model(
+        "dX = (c - a*X)*dt + b*dW; y ~ Normal(X, 0.1); X(0) ~ Diffuse; level = c/a; tau = 1/a",
+        "[parameters]\nc = {}\na = { min = 0 }\nb = { min = 0 }",
+    )
+    t, rng = np.linspace(0, 2, 100), np.random.default_rng(0)
+    fit = which.fit({"t": t, "y": np.exp(t) + rng.normal(0, 0.14, 100).cumsum()})  # it runs away
+    assert fit.params["a"] == 0
+    a, tau, level = fit.conf_int(method=method, names=["a", "tau", "level"]).to_numpy()
+    np.testing.assert_allclose(tau, [1 / a[1], np.inf], rtol=5e-3)
+    assert level.tolist() == [-np.inf, np.inf]

@@ -21,7 +21,7 @@ from fractional_models import (
     standardised,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg
+from scipy import linalg, signal
 
 import symssm
 from symssm.data.times import Times
@@ -82,6 +82,16 @@ def test_unknown_frequencies_are_found(origin):
     assert_finds_the_maximum(
         forced, truth, forced.simulate(truth, times=origin + 2e-4 * np.arange(1500), seed=0)
     )
+
+
+@pytest.mark.parametrize("row", [1, 1_100, 17_777, 20_000])
+def test_the_subsample_of_a_long_record_holds_its_extremes(row):
+    """A brief dip decides for which s and r the noise keeps its sign."""
+    x = signal.lfilter([0.03], [1, -0.99], np.random.default_rng(0).standard_normal(20_001))
+    x[row], x[5_555] = -2, 2
+    (subsample,) = model("dX = -a*X*dt + (s + r*X)*dB").likelihood(x, dt=0.01).subsamples()
+    assert len(subsample.steps) < len(x) / 4
+    assert (subsample.steps.after.min(), subsample.steps.after.max()) == (-2, 2)
 
 
 def test_an_unknown_threshold_is_estimated():

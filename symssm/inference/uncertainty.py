@@ -23,7 +23,8 @@ def covariance(optimum: Optimum) -> Floats:
 def error_of(slopes: Floats, covariance: Floats) -> float:
     """The standard error of a function with these slopes, by the delta method."""
     used = (slopes != 0) & (covariance.diagonal() != 0)
-    return math.sqrt(abs(slopes[used] @ covariance[np.ix_(used, used)] @ slopes[used]))
+    with np.errstate(over="ignore"):  # near a pole of the function
+        return math.sqrt(abs(slopes[used] @ covariance[np.ix_(used, used)] @ slopes[used]))
 
 
 def relative_errors(likelihood: Objective, optimum: Optimum) -> Floats:

@@ -100,6 +100,8 @@ def irregular(record: Record) -> tuple[str, ...]:
 def _by_profile(record: Record, name: str, level: float) -> Ends:
     if not varies(record, name):
         return record.estimates[name], record.estimates[name]
+    if not np.isfinite(record.estimates[name]):
+        return _survey(record, name).plain_ends(name, quantile(level))
     profile = _survey(record, name).profile(name)
     loose = relative_errors(profile.likelihood, record.optimum).max() > 0.25
     return record.survey.corrected(name, profile, interval(profile, quantile(level), thorough=loose))

@@ -67,7 +67,7 @@ class Quantity:
         """Its range as the parameters run through theirs, such as (0, inf) for a ratio of two rates."""
         value = self.jet(self.theta)[0]
         values = np.append(self._jets[np.isfinite(self._jets[:, 0]), 0], value)
-        size = abs(value) or float(np.median(abs(values)))
+        size = abs(value) if 0 < abs(value) < math.inf else float(np.median(abs(values)))
         low, high = (
             0.0 if abs(x) <= 1e-9 * size else float(f"{x:.9g}") if abs(x) < 1e9 * size else x * math.inf
             for x in (float(values.min()), float(values.max()))
@@ -244,6 +244,9 @@ class Survey:
         return None if index is None or self.regular(self.names[index]) else self.names[index]
 
     def _ends(self, name: str, z: float, restricted: bool) -> Ends:
+        if not math.isfinite(self._estimated(name)[0]):  # as c/a is at a = 0, where no profile can begin
+            return self._limits(name)
+
         def own(z: float) -> Floats:
             if self.regular(name):
                 centre, error = self._estimated(name)
