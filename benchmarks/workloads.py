@@ -50,7 +50,7 @@ def compare(name, count):
     def ours(*record):
         fit = model.fit(**arguments(*record))
         assert fit.converged
-        return fit.params[list(truth)].to_numpy(), fit.stderr
+        return fit.params, fit.stderr
 
     cold, (seconds, estimates) = timed(ours, [first])[0], timed(ours, records)
     print(f"{name}  {'symssm':18}{seconds:9.4f} s{'':26}compiling {cold - seconds:.1f} s", flush=True)
@@ -58,7 +58,8 @@ def compare(name, count):
     for label, fit in (f"JAX, {tuned.mode}", tuned), (PLAIN[name], plain):
         theirs, results = timed(fit, records)
         apart = max(
-            (abs(x - y) / error).max() for (x, _), (y, error) in zip(estimates, results, strict=False)
+            (abs(x[list(truth)] - y) / error).max()
+            for (x, _), (y, error) in zip(estimates, results, strict=False)
         )
         compiling = f"  compiling {tuned.compiling:.1f} s" * (fit is tuned)
         print(
