@@ -10,6 +10,7 @@ import pytest
 import random_models
 from common import HIDDEN, OU
 from common import model as from_equations
+from scipy import linalg, signal
 
 import symssm
 from symssm.families.linear import plan, runs
@@ -229,3 +230,23 @@ def test_an_invalid_theta_gives_minus_infinity(noisy_ou):
         assert likelihood.loglik(theta) == -np.inf
     with pytest.raises(symssm.ModelError, match="theta has 2 values"):
         likelihood.loglik([1, 1])
+
+
+@pytest.mark.parametrize("rates", [(0.0117, 0.0035, 0.0078), (0.072, 0.08, 0.081), (0.027, 0.03, 0.024)])
+def test_like_diffuse_states_on_a_long_run(rates):
+    """Their first rows leave them a vast variance. The reference differences the start away."""
+    lines = [f"dx{i} = -a{i}*x{i}*dt + dW{i}; x{i}(0) ~ Diffuse" for i in range(3)]
+    summed = from_equations("; ".join([*lines, "y ~ Normal(x0 + x1 + x2, 1)"]))
+    shocks, keep = np.random.default_rng(0).standard_normal((2, 6000)), np.exp(-np.array(rates))
+    y = signal.lfilter([2], [1, -0.98], shocks[0]) + shocks[1]
+    weights = [np.poly(keep)] + [
+        np.append(np.poly(np.delete(keep, i)), 0) * np.sqrt((1 - keep[i] ** 2) / (2 * rates[i]))
+        for i in range(3)
+    ]
+    differenced = np.convolve(y, weights[0], "valid")
+    autocovariances = sum(np.correlate(each, each, "full")[3:] for each in weights)
+    root = linalg.cholesky_banded(np.outer(autocovariances, np.ones(len(differenced))), lower=True)
+    white = linalg.solve_banded((3, 0), root, differenced)
+    expected = -np.sum(white**2 / 2 + np.log(np.sqrt(2 * np.pi) * root[0]))
+    found = summed.likelihood(y, dt=1).loglik({f"a{i}": rate for i, rate in enumerate(rates)})
+    assert found == pytest.approx(expected, abs=1e-3)

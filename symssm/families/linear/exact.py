@@ -33,6 +33,7 @@ AFFORDABLE = 25_000  # rows of the general filter, each worth ten in a run
 SPECTRAL = 3, 2000  # the fewest hidden states and rows at which a periodogram shortens the search
 COSTLY = 2 * 10**4  # rows times states and parameters squared, beyond which a Hessian costs several scores
 REVERSE = 16  # parameters, beyond which a score costs less in reverse
+HEAD = 256  # rows of a run that the general filter takes first, if its start is too wide
 SLOWEST = 1e-3  # a filter that forgets less than this over a run would cost the correction its digits
 
 
@@ -106,21 +107,34 @@ class ExactLikelihood(Likelihood):
         self, general: GeneralFilter, informs: bool = False
     ) -> tuple[Totals, InnovationFilter | MomentFilter | None]:
         """Hands the state's law from part to part."""
-        system, plan, state, jet = self.system, self.plan, general.state, general.jet
-        totals, steady = blank_totals(system.module, jet), self._steady_filter(general, informs)
+        plan, state = self.plan, general.state
+        totals, steady = blank_totals(self.system.module, general.jet), self._steady_filter(general, informs)
         for part in plan.parts:
             if isinstance(part, Run):
-                if steady and steady.basis.margin * part.count > SLOWEST:
-                    entries = state.reshape(-1, *jet)
-                    with contextlib.suppress(NoSteadyState):
-                        entries[system.law] = steady.across(part, entries.take(system.law, axis=0), totals)
-                        continue
-                part = plan.stretch(part.first, part.first + part.count)
+                self._across(part, general, steady, totals)
             elif part is plan.bare_start:  # spares a long record the compiling of the general filter
                 state[:, -1:], state[:, :-1] = general.start
-                continue
-            general.across(part, totals, self.precision)
+            else:
+                general.across(part, totals, self.precision)
         return totals, steady
+
+    def _across(
+        self, run: Run, general: GeneralFilter, steady: InnovationFilter | MomentFilter | None, totals: Totals
+    ) -> None:
+        """A law that is too wide for the steady-state filter is first narrowed by the general one."""
+        entries, law = general.state.reshape(-1, *general.jet), self.system.law
+        stop, head = run.first + run.count, HEAD
+        while steady and steady.basis.margin * run.count > SLOWEST:
+            with contextlib.suppress(NoSteadyState):
+                entries[law] = steady.across(run, entries.take(law, axis=0), totals)
+                return
+            if run.count < 8 * head:
+                break
+            general.across(self.plan.stretch(run.first, run.first + head), totals, self.precision)
+            if not np.isfinite(totals[0].item(0)):
+                return
+            run, head = self.plan.run(run.first + head, stop), 8 * head
+        general.across(self.plan.stretch(run.first, stop), totals, self.precision)
 
     def guesses(self, known: Mapping[str, float]) -> Iterator[Floats]:
         other = self.copy()

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from symssm.compiled.matrix import Matrix
 from symssm.compiled.tracing import traced
 from symssm.families.linear.basis import expansion
-from symssm.families.linear.transitions import limit, radius, repeated, riccati
+from symssm.families.linear.transitions import limit, repeated, riccati
 from symssm.support.arrays import Floats
 
 MOST_LOST = 1e8  # the factor by which the terms of a sum of squares may exceed it
-WIDEST = 1e12  # the same, for the variance at a run's start and the steady state's
+WIDEST = 1e7  # of a run's start, in the variances that its rows would leave. That costs at most 1e-7.
 
 
 class Recursion(NamedTuple):
@@ -150,12 +150,12 @@ class SteadyState(NamedTuple):
         )
         offset, excess = law[:, size:] - rest - first, law[:, :size] - self.cov
         surprise = evidence - seen @ offset
-        widening = excess @ seen
-        excess, spread = (widening + one).solve(excess)
+        width = excess.magnitude(1).dot(seen.magnitude(1))  # terms that cancel still cost their digits
+        excess, spread = (excess @ seen + one).solve(excess)
         correction = excess @ surprise
         shifted, explained = offset.dot(evidence + surprise), surprise.dot(correction)
         left = squares - shifted - explained
         largest = squares.magnitude(1) + shifted.magnitude(1) + explained.magnitude(1)
         after = (self.cov + leap.T @ excess @ leap).beside(rest + last + leap.T @ (offset + correction))
-        sound = (largest - MOST_LOST * (left + 1)).below(0) * radius(widening).below(WIDEST)
+        sound = (largest - MOST_LOST * (left + 1)).below(0) * width.below(WIDEST)
         return [-0.5 * (left + spread + count * self.logdet), after, sound.value]
