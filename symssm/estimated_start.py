@@ -131,13 +131,13 @@ class EstimatedStart(Likelihood):
         theta, moving = optimum.theta[: self.size], optimum.moving[: self.size]
         return replace(optimum, theta=theta, score=score, curvature=curvature, moving=moving, ahead=None)
 
-    def relabelled(self, optimum: Optimum, transform: Floats) -> Optimum:
-        other = super().relabelled(optimum, transform)
+    def relabelled(self, optimum: Optimum, transform: Floats) -> tuple[Likelihood, Optimum]:
+        _, other = super().relabelled(optimum, transform)
         if other is not optimum:  # the states have changed places or signs, and so must their law
             known = dict(zip(self.spec.names, other.theta.tolist(), strict=True))
             found = self._restricted().holding(known).maximum({})
             self.anchor(found.theta, found.curvature)
-        return other
+        return self, other
 
     def stored_start(self) -> dict[str, Any]:
         return {"model": to_json(self.joint.spec), "values": self._anchor.tolist()}

@@ -130,12 +130,12 @@ class Likelihood(Objective):
         """What priors add to the values of `evaluate`."""
         return 0.0
 
-    def relabelled(self, optimum: Optimum, transform: Floats) -> Optimum:
-        """The same maximum, after a signed permutation of the parameters that keeps the model's law."""
+    def relabelled(self, optimum: Optimum, transform: Floats) -> tuple[Likelihood, Optimum]:
+        """The same fit, after a signed permutation of the parameters that keeps the model's law."""
         if transform.trace() == len(transform):
-            return optimum
+            return self, optimum
         order, signs = abs(transform).argmax(axis=1), transform.sum(axis=1)
-        return replace(
+        return self, replace(
             optimum,
             theta=signs * optimum.theta[order] + 0.0,
             score=signs * optimum.score[order],

@@ -196,6 +196,25 @@ def test_new_data_that_start_far_out_get_a_diffuse_start(noisy_ou, tmp_path):
     assert again.summary() == wild.summary() and again.likelihood.nobs == 199
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_only_the_part_that_warms_up_becomes_diffuse(seed, tmp_path):
+    lines = [f"dX{i} = -a{i}*X{i}*dt + b{i}*dW{i}" for i in (1, 2, 3)] + ["y ~ Normal(X1 + X2 + X3, s)"]
+    ranges = "".join(f"{name} = {{ min = 0 }}\n" for name in ["a1", "b1", "a2", "b2", "a3", "b3", "s"])
+    three = model("; ".join(lines), "[parameters]\n" + ranges)
+    rng, times = np.random.default_rng(seed), np.arange(20_000.0)
+    calm = sum(ou(times, 0, rng, a, np.sqrt(2 * a), 0.17)[0] for a in (1 / 3, 1 / 30, 1 / 400))
+    warming = calm + 25 * np.exp(-times / 400)
+    # The slow part is named first, and so changes places when the fit puts the states in order.
+    fit = three.fit(warming, dt=1, start={"a1": 1 / 400, "a2": 1 / 30, "a3": 1 / 3})
+    assert fit.starts == {"X1": "stationary", "X2": "stationary", "X3": "diffuse"}
+    assert fit.likelihood.loglik(fit.params) == pytest.approx(fit.loglik)
+    assert (abs(fit.params - three.fit(calm, dt=1).params) < 2 * fit.stderr)[["a1", "b1", "a2", "b2"]].all()
+    fit.save(tmp_path / "fit.json")
+    again = symssm.load_fit(tmp_path / "fit.json", warming, dt=1)
+    assert again.likelihood.loglik(fit.params) == pytest.approx(fit.loglik)
+    assert again.apply(calm, dt=1).starts == fit.starts
+
+
 def test_a_fit_keeps_its_origin(tmp_path):
     data, old = pd.read_csv(SAVED / "seasons.csv"), symssm.load_fit(SAVED / "fit-v1-dated.json")
     fit = old.model.fit(data, time_unit="D")

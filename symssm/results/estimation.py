@@ -82,8 +82,9 @@ def estimate(
     else:
         likelihood.require_enough_data()
     used, optimum = likelihood.fitted(starts, restarts)
+    used, optimum = used.relabelled(optimum, verdict.transform(optimum.theta))
     used.family, used.given = likelihood.family, likelihood.given
-    return Record.at(used, used.relabelled(optimum, verdict.transform(optimum.theta)), name)
+    return Record.at(used, optimum, name)
 
 
 def spec_with(spec: Spec, priors: Any) -> Spec:
@@ -143,10 +144,10 @@ def _higher(record: Record) -> Record | None:
             new.value - likelihood.handicap(new.theta)
             > old.value - likelihood.handicap(old.theta) + HIGHER / 2
         ):
-            new = likelihood.relabelled(
-                new, structure.verdict(record.spec, record.fixed).transform(new.theta)
-            )
-            return Record.at(likelihood, new, record.name, (*record.moves, record.loglik))
+            transform = structure.verdict(record.spec, record.fixed).transform(new.theta)
+            used, new = likelihood.relabelled(new, transform)
+            used.family, used.given = likelihood.family, likelihood.given
+            return Record.at(used, new, record.name, (*record.moves, record.loglik))
     return None
 
 

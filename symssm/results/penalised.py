@@ -218,8 +218,8 @@ class Penalised(Likelihood):
                 return other, replace(found, rivals=(*found.rivals, *optimum.rivals))
         return self, optimum
 
-    def relabelled(self, optimum: Optimum, transform: Floats) -> Optimum:
-        return optimum  # `maximum` has seen to it
+    def relabelled(self, optimum: Optimum, transform: Floats) -> tuple[Likelihood, Optimum]:
+        return self, optimum  # `maximum` has seen to it
 
     def criterion(self, optimum: Optimum) -> Self:
         return self._around(self.inner.criterion(optimum))

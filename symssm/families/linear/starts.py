@@ -1,6 +1,7 @@
 """The start that a fit uses. It is an assumption about the data, so the default survives its being false."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ REJECTED = 2.3  # of the likelihood ratio's root: the start becomes diffuse
 CONTRADICTED = 3.3  # a start that was declared, or fitted to other data, is this far out once in 1,000
 ABSURD = 5.0  # rejected even where it hardly moves the estimates
 NEGLIGIBLE = 0.2  # standard errors that a start may move the estimates by
+
+MANY = 3  # uncoupled parts, from which they are made diffuse one at a time
 
 
 class LinearLikelihood(ExactLikelihood):
@@ -59,7 +62,9 @@ class LinearLikelihood(ExactLikelihood):
         untested = not long and rows >= LONG and bool(self.parameters)
         if (rejected or untested) and (found := self._estimated(start, restarts)):
             return found
-        if rejected and (other := self._diffuse(z)).nobs > len(other.parameters):
+        if rejected and (other := self._diffuse(theta, z)).nobs > len(other.parameters):
+            if other.assumed.any():
+                return other.fitted(start, restarts)
             return other, other.maximum(start, restarts)
         return self, optimum
 
@@ -69,8 +74,19 @@ class LinearLikelihood(ExactLikelihood):
         verdict = stationary_verdict(self, optimum.theta, self.assumed)
         if verdict.z < DOUBTED or verdict.shift < NEGLIGIBLE:
             return None
-        found = optimise(other := self._diffuse(), optimum.theta)
+        found = optimise(other := self._diffuse(verdict.theta), optimum.theta)
         return (other, found) if found.converged else None
+
+    def relabelled(self, optimum: Optimum, transform: Floats) -> tuple[Likelihood, Optimum]:
+        """If only some parts are diffuse, they change places along with their parameters."""
+        _, moved = super().relabelled(optimum, transform)
+        if moved is optimum or not (self.system.freed and self.assumed.any()):
+            return self, moved
+        plain = self._with_diffuse(()).restricted_as(self)
+        plain.start_notes, parts = self.start_notes, plain._parts
+        choices = itertools.combinations(parts, len(parts) - len(self._parts))
+        others = (plain._freed(self.states[np.any(chosen, axis=0)]) for chosen in choices)
+        return min(others, key=lambda other: abs(other.evaluate(moved.theta, 0).value - moved.value)), moved
 
     def warnings(self, theta: Floats) -> list[str]:
         """A declared start is obeyed, but the data may speak against it."""
@@ -95,11 +111,11 @@ class LinearLikelihood(ExactLikelihood):
         return found
 
     def stored_start(self) -> dict[str, Any]:
-        return {"diffuse": True} if self.system.freed else {}
+        return {"diffuse": list(self.system.freed)} if self.system.freed else {}
 
     def resumed(self, stored: Mapping[str, Any], theta: Floats, same_data: bool) -> Likelihood:
         if "diffuse" in stored:
-            return self._diffuse()
+            return self._freed(map(str, stored["diffuse"])).resumed({}, theta, same_data)
         kept: Likelihood = self
         states = self.assumed
         if "model" in stored:
@@ -111,7 +127,10 @@ class LinearLikelihood(ExactLikelihood):
         joint, full = kept.with_start(theta)
         assert isinstance(joint, ExactLikelihood)
         z = deviate(joint, full, states)
-        return self._diffuse(z) if z > CONTRADICTED else kept
+        if z <= CONTRADICTED:
+            return kept
+        other = self._diffuse(theta, z) if kept is self else self._freed(self.states[self.assumed], z)
+        return other.resumed({}, theta, same_data)
 
     def _estimated(self, start: Mapping[str, float], restarts: bool) -> tuple[Likelihood, Optimum] | None:
         """The fit with a law for every start that is in question, if the data can give one."""
@@ -136,11 +155,27 @@ class LinearLikelihood(ExactLikelihood):
     def _with_diffuse(self, states: tuple[str, ...]) -> "LinearLikelihood":
         return LinearLikelihood(system_of(self.spec, self.system.fixed, states), self.data)
 
-    def _diffuse(self, z: float | None = None) -> "LinearLikelihood":
-        other = self._with_diffuse(tuple(self.states[self.assumed])).restricted_as(self)
-        if z is not None:
+    def _diffuse(self, theta: Floats, z: float | None = None) -> "LinearLikelihood":
+        """Of many uncoupled parts, only the one that begins furthest out.
+
+        The first rows can hardly tell several slow parts apart. Conditioning on those would cost digits, and
+        favour fits with fewer such parts.
+        """
+        if len(parts := self._parts) < (2 if self.system.freed else MANY):
+            return self._freed(self.states[self.assumed], z)
+        return self._freed(self.states[max(parts, key=lambda part: deviate(self, theta, part))], z)
+
+    def _freed(self, states: Iterable[str], z: float | None = None) -> "LinearLikelihood":
+        other = self._with_diffuse((*self.system.freed, *states)).restricted_as(self)
+        other.start_notes = self.start_notes
+        if z is not None and not other.start_notes:
             other.start_notes = (f"The data begin {z:.3g} standard deviations from the stationary law.",)
         return other
+
+    @property
+    def _parts(self) -> list[Flags]:
+        """The groups of coupled states that are assumed to start stationary."""
+        return [part & self.assumed for part in self.system.parts if (part & self.assumed).any()]
 
     @property
     def _incidental(self) -> Flags:

@@ -93,6 +93,13 @@ class System:
         acting[list(module.NUMERICAL)] = True
         return acting
 
+    @cached_property
+    def parts(self) -> Flags:
+        """A row for each group of stationary states that the drift couples."""
+        moves = self.module.MOVES[:, : self.size] & self.stationary & self.stationary[:, None]
+        linked = np.linalg.matrix_power(moves | moves.T | np.diag(self.stationary), self.size)
+        return np.unique(linked[self.stationary], axis=0)
+
     def coefficients(self, theta: Floats, order: int) -> Coefficients:
         return Coefficients(*self.module.coefficients(theta, order))
 
