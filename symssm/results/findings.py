@@ -21,6 +21,7 @@ LOOSE = 0.15  # the least relative error at which an interval may be open
 CHANGE = 3.0  # the factor by which a rate must move to be a cause, and must pass the step or the span
 FLAT = 1e-4  # the largest eigenvalue, of a curvature with a unit diagonal, that a ridge may have
 SIMPLE = 0.03  # how close an exponent must come to a fraction with a denominator of 4 at most
+HIGHEST = 12  # power in such a product. A large exponent is near some fraction by chance
 LEVEL = 0.01  # the most that the log-likelihood may fall along a ridge that is said to be flat
 
 
@@ -170,13 +171,15 @@ def _product(names: Sequence[str], exponents: Floats, theta: Floats) -> str | No
     if abs(np.array(fractions, dtype=float) - exponents).max() > SIMPLE:
         return None
     powers = np.array(fractions) * int(np.lcm.reduce([each.denominator for each in fractions]))
+    if abs(powers).max() > HIGHEST:
+        return None
     factors = [
         (name + f"^{abs(power)}" * (abs(power) != 1), power)
         for name, power in zip(names, powers, strict=True)
     ]
     text = "*".join(name for name, power in factors if power > 0) or "1"
     text += "".join(f"/{name}" for name, power in factors if power < 0)
-    return f"{text} = {np.prod(theta ** powers.astype(float)):.4g}"
+    return f"{text} = {np.exp(powers.astype(float) @ np.log(theta)):.4g}"
 
 
 def _sum(names: Sequence[str], weights: Floats, theta: Floats, power: int) -> str:
