@@ -27,7 +27,8 @@ import symssm
 from symssm.data.times import Times
 from symssm.families.fractional.states import laws
 
-STUDIES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "fractional_coverage.py"))
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+STUDIES = runpy.run_path(str(BENCHMARKS / "fractional_coverage.py"))
 
 
 def forecast(likelihood, theta, times, inputs):
@@ -72,6 +73,15 @@ def assert_finds_the_maximum(each, truth, data):
 def test_no_start_values_are_needed(equation, truth, x0, dt):
     each = model(equation)
     assert_finds_the_maximum(each, truth, each.simulate(truth, 1500, dt, x0=x0, seed=0))
+
+
+def test_two_time_constants_that_nearly_swap_are_told_apart(monkeypatch):
+    """On this draw the swapped pair is a maximum too, which is lower by 11."""
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    survey = runpy.run_path(str(BENCHMARKS / "fractional_reliability.py"))
+    each, draw = survey["prepared"]("fading push", 22, 0)
+    truth, data, *_ = draw(np.random.default_rng([0, 22, 8]))
+    assert_finds_the_maximum(each, truth, data)
 
 
 @pytest.mark.parametrize("origin", [0, 40])

@@ -26,6 +26,7 @@ _Draw = tuple[float, Floats]  # about its log-likelihood, and the parameters
 
 _DRAWS = 20  # for each parameter that must be searched for
 _LONGEST = 2048  # steps to regress on
+_DIP = 5.0  # a fall in log-likelihood that is crossed, since a higher maximum may lie beyond
 _LEVELS = range(-60, 61, 3)  # added to an exponent: the factors cover any choice of units
 _PHASES = [math.pi * quarters / 4 for quarters in (-3, -1, 1, 3)]
 
@@ -143,14 +144,15 @@ class _Search:
             self.add(theta)
 
     def stretch(self, varied: list[int]) -> None:
-        """From the leading draws, scale each parameter up or down for as long as that gains."""
+        """From the leading draws, scale each parameter up or down until that loses, or changes nothing."""
         for value, start in self._leaders()[0][:3]:
             for i, factor in itertools.product(varied, (3, 1 / 3)):
                 theta, reached = start, value
                 for _ in range(6):
                     theta = theta.copy()
                     theta[i] = self.settler.inside(i, theta[i] * factor)
-                    if not reached + 0.05 < (reached := self.add(theta)):
+                    last, reached = reached, self.add(theta)
+                    if not (reached > max(value, last) - _DIP and abs(reached - last) > 0.05):
                         break
 
     def _settled(self, theta: Floats) -> float:
