@@ -179,6 +179,14 @@ def test_starts_that_agree_on_a_plateau_do_not_end_the_search():
     assert search.maximise(landscape, {}).value == pytest.approx(50)
 
 
+def test_a_last_step_that_leaves_the_domain_is_undone():
+    def walled(x):
+        return np.where(x > 0.01, 0.01 * np.log(abs(x - 0.01)) - 50 * x**2, -np.inf)
+
+    found = search.maximise(Landscape(walled, [0.06] * 5), {})
+    assert np.log(found.theta[0]) == pytest.approx(0.005 * (1 + np.sqrt(5)), rel=1e-3)
+
+
 def test_a_maximum_that_few_starts_reach_is_doubted():
     def comb(x):
         return 20 * np.cos(2 * np.pi * x) + 3 * x

@@ -28,6 +28,7 @@ class Optimum:
     rise: float = math.inf  # that the next step promises
     misfit: float = 0.0
     ahead: Floats | None = None  # where the next step would lead
+    behind: Floats | None = None  # the last point that was evaluated, if the step to theta was taken on trust
     inside: Floats | None = None  # theta, with those that reached a bound about a standard error from it
     doubt: str | None = None  # why the search may have missed a higher maximum
     handicap: float = 0.0  # see Objective.handicap

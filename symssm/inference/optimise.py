@@ -216,10 +216,12 @@ class _Optimiser:
             not (step.decrement < 0.5 and step.longest < 0.2 and not self.damping)
             or (self.free > at.moving).any()
             or self.projection
+            or (step.theta * at.theta < 0).any()  # a rate that has no bound would turn unstable
         ):
             return False
+        value = at.value + step.rise / 2
         self.at = Optimum(
-            step.theta, at.value + step.rise / 2, 0 * at.score, at.curvature, at.moving, decrement=0.0
+            step.theta, value, 0 * at.score, at.curvature, at.moving, decrement=0.0, behind=at.theta
         )
         return True
 

@@ -89,8 +89,10 @@ def _conclude(
     """The highest of a `best` so far and those maxima of a last stage that are within a margin of its own."""
     explored = _Exploration(stage, seeds, whole=likelihood)
     rivals = _rivals(explored.optima or explored.rejected, margin)
-    seeds = [explored.seed(rival) for rival in rivals if rival is not explored.polished[0]]
-    best = _finish(likelihood, seeds, _higher(best, explored.polished[1]), near=len(seeds))
+    best = _higher(best, explored.polished[1])
+    for rival in rivals:
+        if rival is not explored.polished[0]:
+            best = explored.finish(likelihood, rival, best)
     met = [optimum.theta for optimum in explored.optima]
     return best and replace(best, doubt=explored.doubt(), rivals=tuple(met) if len(met) > 1 else ())
 
@@ -137,18 +139,22 @@ def _finish(
 ) -> Optimum | None:
     """The best maximum from the seeds, of which the first `near` are close to one."""
     for count, seed in enumerate(seeds):
-        ends = _pointless(
-            likelihood,
-            [best] if best and best.converged and not best.handicap else [],
-            final=True,
-        )
-        optimum = optimise(
-            likelihood, seed, near=count < near and not likelihood.costly_hessian, abandon=ends
-        )
-        if best and likelihood.objection(optimum.theta):
-            continue
-        best = _higher(best, _judged(likelihood, optimum))
+        best = _climbed(likelihood, [seed], best, count < near)
     return best
+
+
+def _climbed(likelihood: Objective, starts: list[Floats], best: Optimum | None, near: bool) -> Optimum | None:
+    """The higher of the best and the maximum from the first start that lies in the model's domain."""
+    for start in starts:
+        ends = _pointless(
+            likelihood, [best] if best and best.converged and not best.handicap else [], final=True
+        )
+        optimum = optimise(likelihood, start, near=near and not likelihood.costly_hessian, abandon=ends)
+        if optimum.value > -math.inf:
+            break
+    return (
+        best if best and likelihood.objection(optimum.theta) else _higher(best, _judged(likelihood, optimum))
+    )
 
 
 def _higher(first: Optimum | None, second: Optimum | None) -> Optimum | None:
@@ -224,12 +230,15 @@ class _Exploration:
         """The exact maximum near the best, which the fit will need anyway. That of its twin will do."""
         earlier, final = self.polished
         if not (earlier and best.merit < earlier.merit + SAME / 2):
-            self.polished = best, (final := _finish(whole, [self.seed(best)], near=1))
+            self.polished = best, (final := self.finish(whole, best, None))
         return final if final and final.value > -math.inf else None
 
-    def seed(self, optimum: Optimum) -> Floats:
-        """For the whole likelihood."""
-        return _ahead(optimum) if self.likelihood is self.whole else _inside(optimum)
+    def finish(self, whole: Objective, optimum: Optimum, best: Optimum | None) -> Optimum | None:
+        """On the whole likelihood. An untested step may have left its domain, and is then undone."""
+        seed = _ahead(optimum) if self.likelihood is whole else _inside(optimum)
+        return _climbed(
+            whole, [seed, optimum.theta if optimum.behind is None else optimum.behind], best, True
+        )
 
     def optimise(self, start: Floats) -> Optimum | None:
         """The maximum that is reached, if it is as good as any."""
