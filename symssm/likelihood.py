@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symssm.inference.formulas import log_units
+from symssm.inference.formulas import divisors, log_units
 from symssm.inference.objective import INVALID, Estimate, Evaluation, Objective
 from symssm.inference.search import maximise
 from symssm.inference.uncertainty import covariance
@@ -63,6 +63,9 @@ class Likelihood(Objective):
 
     def log_units(self) -> Floats:
         return log_units(self.spec)
+
+    def divisors(self) -> frozenset[str]:
+        return divisors(self.spec)
 
     def waves(self, free: Flags) -> Waves:
         return Waves(self, self.spec, self.data.inputs, free)

@@ -8,7 +8,7 @@ from scipy import linalg, signal, stats
 
 from symssm.families.linear.exact import ExactLikelihood
 from symssm.inference import periodogram, search
-from symssm.inference.formulas import Arguments, evaluated, solved
+from symssm.inference.formulas import Arguments, divisors, evaluated, solved
 from symssm.inference.objective import Evaluation, Objective
 from symssm.inference.optimise import optimise
 from symssm.spec.grammar import parse
@@ -155,6 +155,23 @@ def test_an_unknown_period_far_from_the_origin_of_time(lines, origin, step):
     assert abs(far.params["w"] - near.params["w"]) < 0.02 * near.stderr["w"]
     assert far.stderr["w"] == pytest.approx(near.stderr["w"], rel=0.02)
     assert "+ B)" not in lines or (abs(far.params["B"]) <= np.pi and far.params["A"] > 0)
+
+
+def test_divisors_are_the_factors_of_denominators():
+    lines = "dx = (-x/(R*C^2) + g*D^-1 + 1/(1/k) + V/(K + x))*dt + s*exp(-t/L)*dW"
+    assert divisors(model(lines).spec) == {"R", "C", "D", "L"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_step_crosses_the_pole_of_a_parameter_without_bounds(seed):
+    """Beyond C = 0 the likelihood rises all the way to that of a random walk, at infinity."""
+    room = model("dx = (u - x/R)/C*dt + b*dW; y ~ Normal(x, s)", 'inputs = ["u"]')
+    rng = np.random.default_rng(seed)
+    u, keep = np.repeat(rng.uniform(0, 3, 40), 30), np.exp(-0.15)
+    x = signal.lfilter([0, 1], [1, -keep], (1 - keep) * 1.5 * u + 0.15 * rng.standard_normal(len(u)))
+    data = pd.DataFrame({"u": u, "y": x + 0.2 * rng.standard_normal(len(u))})
+    fit = room.fit(data, dt=0.6, start={"R": 0.5, "C": 60}, restarts=False)
+    assert fit.params[["R", "C"]].tolist() == pytest.approx([1.5, 8 / 3], rel=0.2)
 
 
 class Landscape(Objective):

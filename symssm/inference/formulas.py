@@ -235,6 +235,24 @@ def log_units(spec: Spec) -> Floats:
     return units
 
 
+@functools.lru_cache(maxsize=256)
+def divisors(spec: Spec) -> frozenset[str]:
+    """The parameters that are factors of a denominator, so that the model has a pole where one is 0."""
+
+    def found(node: Node, divides: bool) -> set[str]:
+        if node.kind == "name":
+            return {node.text} if divides else set()
+        if node.kind == "power" and not node.parts[1].names():
+            return found(node.parts[0], divides != bool(evaluated(node.parts[1], {}) < 0))
+        keeps = node.kind in ("product", "negative")
+        divides = not divides if node.kind == "inverse" else divides and keeps
+        return {name for part in node.parts for name in found(part, divides)}
+
+    return frozenset(
+        name for node in formulas_of(spec).nodes for name in found(node, False) if name in spec.names
+    )
+
+
 def _any_of(allowed: Any, random: np.random.Generator) -> int:
     return int((random.random(len(allowed)) * allowed).argmax())
 

@@ -115,6 +115,10 @@ class Objective(ABC):
         """For a parameter that is a logarithm, as k is in exp(k), what makes a factor of e. Else 0."""
         return np.zeros(len(self.names))
 
+    def divisors(self) -> frozenset[str]:
+        """The parameters at whose 0 the model has a pole."""
+        return frozenset()
+
     def projection(self, free: Flags) -> Callable[[Floats, Floats, float], Floats] | None:
         """For a ridge that winds: a function from a step's two ends and a tolerance to a point on it."""
         return None

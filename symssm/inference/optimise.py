@@ -123,7 +123,16 @@ class _Optimiser:
         self.at = Optimum(theta, -math.inf, 0 * theta, np.zeros((len(theta),) * 2), free)
         self.misfit = INVALID.misfit
         self.projection = likelihood.projection(free)
+        self.keep_signs(theta)
         self.attempt(theta)
+
+    def keep_signs(self, theta: Floats) -> None:
+        """A divisor moves as if it were bounded at 0. A step across that pole would lead off to infinity."""
+        divisors = self.likelihood.divisors()
+        for i, name in enumerate(self.likelihood.names if divisors else ()):
+            if name in divisors and self.lower[i] < 0 < self.upper[i] and theta[i]:
+                self.lower, self.upper, self.misses[i] = self.lower.copy(), self.upper.copy(), MISSES
+                (self.lower if theta[i] > 0 else self.upper)[i] = 0.0
 
     def proposal(self, theta: Floats, found: Evaluation | Optimum, damping: float) -> Proposal:
         point = theta, self.lower, self.upper, self.units, self.free, found.score, found.curvature
@@ -263,7 +272,8 @@ class _Optimiser:
     def round_to_bounds(self) -> bool:
         """At the end, put on its bound a parameter so close to it that only rounding tells the two apart."""
         at = self.at
-        bound = np.where(at.theta - self.lower < self.upper - at.theta, self.lower, self.upper)
+        lower, upper = self.likelihood.lower, self.likelihood.upper
+        bound = np.where(at.theta - lower < upper - at.theta, lower, upper)
         fall = (at.theta - bound) ** 2 * abs(at.curvature.diagonal())
         close = at.moving & (fall > 0) & (fall < STALLED)
         tie = 1e-10 + 1e-13 * abs(at.value)

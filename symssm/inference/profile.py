@@ -195,6 +195,9 @@ class _Tethered(Objective):
     def log_units(self) -> Floats:
         return self.inner.log_units()
 
+    def divisors(self) -> frozenset[str]:
+        return self.inner.divisors()
+
     def _bends(self, theta: Floats, jet: Floats) -> Floats:
         """Differences are enough, since they steer the steps and do not decide where they end."""
         steps = np.where(theta < self.upper, 1e-7, -1e-7) * np.where(theta == 0, 1e-3, abs(theta))

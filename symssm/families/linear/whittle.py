@@ -55,6 +55,9 @@ class Whittle(Objective):
     def log_units(self) -> Floats:
         return self.small.log_units()
 
+    def divisors(self) -> frozenset[str]:
+        return self.small.divisors()
+
     def _evaluated(self, recursion: Recursion) -> Evaluation:
         """With H for the transfer function in whitening units, a band adds log|det H| less half of |H y|²."""
         variance, (bands, _, outputs) = recursion.variance[:, :, 0].transpose(2, 0, 1), self.roots.shape

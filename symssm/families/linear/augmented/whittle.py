@@ -60,6 +60,9 @@ class Whittle(Objective):
     def log_units(self) -> Floats:
         return self.small.log_units()
 
+    def divisors(self) -> frozenset[str]:
+        return self.small.divisors()
+
 
 def _densities(sweep: Sweep, row: int, angles: Floats) -> Any:
     """Jets of the outputs' spectral matrix at each angle. The comb's part of the transition is diagonal."""
