@@ -75,6 +75,16 @@ def test_no_start_values_are_needed(equation, truth, x0, dt):
     assert_finds_the_maximum(each, truth, each.simulate(truth, 1500, dt, x0=x0, seed=0))
 
 
+@pytest.mark.parametrize("unit", [1e8, 1e11])
+def test_the_first_guess_is_regressed_exactly_in_huge_units(unit):
+    """From coefficients near 1, rounding swamps the first regression, whose residuals then look smooth."""
+    wells = model("dX = (a*X - c*X^3)*dt + e*dB")
+    truth = {"a": 3e-5, "c": 5e-5 / unit**2, "e": 0.03 * unit, "H": 0.2}
+    for seed in range(4):
+        likelihood = wells.likelihood(wells.simulate(truth, 1000, 1400, x0=unit, seed=seed))
+        assert next(likelihood.guesses({}))[-1] < 0.35
+
+
 def test_two_time_constants_that_nearly_swap_are_told_apart(monkeypatch):
     """On this draw the swapped pair is a maximum too, which is lower by 11."""
     monkeypatch.syspath_prepend(BENCHMARKS)

@@ -15,6 +15,8 @@ from symssm.families.fractional.coefficients import fittable_module, hurst_param
 from symssm.families.fractional.likelihood import FractionalLikelihood
 from symssm.support.arrays import Floats
 
+_LOST = 1e-12  # a share of the residuals' squares so small that rounding may account for it
+
 
 class Settler:
     """Sorts the parameters that are not given into those of the noise, `powers`, and the `unsettled`."""
@@ -117,7 +119,7 @@ class Settler:
         moving, lower, upper = list(self.powers), self.likelihood.lower, self.likelihood.upper
         while moving:
             trial = theta.copy()
-            converged = any(self._improve(trial, moving) or self._separable for _ in range(6))
+            converged = any(self._improve(trial, moving) for _ in range(6))
             outside = [i for i in moving if not lower[i] < trial[i] < upper[i]]
             if len(moving) == len(self.powers) and not self._separable:
                 self.strays.append(bool(outside) or not converged)
@@ -129,7 +131,10 @@ class Settler:
             moving.remove(outside[0])
 
     def _improve(self, theta: Floats, moving: list[int]) -> bool:
-        """Take one step, and say whether another would be of no use."""
+        """Take one step, and say whether another would be of no use.
+
+        A linear regression needs only one, unless it began so far off that rounding spoils its result.
+        """
         at, blocks = self.likelihood.at(theta, 1), []
         parts = self.chords(theta), at.at("drift", self.steps.before), at.hursts(), at.scales()
         for j, (chord, drift, hurst, scale) in enumerate(zip(*parts, strict=True)):
@@ -148,6 +153,8 @@ class Settler:
         step = np.linalg.lstsq(table[:-1].T, table[-1], rcond=1e-13)[0]
         for i, change in zip(moving, step * sizes[-1] / sizes[:-1], strict=True):
             theta[i] = _moved(theta[i], change, self.powers[i])
+        if self._separable and np.sum((table[-1] - step @ table[:-1]) ** 2) > _LOST:
+            return True
         return bool(np.sum((step @ table[:-1]) ** 2) * self.likelihood.nobs < 1)
 
 
