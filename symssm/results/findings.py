@@ -179,7 +179,8 @@ def _product(names: Sequence[str], exponents: Floats, theta: Floats) -> str | No
     ]
     text = "*".join(name for name, power in factors if power > 0) or "1"
     text += "".join(f"/{name}" for name, power in factors if power < 0)
-    return f"{text} = {np.exp(powers.astype(float) @ np.log(theta)):.4g}"
+    exponents = powers.astype(float)
+    return f"{text} = {np.prod(np.sign(theta) ** exponents) * np.exp(exponents @ np.log(abs(theta))):.4g}"
 
 
 def _sum(names: Sequence[str], weights: Floats, theta: Floats, power: int) -> str:

@@ -369,7 +369,7 @@ class Survey:
             self.optimum.value - criterion.evaluate(theta, order).value,
             self._jet(name, theta)[0] - centre,
         )
-        return math.sqrt(2 * fall) * PROBE * error / abs(way) if fall > 0 and way else math.nan
+        return math.sqrt(2 * fall) * PROBE * error / abs(way) if 0 < fall < math.inf and way else math.nan
 
     def _lopsidedness(self, name: str) -> float:
         """How much further than Wald's the interval reaches, in the logarithm of the parameter."""
