@@ -11,6 +11,7 @@ from symssm.inference import periodogram, search
 from symssm.inference.formulas import Arguments, divisors, evaluated, solved
 from symssm.inference.objective import Evaluation, Objective
 from symssm.inference.optimise import optimise
+from symssm.inference.uncertainty import looseness
 from symssm.spec.grammar import parse
 
 
@@ -155,6 +156,26 @@ def test_an_unknown_period_far_from_the_origin_of_time(lines, origin, step):
     assert abs(far.params["w"] - near.params["w"]) < 0.02 * near.stderr["w"]
     assert far.stderr["w"] == pytest.approx(near.stderr["w"], rel=0.02)
     assert "+ B)" not in lines or (abs(far.params["B"]) <= np.pi and far.params["A"] > 0)
+
+
+@pytest.mark.parametrize("volume", [1e-4, 30, 1e6])
+def test_the_first_guess_gives_a_dose_its_whole_effect(volume):
+    """The concentration changes little from row to row, so its changes say little of the volume."""
+    oral = bounded("dg = -ka*g*dt; dc = (ka*g - CL/V*c)*dt; g(0) = 100; c(0) = 0; y ~ Normal(c/V, s)")
+    times = np.arange(25.0)
+    curve = 100 / volume * (np.exp(-0.004 * times) - np.exp(-2 * times))
+    y = curve * (1 + 0.02 * np.random.default_rng(0).standard_normal(25))
+    first = next(oral.likelihood(y, dt=1).guesses({}))
+    assert 1 / 8 < first[oral.parameters.index("V")] / volume < 8
+
+
+def test_a_logarithm_and_a_divisor_are_as_loose_as_a_bounded_parameter():
+    y = signal.lfilter([1], [1, -0.98], np.random.default_rng(0).standard_normal(100))
+    line = "dx = -x*{}*dt + b*dW; x(0) ~ Stationary"
+    models = [bounded(line.format("a")), model(line.format("exp(k)")), model(line.format("1/tau"))]
+    fits = [each.fit(y, dt=1) for each in models]
+    found = [looseness(fit.likelihood, fit.record.optimum) for fit in fits]
+    assert found[0] > 0.3 and found[1:] == pytest.approx([found[0]] * 2, rel=1e-3)
 
 
 def test_divisors_are_the_factors_of_denominators():

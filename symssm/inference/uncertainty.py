@@ -28,19 +28,20 @@ def error_of(slopes: Floats, covariance: Floats) -> float:
 
 
 def relative_errors(likelihood: Objective, optimum: Optimum) -> Floats:
-    """Standard errors in the logarithmic coordinates; 0 for unbounded parameters, inf where there is none."""
-    errors = []
-    for variance, *point in zip(
+    """Standard errors in the logarithmic coordinates; 0 for a parameter with none, inf if undetermined."""
+    errors, divisors = [], likelihood.divisors()
+    for name, variance, unit, *point in zip(
+        likelihood.names,
         covariance(optimum).diagonal().tolist(),
+        likelihood.log_units().tolist(),
         optimum.theta.tolist(),
         likelihood.lower.tolist(),
         likelihood.upper.tolist(),
         strict=True,
     ):
-        slope, bounded = stretch(*point)[0], point[1] > -math.inf or point[2] < math.inf
-        errors.append(
-            math.inf if math.isnan(variance) else math.sqrt(variance) / slope if bounded and slope else 0.0
-        )
+        bounded = point[1] > -math.inf or point[2] < math.inf
+        slope = stretch(*point)[0] if bounded else abs(point[0]) if name in divisors else unit
+        errors.append(math.inf if math.isnan(variance) else math.sqrt(variance) / slope if slope else 0.0)
     return np.array(errors)
 
 

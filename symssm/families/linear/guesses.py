@@ -188,8 +188,26 @@ class _Guesser:
             theta = self._matched(theta, targets, roots)
         if not self.system.is_stable(theta):
             return None
+        if kinds.sizes.has_dose:
+            theta = self._amplified(theta, targets, roots)
         self.theta = self.theta if self.found else theta
         self.found = True
+        return theta
+
+    def _amplified(self, theta: Floats, targets: Floats, roots: list[Roots] | None) -> Floats:
+        """A known start, such as a dose, can have an effect far larger than the outputs' changes suggest."""
+
+        def height(point: Floats) -> float:
+            if self.kinds.location.any():
+                return self._located(point)[0]
+            return self.likelihood.evaluate(point, 1).value
+
+        best = height(theta)
+        for power in range(1, 8):
+            trial = self._matched(theta, targets + power * math.log(3) * self.kinds.sizes.amplitude, roots)
+            if not (value := height(trial)) > best + 1:
+                break
+            theta, best = trial, value
         return theta
 
     def _shaped(self, theta: Floats, attempt: int, seed: int, keep_levels: bool) -> Floats:

@@ -120,6 +120,10 @@ class Sizes:
         self.powers = _matrix(chosen, given)
         self.channels = -_matrix(chosen, [("channel", c) for c in range(module.CHANNELS)])
         self.units = -_matrix(chosen, [("unit", i) for i in states])
+        # How the sizes grow with the states' effect on the outputs.
+        self.amplitude = _matrix(chosen, [("move", j, i) for j in range(module.OUTPUTS) for i in states]).sum(
+            axis=1
+        )
         self.shares = np.log([rule.share for rule in chosen])
         self.weights = np.array([rule.weight for rule in chosen])
         floors = self._entries(1e-30 * anywhere, inputs)[self.rows, 0]
@@ -134,6 +138,8 @@ class Sizes:
         drift, diffusion, design, errors = (
             each[:, :, 0, 1:] != 0 for each in module.coefficients(anywhere, 1)[:4]
         )
+        starts = module.coefficients(anywhere, 1)[4][:, :, 0]
+        self.has_dose = bool(((starts[..., 0] != 0) & ~starts[..., 1:][..., locations].any(axis=-1)).any())
         self.in_drift = drift[: system.size, : system.size].any(axis=(0, 1))
         # The parameters of each state, and those of the measurements' errors.
         self.parts = [drift[i].any(axis=0) | diffusion[i, i] | design[:, i].any(axis=0) for i in states]
