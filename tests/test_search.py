@@ -169,6 +169,19 @@ def test_the_first_guess_gives_a_dose_its_whole_effect(volume):
     assert 1 / 8 < first[oral.parameters.index("V")] / volume < 8
 
 
+@pytest.mark.parametrize("unit", [1e-5, 1e4])
+@pytest.mark.parametrize("gain", ["1/C", "exp(-k)", "g^2"])
+def test_the_gain_of_an_input_is_found_however_it_is_written(gain, unit):
+    rng = np.random.default_rng(0)
+    u, keep = np.repeat(rng.uniform(0, 3, 35), 20), np.exp(-0.1)
+    x = signal.lfilter([0, 1], [1, -keep], (1 - keep) * 5 * u + 0.1 * rng.standard_normal(len(u)))
+    data = pd.DataFrame({"u": u, "y": unit * (290 + x + 0.1 * rng.standard_normal(len(u)))})
+    line = "dT = ((Ta - T)/tau + u*{})*dt + b*dW; y ~ Normal(T, s)"
+    plain, other = (model(line.format(each), 'inputs = ["u"]').fit(data, dt=1) for each in ("g", gain))
+    assert plain.params["g"] == pytest.approx(0.5 * unit, rel=0.1)
+    assert other.loglik == pytest.approx(plain.loglik, abs=1e-4)
+
+
 def test_a_logarithm_and_a_divisor_are_as_loose_as_a_bounded_parameter():
     y = signal.lfilter([1], [1, -0.98], np.random.default_rng(0).standard_normal(100))
     line = "dx = -x*{}*dt + b*dW; x(0) ~ Stationary"

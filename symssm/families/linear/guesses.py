@@ -4,7 +4,7 @@ Draw a rate for each state. The data then say how large each coefficient should 
 of the hidden states, and least squares in logarithms finds parameters to match. By role:
 
 - a "scale" moves by factors, and a "number", such as k in exp(k), moves by sums;
-- a "location" only shifts means, so generalised least squares gives it;
+- a "location" only shifts means, so generalised least squares gives it: see locations.py;
 - a "shape" sits inside a function of the inputs, and is drawn: see inference/formulas.py.
 """
 
@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv
 
+from symssm.families.linear.locations import Locations
 from symssm.families.linear.rates import Block, Rates, Roots, blocks_of, drift_of, groups_of
 from symssm.families.linear.sizes import Sizes, Variogram
 from symssm.families.linear.subsamples import sample
@@ -67,6 +68,7 @@ class _Parameters(NamedTuple):
     upper: Floats
     first: Floats
     sizes: Sizes
+    locations: Locations
     blocks: list[Block]
     drawn: frozenset[str]  # those among which the shapes are found
 
@@ -94,7 +96,8 @@ def _parameters(system: System, known: frozenset[str], bounds: tuple[tuple[float
         trials = np.where(number, random.normal(0, 2, count), trials)
         with np.errstate(all="ignore"):
             blocks = blocks_of(system, np.vstack([first, trials]))
-    return _Parameters(free, scale, number, location, shape, unsigned, *inside, first, sizes, blocks, drawn)
+    kinds, locations = (free, scale, number, location, shape, unsigned), Locations(system, location)
+    return _Parameters(*kinds, *inside, first, sizes, locations, blocks, drawn)
 
 
 def _named(system: System, chosen: Flags) -> frozenset[str]:
@@ -303,17 +306,4 @@ class _Guesser:
         return value, theta
 
     def _located(self, theta: Floats) -> tuple[float, Floats | None]:
-        """The best locations, given the other parameters. A step from very far off is repeated."""
-        block: Flags = self.kinds.location
-        for _ in range(4):
-            found = self.likelihood.evaluate(theta, 1)
-            if (step := found.newton_step(block)) is None:
-                return -math.inf, None
-            curvature, score = found.curvature[block][:, block], found.score[block]
-            before, theta = theta, theta.copy()
-            theta[block] += step
-            theta = self._inside(theta)
-            step = (theta - before)[block]
-            if (gain := step @ (score - curvature @ step / 2)) < 1e10:
-                break
-        return found.value + float(gain), theta
+        return self.kinds.locations.fitted(self.likelihood, theta, self._inside)

@@ -1,0 +1,78 @@
+"""Start values for the parameters that only shift means, by generalised least squares."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from symssm.families.linear.system import System
+from symssm.inference.formulas import log_units
+from symssm.likelihood import Likelihood
+from symssm.support.arrays import Flags, Floats
+
+REPEATS = 4  # of a step from so far off that rounding spoils it
+FAR = 1e10  # the gain of such a step
+
+
+class Locations:
+    """The means are linear in most of them. Of others they take a power or the exponential, as in u/C.
+
+    Each step is taken in the terms in which the means are linear, so that one reaches the best values.
+    """
+
+    def __init__(self, system: System, block: Flags) -> None:
+        self.block, units = block, log_units(system.spec)
+        places = np.flatnonzero(block).tolist()
+        self.units = {i: float(units[i]) for i in places if units[i]}
+        powers = {i: _power(system, i) for i in places if i not in self.units}
+        self.powers = {i: power for i, power in powers.items() if power != 1}
+
+    def fitted(
+        self, likelihood: Likelihood, theta: Floats, inside: Callable[[Floats], Floats]
+    ) -> tuple[float, Floats | None]:
+        """The best values, given the other parameters, and about the log-likelihood there."""
+        block = self.block
+        for _ in range(REPEATS):
+            found = likelihood.evaluate(theta, 1)
+            if (step := found.newton_step(block)) is None:
+                return -math.inf, None
+            before, theta = theta, theta.copy()
+            theta[block] += step
+            theta = inside(self._bent(before, theta, likelihood.lower))
+            step = self._straight(before, theta)[block]
+            if (gain := step @ (found.score[block] - found.curvature[block][:, block] @ step / 2)) < FAR:
+                break
+        return found.value + float(gain), theta
+
+    def _bent(self, before: Floats, after: Floats, lower: Floats) -> Floats:
+        """Where the means are what a linear step foresaw. A term that cannot change sign keeps its size."""
+        for i, unit in self.units.items():
+            after[i] = before[i] + unit * np.log(abs(1 + (after[i] - before[i]) / unit))
+        for i, power in self.powers.items():
+            ratio = 1 + power * (after[i] / before[i] - 1)
+            sign = np.sign(ratio) if power % 2 == 1 and lower[i] < 0 else 1
+            after[i] = before[i] * sign * abs(ratio) ** (1 / power)
+        return after
+
+    def _straight(self, before: Floats, after: Floats) -> Floats:
+        """The linear step that moves the means as much."""
+        step = after - before
+        for i, unit in self.units.items():
+            step[i] = unit * np.expm1(step[i] / unit)
+        for i, power in self.powers.items():
+            step[i] = before[i] * ((after[i] / before[i]) ** power - 1) / power
+        return step
+
+
+def _power(system: System, index: int) -> float:
+    """The power of a parameter in which the coefficients are linear, or 1 if there is none."""
+    slopes = []
+    for factor in 1, 2, 4:
+        theta = system.anywhere.copy()
+        theta[index] *= factor
+        slopes.append(
+            np.concatenate([each[..., 1 + index].ravel() for each in system.coefficients(theta, 1)])
+        )
+    with np.errstate(all="ignore"):
+        powers = 1 + np.diff(np.log2(np.abs(slopes)[:, slopes[0] != 0]), axis=0).round(6)
+    return float(powers.flat[0]) or 1.0 if powers.size and np.ptp(powers) == 0 else 1.0
