@@ -180,6 +180,8 @@ def test_the_gain_of_an_input_is_found_however_it_is_written(gain, unit):
     plain, other = (model(line.format(each), 'inputs = ["u"]').fit(data, dt=1) for each in ("g", gain))
     assert plain.params["g"] == pytest.approx(0.5 * unit, rel=0.1)
     assert other.loglik == pytest.approx(plain.loglik, abs=1e-4)
+    first = [each.loglik(next(each.guesses({}))) for each in (plain.likelihood, other.likelihood)]
+    assert first[1] == pytest.approx(first[0], abs=0.01)
 
 
 def test_a_logarithm_and_a_divisor_are_as_loose_as_a_bounded_parameter():

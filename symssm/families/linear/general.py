@@ -148,7 +148,7 @@ def evaluation(
 def misfit(correlations: Floats, rows: float) -> float:
     """Half of the largest score test for an autocorrelation, which is the gain that it foresees."""
     gains = (
-        total**2 * (1 - fade**2)
+        total * total * (1 - fade**2)
         for row in correlations.tolist()
         for total, fade in zip(row, FADES, strict=True)
     )

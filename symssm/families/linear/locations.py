@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from symssm.families.linear.system import System
-from symssm.inference.formulas import log_units
 from symssm.likelihood import Likelihood
 from symssm.support.arrays import Flags, Floats
 
 REPEATS = 4  # of a step from so far off that rounding spoils it
 FAR = 1e10  # the gain of such a step
+CLOSE = 1e-6
 
 
 class Locations:
@@ -21,11 +21,16 @@ class Locations:
     """
 
     def __init__(self, system: System, block: Flags) -> None:
-        self.block, units = block, log_units(system.spec)
-        places = np.flatnonzero(block).tolist()
-        self.units = {i: float(units[i]) for i in places if units[i]}
-        powers = {i: _power(system, i) for i in places if i not in self.units}
-        self.powers = {i: power for i, power in powers.items() if power != 1}
+        self.block = block
+        self.powers: dict[int, float] = {}
+        self.units: dict[int, float] = {}  # the change that makes an exponential e times larger
+        for i in np.flatnonzero(block).tolist():
+            with np.errstate(all="ignore"):
+                first, second = _growths(system, i)
+            if first and math.isclose(second, first, rel_tol=CLOSE):
+                self.powers[i] = round(1 + first / math.log(2), 6) or 1.0
+            elif first and math.isclose(second, 2 * first, rel_tol=CLOSE):
+                self.units[i] = system.anywhere[i] / first
 
     def fitted(
         self, likelihood: Likelihood, theta: Floats, inside: Callable[[Floats], Floats]
@@ -64,15 +69,11 @@ class Locations:
         return step
 
 
-def _power(system: System, index: int) -> float:
-    """The power of a parameter in which the coefficients are linear, or 1 if there is none."""
-    slopes = []
+def _growths(system: System, index: int) -> tuple[float, float]:
+    """How the logarithm of the coefficients' slope in a parameter grows as that is doubled, and again."""
+    logs = []
     for factor in 1, 2, 4:
         theta = system.anywhere.copy()
         theta[index] *= factor
-        slopes.append(
-            np.concatenate([each[..., 1 + index].ravel() for each in system.coefficients(theta, 1)])
-        )
-    with np.errstate(all="ignore"):
-        powers = 1 + np.diff(np.log2(np.abs(slopes)[:, slopes[0] != 0]), axis=0).round(6)
-    return float(powers.flat[0]) or 1.0 if powers.size and np.ptp(powers) == 0 else 1.0
+        logs.append(np.log(sum(abs(each[..., 1 + index]).sum() for each in system.coefficients(theta, 1))))
+    return logs[1] - logs[0], logs[2] - logs[1]
