@@ -170,7 +170,7 @@ def test_the_first_guess_gives_a_dose_its_whole_effect(volume):
 
 
 @pytest.mark.parametrize("unit", [1e-5, 1e4])
-@pytest.mark.parametrize("gain", ["1/C", "exp(-k)", "g^2"])
+@pytest.mark.parametrize("gain", ["1/C", "exp(-k)", "g^2", "k*Ta"])
 def test_the_gain_of_an_input_is_found_however_it_is_written(gain, unit):
     rng = np.random.default_rng(0)
     u, keep = np.repeat(rng.uniform(0, 3, 35), 20), np.exp(-0.1)

@@ -9,35 +9,40 @@ from symssm.families.linear.system import System
 from symssm.likelihood import Likelihood
 from symssm.support.arrays import Flags, Floats
 
-REPEATS = 4  # of a step from so far off that rounding spoils it
-FAR = 1e10  # the gain of such a step
-CLOSE = 1e-6
+REPEATS = 5  # the most steps
+FAR, NEAR = 1e10, 1.0  # the gain that calls for another: if only rounding spoils a step, and if it is inexact
+CLOSE = 1e-6  # relative agreement that shows a power or an exponential
 
 
 class Locations:
     """The means are linear in most of them. Of others they take a power or the exponential, as in u/C.
 
     Each step is taken in the terms in which the means are linear, so that one reaches the best values.
+    Products and other functions need several.
     """
 
     def __init__(self, system: System, block: Flags) -> None:
-        self.block = block
+        self.block, self.settled = block, FAR
         self.powers: dict[int, float] = {}
         self.units: dict[int, float] = {}  # the change that makes an exponential e times larger
         for i in np.flatnonzero(block).tolist():
             with np.errstate(all="ignore"):
-                first, second = _growths(system, i)
+                own = np.arange(len(block)) == i
+                (first, second), crossed = _growths(system, i, own), _growths(system, i, block & ~own)[0]
             if first and math.isclose(second, first, rel_tol=CLOSE):
                 self.powers[i] = round(1 + first / math.log(2), 6) or 1.0
             elif first and math.isclose(second, 2 * first, rel_tol=CLOSE):
                 self.units[i] = system.anywhere[i] / first
+            if crossed or (first and i not in self.powers | self.units):
+                self.settled = NEAR
 
     def fitted(
         self, likelihood: Likelihood, theta: Floats, inside: Callable[[Floats], Floats]
     ) -> tuple[float, Floats | None]:
         """The best values, given the other parameters, and about the log-likelihood there."""
-        block = self.block
-        for _ in range(REPEATS):
+        # A product's factors first take turns, since a joint step from afar overshoots.
+        turns = [*np.diag(self.block)[self.block]] if self.settled == NEAR else []
+        for block in turns + [self.block] * REPEATS:
             found = likelihood.evaluate(theta, 1)
             if (step := found.newton_step(block)) is None:
                 return -math.inf, None
@@ -45,7 +50,8 @@ class Locations:
             theta[block] += step
             theta = inside(self._bent(before, theta, likelihood.lower))
             step = self._straight(before, theta)[block]
-            if (gain := step @ (found.score[block] - found.curvature[block][:, block] @ step / 2)) < FAR:
+            gain = step @ (found.score[block] - found.curvature[block][:, block] @ step / 2)
+            if block is self.block and gain < self.settled:
                 break
         return found.value + float(gain), theta
 
@@ -69,11 +75,10 @@ class Locations:
         return step
 
 
-def _growths(system: System, index: int) -> tuple[float, float]:
-    """How the logarithm of the coefficients' slope in a parameter grows as that is doubled, and again."""
+def _growths(system: System, index: int, doubled: Flags) -> tuple[float, float]:
+    """How the logarithm of the coefficients' slope in a parameter grows as some are doubled, and again."""
     logs = []
     for factor in 1, 2, 4:
-        theta = system.anywhere.copy()
-        theta[index] *= factor
+        theta = system.anywhere * np.where(doubled, factor, 1)
         logs.append(np.log(sum(abs(each[..., 1 + index]).sum() for each in system.coefficients(theta, 1))))
     return logs[1] - logs[0], logs[2] - logs[1]
