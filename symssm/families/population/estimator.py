@@ -166,7 +166,7 @@ class PopulationEstimator(PopulationLikelihood):
         ):
             return None
         free.start_notes = ("The data begin far from the stationary law, so that is not assumed.",)
-        return free, free.maximum({}, True)
+        return free, free.maximum(dict(zip(self.names, theta.tolist(), strict=True)), True)
 
     def _replicate(self, optimum: Optimum) -> Replicate:
         """The score that a simulated panel has at the maximum."""
