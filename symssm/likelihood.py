@@ -31,6 +31,20 @@ STARTS = {
     "declared": "{} as declared",
     "estimated": "{} from a law estimated across the series",
 }
+SPIKE = 1e-6  # of an output's mean squared change: a first row with less variance is being fitted exactly
+
+
+def no_maximum(output: str, state: str) -> str:
+    return (
+        f"The likelihood has no maximum: the start can fit the first value of {output} exactly while its "
+        f"noise tends to zero. Declare {state}(0) ~ Diffuse instead."
+    )
+
+
+def spike_variance(values: Floats) -> float:
+    """For one output's values."""
+    head = values[:1000]
+    return SPIKE * float(np.mean(np.diff(head[head == head]) ** 2))
 
 
 class Evaluations(NamedTuple):

@@ -281,3 +281,23 @@ def test_states_that_blow_up_are_refused_with_the_time():
 def test_a_faulty_measurement_is_refused(line, message):
     with pytest.raises(symssm.ModelError, match=message):
         model_of(OU + line, "a b")
+
+
+def cooling_fit(seed, start):
+    rng, x = np.random.default_rng(seed), [60.0]
+    u = np.repeat(rng.uniform(0, 3, 20), 15)
+    for keep in np.exp(-0.05 - 0.2 * u[:-1]):
+        x.append(100 + keep * (x[-1] - 100) + rng.standard_normal())
+    lines = ["dx = (m - x)*(k0 + k1*u)*dt + b*dW", start, "y ~ Normal(x, s)"]
+    cooling = symssm.loads(f"equations = {lines}\ninputs = ['u']")
+    return cooling.fit(pd.DataFrame({"u": u, "y": x + 0.6 * rng.standard_normal(len(u))}), dt=1)
+
+
+def test_a_start_that_fits_the_first_row_exactly_is_no_estimate():
+    """The likelihood is infinite at x0 = y[0] and s = 0. Only the first record has another maximum."""
+    fit = cooling_fit(0, "x(0) = x0")
+    assert fit.converged and within(fit, {"m": 100, "k1": 0.2, "x0": 60, "s": 0.6})
+    with pytest.raises(symssm.ModelError, match=r"no maximum.*x\(0\) ~ Diffuse"):
+        cooling_fit(6, "x(0) = x0")
+    fit = cooling_fit(6, "x(0) ~ Diffuse")
+    assert fit.converged and within(fit, {"m": 100, "k1": 0.2})

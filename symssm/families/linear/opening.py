@@ -4,6 +4,7 @@ import numpy as np
 
 from symssm.data.dataset import Dataset
 from symssm.families.linear.system import System
+from symssm.likelihood import no_maximum, spike_variance
 from symssm.support.arrays import Floats, Integers
 from symssm.support.errors import DataError, ModelError
 
@@ -54,8 +55,7 @@ class Opening:
     def objection(self, theta: Floats) -> str | None:
         """Why a point is no estimate: it is on its way to fitting the first row exactly."""
         for output in self.fragile:
-            values = self.data.values[:1000, output]
-            if self._law(theta)[2][output, 0] < 1e-6 * np.mean(np.diff(values[values == values]) ** 2):
+            if self._law(theta)[2][output, 0] < spike_variance(self.data.values[:, output]):
                 return self._no_maximum(output)
         return None
 
@@ -65,11 +65,7 @@ class Opening:
     def _no_maximum(self, output: int) -> str:
         spec = self.system.spec
         state = spec.states[int(self.system.module.SEES[output, : self.system.size].argmax())].name
-        return (
-            f"The likelihood has no maximum: the start can fit the first value of "
-            f"{spec.outputs[output].name} exactly while its noise tends to zero. "
-            f"Declare {state}(0) ~ Diffuse instead."
-        )
+        return no_maximum(spec.outputs[output].name, state)
 
     def _contradiction(self, output: int, first: int, means: Floats, adjustable: bool) -> str:
         name, row = self.system.spec.outputs[output].name, int(self.rows[first])

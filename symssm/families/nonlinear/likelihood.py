@@ -21,8 +21,9 @@ from symssm.families.nonlinear.readings import as_levels, require_possible
 from symssm.families.nonlinear.sizes import Sizes
 from symssm.families.nonlinear.starts import opening, start_kinds
 from symssm.families.nonlinear.windows import anchored, marked, widths
+from symssm.inference.formulas import formulas_of
 from symssm.inference.objective import INVALID, Evaluation
-from symssm.likelihood import Evaluations, Likelihood
+from symssm.likelihood import Evaluations, Likelihood, no_maximum, spike_variance
 from symssm.spec.description import Spec
 from symssm.spec.windows import windows
 from symssm.support.arrays import Floats, Integers
@@ -133,6 +134,32 @@ class FilterLikelihood(Likelihood):
             not self.engine.module.LINEAR and len(self.data.values) < SUBSAMPLE and bool(anchored(self.spec))
         )
         return super().confirmations + max(2 * self.is_rigid, 3 * is_transient)
+
+    def objection(self, theta: Floats) -> str | None:
+        """A first row whose density is far beyond that of the others is being fitted exactly."""
+        if not self._spike:
+            return None
+        height, message = self._spike
+        return message if self.on(self.rows.head(1)).evaluate(theta, 1).value > height else None
+
+    @cached_property
+    def _spike(self) -> tuple[float, str] | None:
+        """That log-density, with its message, if noise in the states could excuse all the later rows."""
+        module, values, message = self.engine.module, self._levels.values, None
+        noisy, declared = downstream(module, module.NOISY), anchored(self.spec)
+        if len(self.data.edges) > 2 or not (any(noisy) and declared):
+            return None
+        height = 0.0
+        for output, law, column in zip(self.spec.outputs, module.MEASUREMENTS, values.T, strict=True):
+            if output.is_count or np.isnan(column[0]) or np.isfinite(column[:1000]).sum() < 2:
+                continue
+            height -= math.log(2 * math.pi * spike_variance(column) or math.ulp(0)) / 2
+            states = [module.STATES[i] for i in law.states if noisy[i] and module.STATES[i] in declared]
+            if states and set(formulas_of(self.spec).node(output.scale or "0").names()) & set(
+                self.parameters
+            ):
+                message = message or no_maximum(output.name, states[0])
+        return (height, message) if message else None
 
     def gridded(self, grid: Grid | None) -> Self:
         other = self.copy()
