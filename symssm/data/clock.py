@@ -198,7 +198,7 @@ def _resolution(times: Floats, noise: float) -> Floats | float:
     """The size of the last printed digit, for all steps or for each. It is 0 for whole numbers."""
     early, late = _last_decimal(times[:32], noise), _last_decimal(times[-32:], noise)
     if early < late < 1:  # as %g prints them: fewer decimals as the times grow
-        digits = round(float(np.log10(_last_digit(abs(times[-32:]).max(), 0) / late)))
+        digits = round(float(np.log10(_last_digit(times[-32:], 0).max() / late)))
         if _multiples(times, sizes := _last_digit(times, digits), noise):
             return np.maximum(sizes, np.roll(sizes, 1))
     size = min(early, late)

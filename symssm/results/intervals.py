@@ -103,7 +103,7 @@ def _by_profile(record: Record, name: str, level: float) -> Ends:
     if not np.isfinite(record.estimates[name]):
         return _survey(record, name).plain_ends(name, quantile(level))
     profile = _survey(record, name).profile(name)
-    loose = relative_errors(profile.likelihood, record.optimum).max() > 0.25
+    loose = bool(relative_errors(profile.likelihood, record.optimum).max() > 0.25)
     return record.survey.corrected(name, profile, interval(profile, quantile(level), thorough=loose))
 
 

@@ -96,9 +96,9 @@ def _is_calm(block: Floats, limit: float) -> bool:
     """The quick look at a long record: are its second differences like a normal sample's?"""
     bends = np.diff(block, 2)
     bends = bends if math.isfinite(bends @ bends) else np.diff(block[block == block], 2)
-    return len(bends) > SAMPLE and max(bends.max(), -bends.min()) ** 2 <= limit**2 * (bends @ bends) / len(
-        bends
-    )
+    if len(bends) <= SAMPLE:
+        return False
+    return bool(max(bends.max(), -bends.min()) ** 2 <= limit**2 * (bends @ bends) / len(bends))
 
 
 def _surprises(data: Dataset, rows: Integers, output: int) -> Floats:

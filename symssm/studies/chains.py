@@ -71,7 +71,7 @@ def _is_sound(log_weights: Floats, thin: int) -> bool:
     weights, draws = normalised(log_weights), len(log_weights) / thin
     with np.errstate(divide="ignore"):
         quality = Quality.of(log_weights, np.log(weights * len(weights)))
-    return quality.cost < SLACK * thin and weights.max() < max(LONGEST[0] / draws, LONGEST[1])
+    return quality.cost < SLACK * thin and float(weights.max()) < max(LONGEST[0] / draws, LONGEST[1])
 
 
 def _starts(adaptation: Adaptation, chains: int) -> tuple[Floats, Floats]:

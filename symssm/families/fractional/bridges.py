@@ -55,7 +55,7 @@ class Bridges:
         self.exact = self.at.module.GAUSSIAN and len(self.shapes) == 1
 
     def moments(self) -> tuple[Floats, Floats]:
-        crowd = np.unique(self.firsts[self.ends], return_counts=True)[1].max()
+        crowd = int(np.unique(self.firsts[self.ends], return_counts=True)[1].max())
         probes = min(len(self.ends), max(_PROBES[0], _APART * crowd))
         if self.exact and probes <= _PROBES[1]:
             mean = self._followed(np.zeros((1, 1, len(self.lengths))))[0]

@@ -130,9 +130,9 @@ class _Search:
         if not arguments.rules:
             return
         theta, levels = arguments.draw(next(self.draws.varying(())), random), drawn_by(spec, wanted)[1]
-        for index in np.flatnonzero(levels).tolist() * min(levels.sum(), 2):
+        for index in np.flatnonzero(levels).tolist() * min(int(levels.sum()), 2):
             theta = max((arguments.raised(theta, index, by) for by in _LEVELS), key=self._settled)
-        count = _DRAWS // 2 * min(len(arguments.rules) - levels.sum(), 4)
+        count = _DRAWS // 2 * min(len(arguments.rules) - int(levels.sum()), 4)
         for trial in [theta, *(arguments.draw(theta, random, keep_levels=True) for _ in range(count))]:
             self._found.append((self._settled(trial), trial))
 

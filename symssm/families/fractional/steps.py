@@ -115,7 +115,7 @@ class Steps:
         series, place = np.arange(len(runs)).repeat(runs), ranges(np.zeros_like(runs), runs)
         offsets = (counts - sizes)[series] * place // np.maximum(runs - 1, 1)[series]
         starts = (counts.cumsum() - counts)[series] + offsets
-        wanted = min(runs.sum(), math.ceil(most * n * runs.sum() / (runs @ sizes)))
+        wanted = min(int(runs.sum()), math.ceil(most * n * runs.sum() / (runs @ sizes)))
         kept = np.linspace(0, runs.sum() - 1, wanted).astype(int)
         if extremes:
             steps = np.r_[self.after.argmin(axis=0), self.after.argmax(axis=0)]

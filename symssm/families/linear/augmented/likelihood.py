@@ -172,9 +172,8 @@ class AugmentedLikelihood(ExactLikelihood):
     def _is_simple(self) -> bool:
         """With one hidden state and one Hurst index at most, and no parameter in a function of inputs."""
         model = self.model
-        return (
-            max(model.plain.hidden.sum(), model.hursts.sum()) <= 1 and "shape" not in self.system.module.ROLES
-        )
+        most = max(int(model.plain.hidden.sum()), int(model.hursts.sum()))
+        return most <= 1 and "shape" not in self.system.module.ROLES
 
     def warnings(self, theta: Floats) -> list[str]:
         return self.opening.warnings()

@@ -42,7 +42,7 @@ class Steps:
         """At a step of 0, E grows at the rate `drift`, Q at the rate `source`, and d falls at the `rates`."""
         self.jets, (_, self.top, self.columns) = jets, drift.shape
         self.height, own = 2 * self.top + 1, drift[0, :, : self.top]
-        fastest = max(abs(np.linalg.eigvals(abs(own))).max(), rates.max(), 1 / longest)
+        fastest = max(float(abs(np.linalg.eigvals(abs(own))).max()), float(rates.max()), 1 / longest)
         roots, self.unit = np.linalg.eigvals(own), REACH / fastest
         turning = max(abs(roots.imag).max(), roots.real.max(), 0.5 / longest)
         octaves = math.frexp(longest / self.unit)[1]
