@@ -4,7 +4,8 @@ import bz2
 import gzip
 import io
 import re
-import sys
+import threading
+import time
 import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -436,18 +437,23 @@ def test_a_truncated_sheet(tmp_path):
         prepare(OU, edited_workbook(tmp_path / "a.xlsx", lambda xml: xml[:-99]))
 
 
-def test_threads_leave_the_warning_filters_alone():
+def test_threads_leave_the_warning_filters_alone(monkeypatch):
     def read(_):
         return prepare(OU, io.StringIO("t,y\n13/01/2024,1\n14/01/2024,2\n"), time_unit="h").step
 
+    def slowly(catcher, *error, restore=warnings.catch_warnings.__exit__):
+        inside.append(threading.get_ident())
+        time.sleep(0.002)  # so that any thread that can swap the filters meanwhile does
+        overlaps.append(len(set(inside)) > 1)
+        inside.remove(threading.get_ident())
+        return restore(catcher, *error)
+
     read(0)
-    before, interval = list(warnings.filters), sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(8) as pool:
-            assert set(pool.map(read, range(80))) == {24}
-    finally:
-        sys.setswitchinterval(interval)
+    before, inside, overlaps = list(warnings.filters), [], []
+    with monkeypatch.context() as patch, ThreadPoolExecutor(4) as pool:
+        patch.setattr(warnings.catch_warnings, "__exit__", slowly)
+        assert set(pool.map(read, range(8))) == {24}
+    assert not any(overlaps)
     assert warnings.filters == before
 
 

@@ -45,24 +45,26 @@ def prepare(spec: Spec, data: Any, kept_origin: str | None = None, /, **data_opt
     options = checked_options(data_options)
     if isinstance(data, Dataset):
         return data
+    with _READING:
+        return _dataset(spec, data, options, kept_origin)
+
+
+def _dataset(spec: Spec, data: Any, options: Options, kept_origin: str | None) -> Dataset:
     outputs = [output.name for output in spec.outputs]
     kinds = output_kinds(outputs, options.values)
-    with _READING:
-        groupings = grouping_columns(spec, options)
-        table = read_table(data, [*wanted_columns(spec, options).values(), *groupings.values()], options)
-        if not table.rows:
-            raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
-        roles = assign(spec, table, options)
-        found = {name: measurements(table.column(key), options) for name, key in roles.columns.items()}
-        columns = {name: column for name, (column, _, _) in found.items()}
-        gappy = {name for name, (_, blanks, _) in found.items() if blanks}
-        if all(name in gappy and np.isnan(columns[name]).all() for name in outputs):
-            raise DataError(f"Every value of {', '.join(outputs)} is missing. Are these the right columns?")
-        line = _timeline(table, roles, list(columns.values()), len(outputs), options)
-        keys = {name: table.require(key, f"The model has by = {name!r}.") for name, key in groupings.items()}
-        groups = {
-            name: series_labels(table.column(key), line.edges, line.order) for name, key in keys.items()
-        }
+    groupings = grouping_columns(spec, options)
+    table = read_table(data, [*wanted_columns(spec, options).values(), *groupings.values()], options)
+    if not table.rows:
+        raise DataError(f"{table.source.file or 'The table of data'} has no rows.")
+    roles = assign(spec, table, options)
+    found = {name: measurements(table.column(key), options) for name, key in roles.columns.items()}
+    columns = {name: column for name, (column, _, _) in found.items()}
+    gappy = {name for name, (_, blanks, _) in found.items() if blanks}
+    if all(name in gappy and np.isnan(columns[name]).all() for name in outputs):
+        raise DataError(f"Every value of {', '.join(outputs)} is missing. Are these the right columns?")
+    line = _timeline(table, roles, list(columns.values()), len(outputs), options)
+    keys = {name: table.require(key, f"The model has by = {name!r}.") for name, key in groupings.items()}
+    groups = {name: series_labels(table.column(key), line.edges, line.order) for name, key in keys.items()}
     if line.order is not None:
         columns = {name: column[line.order] for name, column in columns.items()}
     rows, (first, _, checksum) = line.edges[-1], found[outputs[0]]
